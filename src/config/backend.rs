@@ -1,0 +1,94 @@
+//! A backend's entry in the matrix.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::slurm::SlurmJob;
+use super::values::{CommandLine, Glob, Named, Pattern, Span};
+use crate::model::case::Env;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BackendKind {
+    Opencl,
+    LevelZero,
+    Cuda,
+    Custom,
+}
+
+/// A runtime to test on.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    /// Its key in the matrix.
+    #[serde(skip)]
+    pub name: String,
+    /// A hash of the keys that shape what the runtime does.
+    #[serde(skip)]
+    pub config_key: String,
+    pub kind: BackendKind,
+    /// Pins, merged into one prefix.
+    #[serde(default)]
+    pub runtimes: Vec<String>,
+    /// The one OpenCL library that this backend shows.
+    pub icd: Option<String>,
+    #[serde(default)]
+    pub expect: Expect,
+    /// Runs after the built-in probe. Exit 0 is healthy, 77 is no device.
+    pub probe: Option<CommandLine>,
+    /// How long a probe may take.
+    pub probe_timeout: Option<Span>,
+    /// What suites can ask for with `requires`.
+    #[serde(default)]
+    pub features: Vec<String>,
+    /// Skip it on a host without the device, unless it was named.
+    #[serde(default)]
+    pub optional: bool,
+    /// A quarantine of this backend makes runs exit 3.
+    #[serde(default)]
+    pub required: bool,
+    /// Switches it off, for this reason.
+    pub disabled: Option<String>,
+    /// Tests at once on each device.
+    pub slots: Option<std::num::NonZeroU32>,
+    /// The backend's own code, beside its prefix and known vendor names.
+    #[serde(default)]
+    pub libraries: Vec<Glob>,
+    /// Device ids, for `${device.id}`.
+    #[serde(default)]
+    pub devices: Vec<String>,
+    #[serde(default)]
+    pub env: Env,
+    /// Put first on `LD_LIBRARY_PATH`.
+    #[serde(default)]
+    pub library_path: Vec<String>,
+    /// Files to write into the prefix, by relative path.
+    #[serde(default)]
+    pub files: Named<String>,
+    pub fallback: Option<Fallback>,
+    /// Labels for this backend's issues.
+    #[serde(default)]
+    pub labels: Vec<String>,
+    /// Logins to assign to this backend's issues.
+    #[serde(default)]
+    pub assignees: Vec<String>,
+    /// Where its jobs run with `--executor slurm`.
+    #[serde(default)]
+    pub slurm: SlurmJob,
+}
+
+/// What the probe must find.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expect {
+    pub platform: Option<Pattern>,
+    pub device: Option<Pattern>,
+    pub driver: Option<Pattern>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fallback {
+    /// While these pins are quarantined, test on the last healthy ones.
+    LastGood,
+}

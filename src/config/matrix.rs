@@ -1,0 +1,60 @@
+//! `matrix.yaml` as a whole.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::backend::Backend;
+use super::daemon::DaemonSettings;
+use super::quarantine::{GitHubSettings, QuarantineRules};
+use super::suite::Suite;
+use super::values::{Glob, Named};
+
+/// Which suites ci-orch runs on which backends.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Matrix {
+    /// The version of this format: 1.
+    pub version: u32,
+    /// The file of pins; `dependencies.json` by default.
+    pub pins: Option<String>,
+    #[serde(default)]
+    pub sandbox: SandboxMode,
+    #[serde(default)]
+    pub project: ProjectSettings,
+    pub backends: Named<Backend>,
+    #[serde(default)]
+    pub suites: Named<Suite>,
+    #[serde(default)]
+    pub quarantine: QuarantineRules,
+    #[serde(default)]
+    pub github: GitHubSettings,
+    #[serde(default)]
+    pub daemon: DaemonSettings,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SandboxMode {
+    /// Namespaces where the host allows them, else `process`.
+    #[default]
+    Auto,
+    Namespaces,
+    Process,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ProjectSettings {
+    /// A crash in these is never the backend's.
+    pub libraries: Vec<Glob>,
+}
+
+impl Matrix {
+    pub fn backends(&self) -> impl Iterator<Item = &Backend> {
+        self.backends.0.iter().map(|(_, backend)| backend)
+    }
+
+    pub fn suites(&self) -> impl Iterator<Item = &Suite> {
+        self.suites.0.iter().map(|(_, suite)| suite)
+    }
+}

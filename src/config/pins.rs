@@ -1,0 +1,1 @@
+//! The pin file, in intel/llvm's format.

@@ -1,0 +1,163 @@
+//! A suite's entry in the matrix.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{CommandLine, Named, Pattern, Size, Span};
+use crate::model::case::Env;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SuiteKind {
+    Selftest,
+    Commands,
+    Gtest,
+    Ctest,
+    Lit,
+    Pytest,
+    Catch2,
+    Piglit,
+}
+
+/// Tests to run on backends.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Suite {
+    /// Its key in the matrix.
+    #[serde(skip)]
+    pub name: String,
+    pub kind: SuiteKind,
+    /// Runs once a run, before the tests are listed.
+    pub build: Option<CommandLine>,
+    /// Commands by test name, for `kind: commands`.
+    #[serde(default)]
+    pub tests: Named<CommandLine>,
+    /// The binary, build folder or test folder; for `kind: commands`, a glob of executables.
+    pub path: Option<String>,
+    /// piglit's profile.
+    pub profile: Option<String>,
+    /// Added to each test's command.
+    #[serde(default)]
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub env: Env,
+    /// Where tests start.
+    pub cwd: Option<String>,
+    /// Start each test in an empty folder of its own.
+    #[serde(default)]
+    pub scratch: bool,
+    /// For each test, unless its framework gives one.
+    #[serde(default = "default_timeout")]
+    pub timeout: Span,
+    /// More tries for a test that does not pass.
+    #[serde(default)]
+    pub retries: u32,
+    /// The most memory that a test's processes may hold together.
+    pub memory: Option<Size>,
+    /// The backends to run on; all by default.
+    pub backends: Option<Vec<String>>,
+    /// Run only on backends with these features.
+    #[serde(default)]
+    pub requires: Vec<String>,
+    /// Run only tests whose names match one of these.
+    #[serde(default)]
+    pub include: Vec<Pattern>,
+    #[serde(default)]
+    pub exclude: Vec<Pattern>,
+    /// Tests that run with nothing else on their device.
+    #[serde(default)]
+    pub exclusive: Vec<Pattern>,
+    /// A file of known failures.
+    pub baseline: Option<String>,
+    /// `false` gives each test a process of its own.
+    #[serde(default = "yes")]
+    pub batch: bool,
+    #[serde(default)]
+    pub kernel_cache: KernelCache,
+    /// Try a test that fails with a warm kernel cache once with a cold one. It stays a failure.
+    #[serde(default)]
+    pub retry_cold: bool,
+    /// Whether files that a test leaves behind fail it.
+    #[serde(default)]
+    pub stray_files: StrayFiles,
+    /// `false` runs tests without ptrace; a backtrace then needs a second run under gdb.
+    #[serde(default = "yes")]
+    pub trace: bool,
+    /// What a descendant's crash in the backend's code means where the test still passes.
+    #[serde(default)]
+    pub child_crashes: ChildCrashes,
+    #[serde(default)]
+    pub isolate: Isolation,
+    /// Keys to change for one backend, by its name.
+    #[serde(default)]
+    pub overrides: Named<Overrides>,
+}
+
+fn default_timeout() -> Span {
+    Span::secs(600)
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum KernelCache {
+    /// Empty for each test.
+    Cold,
+    /// Kept for each backend and its pins.
+    #[default]
+    Warm,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StrayFiles {
+    #[default]
+    Report,
+    Fail,
+    Ignore,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ChildCrashes {
+    #[default]
+    Crash,
+    Note,
+}
+
+/// Stricter isolation than the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Isolation {
+    /// Nothing but a loopback of the test's own.
+    pub network: bool,
+    /// Files are read-only, but for the test's private folders and `writable`.
+    pub files: bool,
+    pub writable: Vec<String>,
+    /// A private `/tmp`.
+    pub tmp: bool,
+}
+
+/// `env` adds to the suite's; every other key replaces the suite's.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Overrides {
+    pub timeout: Option<Span>,
+    pub retries: Option<u32>,
+    pub memory: Option<Size>,
+    pub env: Env,
+    pub args: Option<Vec<String>>,
+    pub path: Option<String>,
+    pub cwd: Option<String>,
+    pub include: Option<Vec<Pattern>>,
+    pub exclude: Option<Vec<Pattern>>,
+    pub exclusive: Option<Vec<Pattern>>,
+    pub baseline: Option<String>,
+    pub batch: Option<bool>,
+    pub scratch: Option<bool>,
+    pub trace: Option<bool>,
+    pub kernel_cache: Option<KernelCache>,
+}

@@ -1,0 +1,1 @@
+//! Backtraces, signatures and blame. No I/O.

@@ -1,0 +1,1 @@
+//! The schedule, the HTTP API and the dashboard.

@@ -1,0 +1,1 @@
+//! Lists and runs a suite's tests through its adapter.

@@ -1,0 +1,1 @@
+//! Packs a crash's evidence for a vendor.

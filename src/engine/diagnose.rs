@@ -1,0 +1,1 @@
+//! Evidence from the device and the kernel log.

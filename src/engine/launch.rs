@@ -1,0 +1,1 @@
+//! Runs one command on a backend and gathers its evidence.

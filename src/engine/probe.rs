@@ -1,0 +1,1 @@
+//! Asks whether a backend is well.

@@ -1,0 +1,1 @@
+//! Obeys, rechecks and records quarantines.

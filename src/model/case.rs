@@ -1,0 +1,42 @@
+//! Tests as a suite lists them, and the commands that run them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Environment variables by name.
+pub type Env = BTreeMap<String, String>;
+
+/// A program to start, before the backend's environment is added.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Command {
+    pub argv: Vec<String>,
+    /// Set on top of the suite's variables. `None` removes one.
+    pub env: Vec<(String, Option<String>)>,
+    /// `None` leaves the choice to the suite.
+    pub cwd: Option<PathBuf>,
+}
+
+impl Command {
+    pub fn new<S: Into<String>>(argv: impl IntoIterator<Item = S>) -> Self {
+        Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// What the scheduler must know about one test.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Constraints {
+    /// Runs with nothing else on its device.
+    pub exclusive: bool,
+    /// Named resources that one test holds at a time.
+    pub locks: Vec<String>,
+    /// Tests of the same suite that end first, if they run at all.
+    pub after: Vec<String>,
+    /// Tests of the same suite that are pulled in and must pass first.
+    pub needs: Vec<String>,
+    /// Tests of the same suite that are pulled in to clean up after this one.
+    pub cleanups: Vec<String>,
+}
+
+/// A timeout long enough to mean none.
+pub const FOREVER: Duration = Duration::from_secs(365 * 24 * 3600);

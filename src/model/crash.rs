@@ -1,0 +1,72 @@
+//! A crash or hang: what its stack says, and who is blamed.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Blame {
+    Test,
+    Backend,
+    #[default]
+    Unknown,
+}
+
+/// Whose code a frame is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Site {
+    /// One of `project.libraries`.
+    Project,
+    Backend,
+    Test,
+    /// A JIT kernel, heap corruption, a system library or no stack.
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StackFrame {
+    pub function: String,
+    pub module: Option<String>,
+    /// `file:line`, where there is debug information.
+    pub source: Option<String>,
+    pub site: Site,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Crash {
+    /// `None` for a hang.
+    pub signal: Option<String>,
+    /// `None` where the stack says too little.
+    pub signature: Option<String>,
+    pub module: Option<String>,
+    pub function: Option<String>,
+    pub blame: Blame,
+    /// The reason for `blame`, in a sentence.
+    pub why: String,
+    /// The row of the blame table that applied.
+    pub rule: Option<u8>,
+    /// The backtrace of all threads, relative to the report's folder.
+    pub backtrace: Option<String>,
+    /// Whose code the crash is in.
+    pub site: Site,
+    /// The top of the faulting thread.
+    pub stack: Vec<StackFrame>,
+    /// Why the backtrace is missing or poorer than usual.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub degraded: Option<String>,
+}
+
+impl Crash {
+    /// For example `SIGSEGV in CheckBounds (libintelocl.so)`.
+    pub fn headline(&self) -> String {
+        let what = self.signal.as_deref().unwrap_or("hang");
+        match (&self.function, &self.module) {
+            (Some(function), Some(module)) => format!("{what} in {function} ({module})"),
+            (Some(place), None) | (None, Some(place)) => format!("{what} in {place}"),
+            (None, None) => what.to_owned(),
+        }
+    }
+}

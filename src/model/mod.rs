@@ -1,0 +1,13 @@
+//! The words that every other folder shares. No I/O.
+
+pub mod attempt;
+pub mod case;
+pub mod crash;
+pub mod event;
+pub mod exit;
+pub mod fingerprint;
+pub mod quarantine;
+pub mod report;
+pub mod text;
+
+pub mod secrets;

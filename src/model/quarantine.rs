@@ -1,0 +1,86 @@
+//! Quarantine entries, and the findings that create them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::crash::Crash;
+
+/// How much is set aside.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Backend,
+    /// A piece of hardware; with no device, all of that host's.
+    Device {
+        host: String,
+        device: Option<String>,
+    },
+    /// `SUITE/NAME`.
+    Test(String),
+}
+
+/// Breakage that a run blames on a backend.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub backend: String,
+    pub scope: Scope,
+    /// The row of the blame table; `None` for `trigger: any-crash`.
+    pub rule: Option<u8>,
+    pub reason: String,
+    /// `None` for a probe that fails without crashing or hanging.
+    pub crash: Option<Crash>,
+    /// The tests that crashed, as `SUITE/NAME`; empty where it was the probe.
+    pub tests: Vec<String>,
+    /// How often it broke in how many tries, which sets the length of a recheck.
+    pub crashes: u32,
+    pub attempts: u32,
+    /// What was started, as a shell line.
+    pub command: Option<String>,
+    /// Its output, relative to the report's folder.
+    pub log: Option<String>,
+}
+
+/// An entry as reports and `quarantine list --json` show it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listed {
+    pub backend: String,
+    pub test: Option<String>,
+    pub host: Option<String>,
+    pub device: Option<String>,
+    pub pins: Option<BTreeMap<String, String>>,
+    pub signature: Option<String>,
+    pub reason: String,
+    pub since: Timestamp,
+    pub issue: Option<u64>,
+    pub issue_url: Option<String>,
+    pub next_recheck: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub manual: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Movement {
+    /// This run made the entry.
+    Added,
+    /// This run would have made it, but is read-only.
+    Withheld,
+    /// It was there before, and this run obeyed it.
+    Obeyed,
+    /// It was there before, and is past `max_age`.
+    Overdue,
+    Released,
+}
+
+/// What a run did with an entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuarantineNews {
+    pub movement: Movement,
+    #[serde(flatten)]
+    pub entry: Listed,
+    /// The issue as Markdown, relative to the report's folder, where none could be filed.
+    pub draft: Option<String>,
+}

@@ -1,0 +1,1 @@
+//! Which variables are kept from tests, and how secrets are masked.

@@ -1,0 +1,5 @@
+//! The state database.
+
+pub mod history;
+pub mod outbox;
+pub mod quarantine;

@@ -1,0 +1,1 @@
+//! One adapter for each kind of suite: commands to run, lines to parse. No I/O.

@@ -1,0 +1,1 @@
+//! Probes, devices and real runtimes.

@@ -1,0 +1,1 @@
+//! Shards, merging, resuming and Slurm.

@@ -1,0 +1,1 @@
+//! Signatures, blame, replay and bundles.

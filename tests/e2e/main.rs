@@ -1,0 +1,19 @@
+//! Tests that run the real binary. One program, so that it is linked once.
+#![allow(dead_code)]
+
+mod action;
+mod backends;
+mod bisect;
+mod capture;
+mod config;
+mod daemon;
+mod fake_github;
+mod fleet;
+mod forensics;
+mod pins;
+mod quarantine;
+mod release;
+mod reports;
+mod run;
+mod suites;
+mod support;

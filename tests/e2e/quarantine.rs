@@ -1,0 +1,1 @@
+//! Quarantines and their issues.

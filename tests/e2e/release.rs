@@ -1,0 +1,1 @@
+//! What is shipped: docs, help and packaging.
