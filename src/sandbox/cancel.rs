@@ -1,0 +1,54 @@
+//! A request to stop, shared between threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+/// Ends the jobs that run under it. Clones share one state.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// Zero until cancelled.
+    signal: AtomicU8,
+    parent: Option<Cancel>,
+}
+
+impl Cancel {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The first signal given stays. A zero counts as SIGTERM.
+    pub fn cancel(&self, signal: u8) {
+        let signal = if signal == 0 { libc::SIGTERM as u8 } else { signal };
+        let _ = self.0.signal.compare_exchange(0, signal, Ordering::SeqCst, Ordering::SeqCst);
+    }
+
+    /// The signal that cancelled this, or one of its parents.
+    pub fn signal(&self) -> Option<u8> {
+        let own = Some(self.0.signal.load(Ordering::SeqCst)).filter(|&signal| signal != 0);
+        self.0.parent.as_ref().and_then(Self::signal).or(own)
+    }
+
+    /// One that is cancelled with this one, or alone.
+    pub fn child(&self) -> Self {
+        Self(Arc::new(State { signal: AtomicU8::new(0), parent: Some(self.clone()) }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cancelling_reaches_children_and_spares_parents() {
+        let parent = Cancel::new();
+        let (first, second) = (parent.child(), parent.child());
+        first.cancel(15);
+        assert_eq!((parent.signal(), first.signal(), second.signal()), (None, Some(15), None));
+        parent.cancel(2);
+        parent.cancel(15);
+        assert_eq!((parent.signal(), second.signal()), (Some(2), Some(2)));
+    }
+}

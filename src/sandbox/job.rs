@@ -1,0 +1,78 @@
+//! What a sandbox is asked to run, and what came of it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::snapshot::Snapshot;
+use crate::config::suite::Isolation;
+use crate::model::case::Env;
+
+/// One process tree to run.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// A program without a `/` is looked up on the job's own `PATH`.
+    pub argv: Vec<String>,
+    /// The whole environment; nothing is inherited.
+    pub env: Env,
+    pub cwd: PathBuf,
+    pub timeout: Duration,
+    /// Bytes that the tree may hold together.
+    pub memory: Option<u64>,
+    pub trace: bool,
+    /// With the test's private folders among `writable`.
+    pub isolation: Isolation,
+    /// Where cores go; made only when needed. Never inside a report.
+    pub snapshot_dir: PathBuf,
+    /// Take a snapshot of whoever creates this file or opens it to write.
+    pub watch_file: Option<PathBuf>,
+}
+
+/// What the reader of a job's output wants next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    Continue,
+    /// The job has this long from now.
+    RestartTimeout(Duration),
+}
+
+/// How a job's first process ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Exited(i32),
+    Signaled(i32),
+    TimedOut,
+    OutOfMemory,
+    Cancelled,
+    NotStarted(String),
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub end: End,
+    pub duration: Duration,
+    /// Both streams: the head and the tail, with a line that says what was left out.
+    pub output: Vec<u8>,
+    /// In the order they were taken. For a hang, parents come before their children.
+    pub snapshots: Vec<Snapshot>,
+    /// Processes that were still running when the first one had ended.
+    pub leaked_processes: u32,
+    /// A process outlived SIGKILL.
+    pub stuck: bool,
+    /// The programs and libraries of the whole tree, sorted. Empty without tracing.
+    pub mapped: Vec<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+/// For example `SIGSEGV`.
+pub fn signal_name(signal: i32) -> String {
+    nix::sys::signal::Signal::try_from(signal)
+        .map_or_else(|_| format!("SIG{signal}"), |s| s.as_str().to_owned())
+}
+
+/// Whether a program gets this signal for something that it did wrong.
+pub fn is_fault(signal: i32) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS].contains(&signal)
+}
