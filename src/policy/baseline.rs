@@ -1,1 +1,231 @@
-//! Known failures.
+//! Known failures: lines of `NAME,Fail`, `NAME,Crash` or `NAME,Timeout`, as deqp-runner keeps them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::model::attempt::Outcome;
+use crate::model::exit::UsageError;
+use crate::model::text::unknown_name;
+
+/// The largest baseline file.
+pub const MAX_BYTES: u64 = 64 << 20;
+
+/// The first word for an outcome is the one written. deqp-runner's words for success expect nothing.
+const KINDS: [(&str, Outcome); 12] = [
+    ("Fail", Outcome::Fail),
+    ("Crash", Outcome::Crash),
+    ("Timeout", Outcome::Timeout),
+    ("UnexpectedPass", Outcome::Xpass),
+    ("Xpass", Outcome::Xpass),
+    ("UnexpectedImprovement(Pass)", Outcome::Xpass),
+    ("Missing", Outcome::Fail),
+    ("Pass", Outcome::Pass),
+    ("Warn", Outcome::Pass),
+    ("Skip", Outcome::Skip),
+    ("ExpectedFail", Outcome::Xfail),
+    ("Xfail", Outcome::Xfail),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Baseline {
+    /// Comments that belong to no one test.
+    header: String,
+    entries: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Entry {
+    outcome: Outcome,
+    /// The comment lines right above it, which move with it.
+    comment: String,
+}
+
+impl Baseline {
+    pub fn parse(text: &str, file: &Path) -> Result<Self, UsageError> {
+        let mut baseline = Self::default();
+        let mut comment = String::new();
+        for (index, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
+            let fault = |what: String| UsageError(format!("{}:{}: {what}", file.display(), index + 1));
+            if line.starts_with('#') {
+                comment.extend([line, "\n"]);
+            } else if line.is_empty() {
+                if baseline.entries.is_empty() {
+                    baseline.header += &std::mem::take(&mut comment);
+                }
+            } else {
+                let (name, outcome) = parse_line(line).map_err(fault)?;
+                let entry = baseline.entries.entry(name).or_insert(Entry { outcome, comment: String::new() });
+                if entry.outcome != outcome {
+                    return Err(fault(format!(
+                        "this test is already listed as {}; keep one of the two lines",
+                        word(entry.outcome)
+                    )));
+                }
+                entry.comment += &std::mem::take(&mut comment);
+            }
+        }
+        baseline.header += &comment;
+        Ok(baseline)
+    }
+
+    /// A known failure of the same kind is `xfail`, and its pass is `xpass`. All else stands.
+    pub fn judge(&self, name: &str, actual: Outcome) -> Outcome {
+        match (self.expected(name), actual) {
+            (Some(expected), _) if expected == actual => Outcome::Xfail,
+            (Some(_), Outcome::Pass) => Outcome::Xpass,
+            _ => actual,
+        }
+    }
+
+    /// The failure that is known for this test.
+    pub fn expected(&self, name: &str) -> Option<Outcome> {
+        self.entries.get(name).map(|entry| entry.outcome).filter(|outcome| outcome.is_failure())
+    }
+
+    /// Makes `actual` what is expected from now on. An outcome that proves nothing changes nothing.
+    pub fn accept(&mut self, name: &str, actual: Outcome) {
+        if actual.is_failure() {
+            let new = Entry { outcome: actual, comment: String::new() };
+            self.entries.entry(name.to_owned()).or_insert(new).outcome = actual;
+        } else if matches!(actual, Outcome::Pass | Outcome::Xfail) && self.expected(name).is_some() {
+            self.entries.remove(name);
+        }
+    }
+
+    /// The file's text, sorted by name.
+    pub fn render(&self) -> String {
+        let mut text = self.header.clone();
+        if !text.is_empty() {
+            text.push('\n');
+        }
+        for (name, entry) in &self.entries {
+            text.extend([&entry.comment, &quote(name), ",", word(entry.outcome), "\n"]);
+        }
+        text
+    }
+}
+
+/// Whether so many more tests skip than before that a missing feature or device is likely.
+pub fn skips_jumped(before: usize, now: usize, total: usize) -> bool {
+    let more = now.saturating_sub(before);
+    more >= 3 && (more * 10 >= total || (more >= 10 && more >= before))
+}
+
+pub fn word(outcome: Outcome) -> &'static str {
+    KINDS.iter().find(|(_, kind)| *kind == outcome).map_or("Fail", |(word, _)| word)
+}
+
+fn parse_line(line: &str) -> Result<(String, Outcome), String> {
+    // deqp-runner's result files end each line with a duration.
+    let line = match line.rsplit_once(',') {
+        Some((rest, seconds)) if rest.contains(',') && seconds.trim().parse::<f64>().is_ok() => rest,
+        _ => line,
+    };
+    let (name, kind) = match line.rsplit_once(',') {
+        Some((name, kind)) if !name.trim().is_empty() => (name.trim(), kind.trim()),
+        _ => return Err("expected a test's name, a comma, and Fail, Crash or Timeout".into()),
+    };
+    let known = KINDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(kind));
+    let unknown = || {
+        let shown: String = kind.chars().take(80).collect();
+        unknown_name("kind of failure", &shown, KINDS[..4].iter().map(|(word, _)| word))
+    };
+    Ok((unquote(name), known.ok_or_else(unknown)?.1))
+}
+
+/// A name that would not read back as it stands is written as a JSON string.
+fn quote(name: &str) -> String {
+    let awkward = name.starts_with(['#', '"', '\u{feff}']) || name.contains(char::is_control);
+    if awkward || name.is_empty() || name.trim() != name {
+        serde_json::Value::from(name).to_string()
+    } else {
+        name.to_owned()
+    }
+}
+
+fn unquote(name: &str) -> String {
+    match name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        // A spreadsheet doubles the quotes inside a field.
+        Some(inner) => serde_json::from_str(name).unwrap_or_else(|_| inner.replace("\"\"", "\"")),
+        None => name.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Outcome::*;
+
+    fn parse(text: &str) -> Result<Baseline, String> {
+        Baseline::parse(text, Path::new("known.csv")).map_err(|error| error.0)
+    }
+
+    #[test]
+    fn only_the_known_kind_of_failure_is_forgiven() {
+        let baseline = parse("f,Fail\nc,Crash\nt,Timeout\ns,Skip\n").unwrap();
+        for (name, actual, judged) in [
+            ("f", Fail, Xfail),
+            ("f", Crash, Crash),
+            ("f", Timeout, Timeout),
+            ("f", Pass, Xpass),
+            ("f", Skip, Skip),
+            ("f", NotRun, NotRun),
+            ("c", Crash, Xfail),
+            ("c", Fail, Fail),
+            ("t", Timeout, Xfail),
+            ("s", Skip, Skip),
+            ("s", Pass, Pass),
+            ("s", Fail, Fail),
+            ("other", Fail, Fail),
+        ] {
+            assert_eq!(baseline.judge(name, actual), judged, "{name} {actual}");
+        }
+    }
+
+    #[test]
+    fn files_read_the_same_however_they_were_saved() {
+        let plain = parse("a, b,Fail\nc,Crash\n");
+        for text in ["\u{feff}a, b,Fail\r\nc,Crash\r\n", "\"a, b\", fail  \n\nc,CRASH,0.25"] {
+            assert_eq!(parse(text), plain, "{text}");
+        }
+    }
+
+    #[test]
+    fn mistakes_name_the_line_and_the_mend() {
+        assert_eq!(
+            parse("# x\na,Crashh").unwrap_err(),
+            "known.csv:2: unknown kind of failure `Crashh`; did you mean `Crash`?"
+        );
+        assert!(parse("just a name").unwrap_err().starts_with("known.csv:1: expected a test's name"));
+        assert!(parse("a,Fail\na,Crash").unwrap_err().starts_with("known.csv:2: this test is already"));
+    }
+
+    #[test]
+    fn an_update_sorts_and_keeps_comments_and_tests_that_did_not_run() {
+        let mut baseline = parse("# Top\n\n# Why z\nz,Fail\n# Why m\nm,Fail\nk,Crash\nq,Fail\n").unwrap();
+        for (name, actual) in [("z", Crash), ("m", Pass), ("a", Timeout), ("k", NotRun), ("q", Skip)] {
+            baseline.accept(name, actual);
+        }
+        assert_eq!(baseline.render(), "# Top\n\na,Timeout\nk,Crash\nq,Fail\n# Why z\nz,Crash\n");
+    }
+
+    #[test]
+    fn any_name_reads_back() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let letters: Vec<char> = "a1,#\" \\\n\r\té\u{feff}".chars().collect();
+        for _ in 0..2000 {
+            let name: String =
+                (0..random.usize(..6)).map(|_| letters[random.usize(..letters.len())]).collect();
+            let mut baseline = Baseline::default();
+            baseline.accept(&name, Crash);
+            assert_eq!(parse(&baseline.render()), Ok(baseline), "{name:?}");
+            let _ = parse(&name);
+        }
+    }
+
+    #[test]
+    fn only_a_large_rise_in_skips_is_a_jump() {
+        assert!(skips_jumped(0, 5, 10) && skips_jumped(4, 40, 5000));
+        assert!(!skips_jumped(0, 1, 3) && !skips_jumped(200, 215, 700) && !skips_jumped(9, 2, 10));
+    }
+}

@@ -1,1 +1,5 @@
-//! One adapter for each kind of suite: commands to run, lines to parse. No I/O.
+//! An adapter a file: the commands that list and run a framework's tests, and how to read them. No I/O.
+
+mod case;
+
+pub use case::{Case, Plan};

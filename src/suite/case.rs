@@ -1,0 +1,75 @@
+//! One test of a suite, as it was listed.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::case::{Command, Constraints};
+
+/// Kept small, since a suite may list hundreds of thousands.
+#[derive(Clone, Debug, Default)]
+pub struct Case {
+    /// The framework's own name for it, unique in its suite.
+    pub name: String,
+    family: Option<Arc<str>>,
+    plan: Option<Box<Plan>>,
+    batchable: bool,
+}
+
+/// What a listing says about a test beyond its name.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Empty where the command follows from the name.
+    pub command: Command,
+    pub constraints: Constraints,
+    /// The framework's own limit, which wins over the suite's.
+    pub timeout: Option<Duration>,
+    /// Files that define the test, beside the programs that it runs.
+    pub sources: Vec<PathBuf>,
+}
+
+static NO_PLAN: Plan = Plan {
+    command: Command { argv: Vec::new(), env: Vec::new(), cwd: None },
+    constraints: Constraints {
+        exclusive: false,
+        locks: Vec::new(),
+        after: Vec::new(),
+        needs: Vec::new(),
+        cleanups: Vec::new(),
+    },
+    timeout: None,
+    sources: Vec::new(),
+};
+
+impl Case {
+    /// A test that can share a process with others of its suite.
+    pub fn batched(name: String) -> Self {
+        Self { name, batchable: true, ..Self::default() }
+    }
+
+    /// A test with a process of its own.
+    pub fn planned(name: String, plan: Plan) -> Self {
+        Self { name, plan: Some(Box::new(plan)), ..Self::default() }
+    }
+
+    pub fn in_family(self, family: Option<Arc<str>>) -> Self {
+        Self { family, ..self }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        self.plan.as_deref().unwrap_or(&NO_PLAN)
+    }
+
+    pub fn constraints(&self) -> &Constraints {
+        &self.plan().constraints
+    }
+
+    /// The parameterised test that this is an instance of.
+    pub fn family(&self) -> Option<&str> {
+        self.family.as_deref()
+    }
+
+    pub fn batchable(&self) -> bool {
+        self.batchable
+    }
+}
