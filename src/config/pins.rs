@@ -1,1 +1,105 @@
-//! The pin file, in intel/llvm's format.
+//! The pin file, `dependencies.json`: which version of each runtime to use, and where it comes from.
+
+mod entry;
+mod file;
+mod requirement;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::entry::{Checksum, Pin, Source};
+pub use self::file::{MAX_FILE_BYTES, with_checksum};
+pub use self::requirement::satisfies;
+use crate::model::exit::UsageError;
+use crate::model::text::short_hash;
+
+/// Pins, in order: where two hold the same file, the later one wins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pins(Vec<Pin>);
+
+impl Pins {
+    /// Reads the `linux` section. A faulty entry is kept, and is an error only where it is used.
+    pub fn parse(text: &str, file: &Path) -> Result<Self, UsageError> {
+        file::parse(text, file).map(Self)
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, Pin> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Pin> {
+        self.iter().find(|pin| pin.name == name)
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.iter().map(|pin| pin.name.as_str()).collect()
+    }
+
+    /// The pins of these names, in the order of the names.
+    pub fn only(&self, names: &[String]) -> Self {
+        names.iter().filter_map(|name| self.get(name).cloned()).collect()
+    }
+
+    /// These pins, each replaced by its namesake in `others` if it has one.
+    pub fn replaced_by(&self, others: &Self) -> Self {
+        self.iter().map(|pin| others.get(&pin.name).unwrap_or(pin).clone()).collect()
+    }
+
+    /// Versions by name, for reports.
+    pub fn versions(&self) -> BTreeMap<String, String> {
+        self.iter().map(|pin| (pin.name.clone(), pin.shown_version())).collect()
+    }
+
+    /// Identifies what these pins install. It is the same on every host, and is stored.
+    pub fn key(&self) -> String {
+        short_hash(self.iter().map(Pin::key))
+    }
+
+    /// What `system` pins ask of the host's driver, by name.
+    pub fn system_requirements(&self) -> Vec<(String, String)> {
+        let system = self.iter().filter(|pin| pin.system);
+        system.filter_map(|pin| Some((pin.name.clone(), pin.version.clone()?))).collect()
+    }
+
+    /// Why each pin that cannot be installed cannot.
+    pub fn problems(&self) -> Vec<String> {
+        self.iter().filter_map(|pin| Some(format!("pin `{}`: {}", pin.name, pin.source().err()?))).collect()
+    }
+}
+
+impl FromIterator<Pin> for Pins {
+    fn from_iter<I: IntoIterator<Item = Pin>>(pins: I) -> Self {
+        Self(pins.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pins(entries: &str) -> Pins {
+        Pins::parse(&format!("{{\"linux\": {{{entries}}}}}"), Path::new("pins.json")).unwrap()
+    }
+
+    #[test]
+    fn the_key_follows_what_is_installed_and_nothing_else() {
+        let key = pins(r#""a": {"version": "1", "url": "a.tgz"}"#).key();
+        assert_eq!(key, pins(r#""a": {"url": "a.tgz", "note": 1, "root": "/x", "version": "1"}"#).key());
+        for other in [r#""version": "2""#, r#""version": "1", "exclude": ["x"]"#] {
+            assert_ne!(key, pins(&format!(r#""a": {{"url": "a.tgz", {other}}}"#)).key());
+        }
+    }
+
+    #[test]
+    fn a_selection_keeps_the_order_asked_for_and_survives_storage() {
+        let all = pins(r#""a": {"root": "/a"}, "b": {"pypi": "b", "version": 12.10}, "c": 3"#);
+        let chosen = all.only(&["b".into(), "a".into()]);
+        assert_eq!(chosen.names(), ["b", "a"]);
+        assert_eq!(chosen.versions()["b"], "12.10");
+        assert_eq!(chosen.problems(), [""; 0]);
+        assert_eq!(all.problems().len(), 1);
+        assert_eq!(serde_json::from_str::<Pins>(&serde_json::to_string(&all).unwrap()).unwrap(), all);
+    }
+}
