@@ -1,1 +1,14 @@
-//! A run's record as terminal text, JUnit, Markdown and HTML. No I/O.
+//! A run's record as text for people and tools. No I/O.
+
+pub mod digest;
+pub mod junit;
+pub mod markdown;
+pub mod terminal;
+pub mod text;
+pub mod verdict;
+
+#[cfg(test)]
+mod sample;
+
+/// Gives the text of a log or backtrace by its path in the report, if it can be had.
+pub type ReadFile<'a> = &'a dyn Fn(&str) -> Option<String>;

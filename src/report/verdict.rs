@@ -1,0 +1,174 @@
+//! A run's result in one line, and what to type next.
+
+use super::digest::{Digest, is_unexcused, subject};
+use super::text::some_of;
+use crate::model::attempt::Outcome;
+use crate::model::exit;
+use crate::model::quarantine::Movement;
+use crate::model::report::{BackendStatus, TestResult};
+use crate::model::text::{count, shell_word};
+
+/// An exit code in a word or two.
+pub fn word(exit_code: u8) -> &'static str {
+    match exit_code {
+        exit::OK => "passed",
+        exit::FAILED => "failed",
+        exit::QUARANTINED => "quarantined",
+        129.. => "stopped",
+        _ => "could not test",
+    }
+}
+
+/// The reason for the exit code, to follow its [`word`].
+pub fn cause(digest: &Digest<'_>) -> String {
+    let report = digest.report;
+    let totals = digest.totals.in_words();
+    let of_all = |what: String| format!("{what}, of {}", count(digest.totals.total(), "test"));
+    let cause = match report.exit_code {
+        exit::OK => {
+            let known = digest.totals.failures() - digest.unexcused.failures();
+            let skipped = with_status(digest, BackendStatus::Quarantined);
+            let parts = [
+                Some(totals.clone()).filter(|totals| !totals.is_empty()),
+                (known > 0).then(|| format!("{} under quarantine", count(known, "failure"))),
+                skipped.map(|names| format!("{names} quarantined and NOT tested")),
+            ];
+            Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+        }
+        exit::FAILED if digest.unexcused.total() > 0 => Some(of_all(digest.unexcused.in_words())),
+        exit::FAILED if report.run.strict && !digest.flaky.is_empty() => {
+            Some(of_all(format!("{} flaky under --strict", digest.flaky.len())))
+        }
+        exit::FAILED => {
+            let crashed = digest.crashes.iter().find(|group| group.probe);
+            let crashed = crashed.map(|group| format!("the probe of {} crashed", group.backend));
+            crashed.or_else(|| Some(format!("{} broke", with_status(digest, BackendStatus::Broken)?)))
+        }
+        exit::QUARANTINED => quarantined(digest),
+        code @ 129.. if totals.is_empty() => Some(format!("by signal {}", code - 128)),
+        code @ 129.. => Some(format!("by signal {}; {totals}", code - 128)),
+        _ => untested(digest),
+    };
+    cause.unwrap_or_else(|| if totals.is_empty() { "no test ran".to_owned() } else { totals })
+}
+
+fn with_status(digest: &Digest<'_>, status: BackendStatus) -> Option<String> {
+    let backends = digest.report.backends.iter().filter(|b| b.status == status && !b.excused);
+    let names: Vec<_> = backends.map(|backend| backend.name.clone()).collect();
+    (!names.is_empty()).then(|| some_of(names.into_iter(), 5))
+}
+
+fn quarantined(digest: &Digest<'_>) -> Option<String> {
+    let subjects = |wanted: &[Movement]| {
+        let news = digest.report.quarantine.iter().filter(|news| wanted.contains(&news.movement));
+        let subjects: Vec<_> = news.map(|news| subject(&news.entry)).collect();
+        (!subjects.is_empty()).then(|| some_of(subjects.into_iter(), 3))
+    };
+    let new =
+        subjects(&[Movement::Added, Movement::Withheld]).map(|names| format!("{names} broke in this run"));
+    new.or_else(|| Some(format!("{} for longer than max_age", subjects(&[Movement::Overdue])?))).or_else(
+        || {
+            let why = if digest.report.run.strict { "--strict" } else { "`required`" };
+            Some(format!("{}, which {why} does not allow", subjects(&[Movement::Obeyed])?))
+        },
+    )
+}
+
+fn untested(digest: &Digest<'_>) -> Option<String> {
+    let unavailable =
+        with_status(digest, BackendStatus::Unavailable).map(|names| format!("{names} unavailable"));
+    let error = || Some(digest.report.errors.first()?.lines().next()?.to_owned());
+    let not_run = Some(digest.totals.of(Outcome::NotRun)).filter(|&n| n > 0);
+    unavailable.or_else(error).or_else(|| Some(format!("{} not run", count(not_run?, "test"))))
+}
+
+/// A command worth typing, and what for.
+#[derive(Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Step {
+    pub purpose: &'static str,
+    pub command: String,
+}
+
+/// The few commands that take this run's trouble further.
+pub fn next_steps(digest: &Digest<'_>) -> Vec<Step> {
+    let report = digest.report;
+    let tool = "ci-orch";
+    let mut steps = Vec::new();
+    let mut offer = |purpose, command| steps.push(Step { purpose, command });
+    let replay = |test: &TestResult| {
+        let given = test.detail.as_ref().and_then(|detail| detail.replay.clone());
+        let (backend, id) = (shell_word(&test.backend), shell_word(&test.id()));
+        given.unwrap_or_else(|| format!("{tool} replay --backend {backend} {id}"))
+    };
+
+    if report.run.interrupted.is_some() {
+        offer("run the rest, with the same flags", format!("{tool} run --resume"));
+    }
+    if let Some(test) = digest.failures.iter().find(|test| is_unexcused(test)).or(digest.flaky.first()) {
+        offer("run the failed test alone", replay(test));
+    }
+    let fresh = || digest.crashes.iter().filter(|group| group.excuse().is_none());
+    if let Some(test) = fresh().find_map(|group| group.tests.first()) {
+        offer("debug the crash", replay(test) + " --gdb");
+    }
+    let vendors = fresh().filter(|group| group.crash.site == crate::model::crash::Site::Backend);
+    if let Some(signature) = vendors.filter_map(|group| group.crash.signature.as_ref()).next() {
+        let signature = shell_word(signature);
+        offer("pack the evidence for the vendor", format!("{tool} bundle {signature} -o crash.tar.gz"));
+    }
+    if let Some((test, file)) = report.tests.iter().find_map(|test| Some((test, test.stray_files.first()?))) {
+        offer(
+            "find what writes the stray file",
+            format!("{} --who-wrote {}", replay(test), shell_word(file)),
+        );
+    }
+    let standing = [Movement::Added, Movement::Obeyed, Movement::Overdue];
+    if let Some(news) = report.quarantine.iter().find(|news| standing.contains(&news.movement)) {
+        let backend = shell_word(&news.entry.backend);
+        offer("see what is quarantined", format!("{tool} quarantine list"));
+        if !news.entry.manual {
+            offer("release it, if it is mended", format!("{tool} quarantine recheck {backend}"));
+        }
+    }
+    if with_status(digest, BackendStatus::Unavailable).is_some() {
+        offer("see what this host lacks", format!("{tool} doctor"));
+    } else if report.exit_code == exit::COULD_NOT_TEST
+        && report.tests.is_empty()
+        && report.quarantine.is_empty()
+    {
+        offer("see which tests there are", format!("{tool} list"));
+    }
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::sample::{crashed, report, test};
+
+    #[test]
+    fn a_green_run_still_names_what_it_did_not_test() {
+        let mut report = report(0, Vec::new());
+        report.backends[0].status = BackendStatus::Quarantined;
+        assert_eq!(cause(&Digest::of(&report)), "acme quarantined and NOT tested");
+    }
+
+    #[test]
+    fn a_red_run_counts_only_what_made_it_red() {
+        let known = TestResult { quarantined: true, ..crashed("old", Some("s")) };
+        let report = report(1, vec![known, test("a", Outcome::Fail), test("b", Outcome::Pass)]);
+        assert_eq!(cause(&Digest::of(&report)), "1 failed, of 3 tests");
+    }
+
+    #[test]
+    fn offered_commands_survive_a_shell_and_keep_the_matrix() {
+        let report = report(1, vec![crashed("it's $x", Some("s"))]);
+        let words = shlex::split(&next_steps(&Digest::of(&report))[0].command).unwrap();
+        assert_eq!(words, ["ci-orch", "replay", "--backend", "acme", "unit/it's $x", "--gdb"]);
+    }
+
+    #[test]
+    fn a_clean_run_asks_for_nothing() {
+        assert_eq!(next_steps(&Digest::of(&report(0, vec![test("a", Outcome::Pass)]))), []);
+    }
+}
