@@ -30,7 +30,7 @@ pub struct Backend {
     /// Pins, merged into one prefix.
     #[serde(default)]
     pub runtimes: Vec<String>,
-    /// The one OpenCL library that this backend shows.
+    /// The one OpenCL or Level-Zero driver library that this backend shows.
     pub icd: Option<String>,
     #[serde(default)]
     pub expect: Expect,
@@ -38,6 +38,12 @@ pub struct Backend {
     pub probe: Option<CommandLine>,
     /// How long a probe may take.
     pub probe_timeout: Option<Span>,
+    /// More error strings and kernel-log lines to watch for, tried before the built-in ones.
+    #[serde(default)]
+    pub health: HealthSignals,
+    /// A tool to run a failed test under once more, such as `[oclgrind]`; `[]` for no second run.
+    /// By default a `cuda` backend uses NVIDIA's tools after a device fault.
+    pub diagnose: Option<Vec<String>>,
     /// What suites can ask for with `requires`.
     #[serde(default)]
     pub features: Vec<String>,
@@ -91,4 +97,31 @@ pub struct Expect {
 pub enum Fallback {
     /// While these pins are quarantined, test on the last healthy ones.
     LastGood,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct HealthSignals {
+    /// Searched for in the output of tests that did not pass.
+    pub output: Vec<HealthSignal>,
+    /// Searched for in what the kernel logs during a run.
+    pub kernel_log: Vec<HealthSignal>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HealthSignal {
+    pub pattern: Pattern,
+    #[serde(default)]
+    pub suspect: Suspect,
+}
+
+/// Whose fault a health signal suggests. All but `test` have the backend probed again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Suspect {
+    Backend,
+    Test,
+    #[default]
+    Either,
 }
