@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Device, variables};
+use super::{Device, Installed, variables};
 use crate::config::backend::{Backend, BackendKind};
 use crate::config::values::Glob;
 use crate::model::case::Env;
 use crate::model::text::short_hash;
-use crate::runtime::Installed;
 
 const DEVICE_ID: &str = "${device.id}";
 pub(super) const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
@@ -83,14 +82,13 @@ impl Environment {
             set.insert("LD_LIBRARY_PATH".into(), path);
         }
 
-        let folders = std::iter::once(&installed.prefix).chain(&installed.roots);
         Ok(Self {
             kind: backend.kind,
             set,
             unset,
             per_device,
             inherited,
-            folders: folders.flat_map(|folder| both_names(folder)).collect(),
+            folders: installed.folders().flat_map(|folder| both_names(folder)).collect(),
             files: driver.iter().flat_map(|driver| both_names(Path::new(driver))).collect(),
             driver,
             libraries: backend.libraries.clone(),
@@ -165,7 +163,7 @@ fn driver_of(backend: &Backend, installed: &Installed) -> Result<Option<String>>
         }
         Some(icd) => Ok(Some(icd.clone())),
         None if backend.kind == BackendKind::LevelZero => Ok(installed
-            .library_dirs
+            .library_dirs()
             .iter()
             .map(|folder| folder.join("libze_intel_gpu.so.1"))
             .find(|pinned| pinned.exists())
@@ -210,7 +208,7 @@ fn sycl_selector(backend: &Backend) -> Option<&'static str> {
 
 /// The matrix's folders, then the pins', then what was there. An empty entry would mean the working folder.
 fn library_path(backend: &Backend, installed: &Installed, caller: &Env) -> Option<String> {
-    let pinned = installed.library_dirs.iter().map(|folder| folder.display().to_string());
+    let pinned = installed.library_dirs().into_iter().map(|folder| folder.display().to_string());
     let mut folders: Vec<String> = backend.library_path.iter().cloned().chain(pinned).collect();
     if folders.is_empty() {
         return None;

@@ -1,10 +1,13 @@
 //! Each kind of backend: its environment, probe and self-tests.
 
 mod environment;
+mod installed;
 mod selftest;
 mod variables;
 
+#[allow(unused_imports)]
 pub use environment::Environment;
+pub use installed::Installed;
 #[allow(unused_imports)]
 pub use selftest::{SelfTest, selftests};
 #[allow(unused_imports)]

@@ -17,6 +17,9 @@ pub fn selftests(backend: &Backend) -> Vec<SelfTest> {
     let exe = std::env::current_exe().unwrap_or_default().display().to_string();
     names
         .iter()
-        .map(|name| SelfTest { name: (*name).into(), command: Command::new([exe.as_str(), "--backend-child", name]) })
+        .map(|name| SelfTest {
+            name: (*name).into(),
+            command: Command::new([exe.as_str(), "--backend-child", name]),
+        })
         .collect()
 }
