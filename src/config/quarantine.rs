@@ -53,4 +53,10 @@ pub struct GitHubSettings {
     pub api_url: Option<String>,
     /// Whose issues count as state; `github-actions[bot]` by default. The token's own login is added.
     pub authors: Option<Vec<String>>,
+    /// Labels for every issue; `ci-orch` by default. A backend can add its own.
+    pub labels: Option<Vec<String>>,
+    /// The most issues that one run files; 5 by default. The rest wait in the outbox.
+    pub max_new_issues: Option<u32>,
+    /// The time limit of each request; 15s by default.
+    pub timeout: Option<Span>,
 }

@@ -59,6 +59,19 @@ pub struct Listed {
     pub next_recheck: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub manual: bool,
+    /// The `CI_ORCH_POOL` that it binds to.
+    pub pool: Option<String>,
+}
+
+impl Listed {
+    /// For example `unit/Pipes.Read on fpgaemu`, or `cuda device 1 on host gpu-7`.
+    pub fn subject(&self) -> String {
+        let part = |before: &str, name: &Option<String>, after: &str| {
+            name.as_ref().map(|name| format!("{before}{name}{after}")).unwrap_or_default()
+        };
+        let (test, device) = (part("", &self.test, " on "), part(" device ", &self.device, ""));
+        format!("{test}{}{device}{}", self.backend, part(" on host ", &self.host, ""))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

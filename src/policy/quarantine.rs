@@ -1,1 +1,16 @@
 //! The life of a quarantine.
+//!
+//! A [`Bug`] is what one issue tracks, and holds the [`Entry`]s that it causes. It changes only by
+//! [`Update`]s, each of which applies once. The state folder and the issue hold a copy each, and the
+//! outbox holds the updates that the issue has not seen.
+
+mod bug;
+mod entry;
+mod evidence;
+
+pub use bug::{Bug, Change, Happening, Update, Writeup};
+pub use entry::{Binding, Entry, Seat};
+pub use evidence::passed_on_new_pins;
+
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,210 @@
+//! One quarantine entry: whom it binds, and when and how long it is rechecked.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::config::quarantine::QuarantineRules;
+use crate::config::values::Span;
+use crate::model::quarantine::{Finding, Listed, Scope};
+use crate::model::text::short_hash;
+
+/// The chance that a crash which is still there stays away for a whole recheck.
+const LUCK: f64 = 0.01;
+const MAX_ROUNDS: u32 = 1000;
+/// Each failed recheck doubles the wait, this many times.
+const MAX_DOUBLINGS: u32 = 3;
+const MAX_TESTS: usize = 50;
+const MAX_SYSTEMS: usize = 16;
+
+/// The software that broke.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    /// Hashes of the backend's pins and of its entry in the matrix.
+    pub pins: String,
+    pub config: String,
+    pub pool: Option<String>,
+}
+
+/// A runner, as one backend's entries see it.
+#[derive(Clone, Debug, Default)]
+pub struct Seat {
+    pub host: String,
+    pub binding: Binding,
+    /// `None` where the tests run elsewhere. Else a hash of the OS, kernel and drivers, which like runners share.
+    pub system: Option<String>,
+    /// Changes when this host restarts or installs libraries.
+    pub boot: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// `None` for hardware and for manual entries, which hold on any pins.
+    pub binding: Option<Binding>,
+    pub pins: BTreeMap<String, String>,
+    pub signature: Option<String>,
+    pub reason: String,
+    pub since: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+    pub manual: bool,
+    pub branch: Option<String>,
+    pub found_on: String,
+    /// What a recheck runs beside the probe.
+    pub tests: Vec<String>,
+    pub crashes: u32,
+    pub attempts: u32,
+    /// When it was last seen broken, and on which systems.
+    pub checked: Timestamp,
+    pub systems: Vec<String>,
+    pub failed_rechecks: u32,
+    /// The last healthy pins, for runners that know only the issue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<serde_json::Value>,
+}
+
+impl Entry {
+    pub fn found(finding: &Finding, seat: &Seat, now: Timestamp) -> Self {
+        let mut entry = Self {
+            binding: Some(seat.binding.clone()),
+            signature: finding.crash.as_ref().and_then(|crash| crash.signature.clone()),
+            reason: finding.reason.clone(),
+            since: now,
+            checked: now,
+            found_on: seat.host.clone(),
+            crashes: finding.crashes,
+            attempts: finding.attempts,
+            ..Self::default()
+        };
+        entry.note_tests(&finding.tests);
+        match &finding.scope {
+            Scope::Backend => {}
+            Scope::Test(test) => {
+                entry.test = Some(test.clone());
+                entry.tests = vec![test.clone()];
+            }
+            Scope::Device { host, device } => {
+                entry.host = Some(host.clone());
+                entry.device = device.clone();
+                entry.binding = None;
+            }
+        }
+        if entry.host.as_ref().is_none_or(|host| *host == seat.host) {
+            entry.note_systems(entry.system_of(seat));
+        }
+        entry
+    }
+
+    /// Unique within its bug.
+    pub fn id(&self) -> String {
+        let binding = self.binding.clone().unwrap_or_default();
+        let parts = [&self.test, &self.host, &self.device, &binding.pool, &Some(binding.pins), &Some(binding.config)];
+        short_hash(parts.map(|part| part.as_deref().unwrap_or_default()))
+    }
+
+    /// Whether it stops all of a backend's tests on the runners that it binds.
+    pub fn is_whole(&self) -> bool {
+        self.test.is_none() && self.device.is_none()
+    }
+
+    pub fn binds(&self, seat: &Seat) -> bool {
+        self.host.as_ref().is_none_or(|host| *host == seat.host)
+            && self.binding.as_ref().is_none_or(|binding| *binding == seat.binding)
+    }
+
+    pub fn is_expired(&self, now: Timestamp) -> bool {
+        self.until.is_some_and(|until| until <= now)
+    }
+
+    pub fn is_overdue(&self, rules: &QuarantineRules, now: Timestamp) -> bool {
+        rules.max_age != Span::NEVER
+            && Duration::try_from(now.duration_since(self.since)).is_ok_and(|age| age > rules.max_age.0)
+    }
+
+    /// What has to stay the same on `seat` for the last verdict to hold.
+    pub fn system_of(&self, seat: &Seat) -> Option<String> {
+        let system = seat.system.as_ref()?;
+        Some(match self.binding {
+            Some(_) => system.clone(),
+            // A restart or other pins can mend a device.
+            None => short_hash([system, &seat.boot, &seat.binding.pins, &seat.binding.config]),
+        })
+    }
+
+    fn wait(&self, rules: &QuarantineRules) -> Option<Duration> {
+        let factor = 1 << self.failed_rechecks.min(MAX_DOUBLINGS);
+        (!self.manual && rules.recheck != Span::NEVER).then(|| rules.recheck.0.saturating_mul(factor))
+    }
+
+    pub fn is_due(&self, seat: &Seat, rules: &QuarantineRules, now: Timestamp) -> bool {
+        let Some(wait) = self.wait(rules) else { return false };
+        let new_system =
+            !self.systems.is_empty() && self.system_of(seat).is_some_and(|ours| !self.systems.contains(&ours));
+        // The distance counts both ways, so a stamp from a wrong clock cannot put rechecks off for years.
+        self.binds(seat) && (new_system || now.duration_since(self.checked).unsigned_abs() >= wait)
+    }
+
+    /// The clean rounds that release it.
+    ///
+    /// The crash rate is only estimated from a few tries, so the chance of a clean round is averaged over
+    /// all rates that fit them (Laplace's rule of succession).
+    pub fn rounds(&self, rules: &QuarantineRules, relapses: u32) -> u32 {
+        let crashes = f64::from(self.crashes.max(1));
+        let tries = f64::from(self.attempts).max(crashes);
+        let (mut rounds, mut luck) = (0, 1.0);
+        while luck >= LUCK && rounds < MAX_ROUNDS {
+            luck *= (tries - crashes + 1.0 + f64::from(rounds)) / (tries + 2.0 + f64::from(rounds));
+            rounds += 1;
+        }
+        // A relapse shows that the last recheck was too short.
+        (rounds * (1 + relapses.min(3))).min(MAX_ROUNDS).max(rules.release_after.get())
+    }
+
+    pub(super) fn note_tests(&mut self, tests: &[String]) {
+        for test in tests {
+            if self.tests.len() < MAX_TESTS && !self.tests.contains(test) {
+                self.tests.push(test.clone());
+            }
+        }
+    }
+
+    pub(super) fn note_systems(&mut self, systems: impl IntoIterator<Item = String>) {
+        for system in systems {
+            self.systems.retain(|known| *known != system);
+            self.systems.push(system);
+        }
+        self.systems.drain(..self.systems.len().saturating_sub(MAX_SYSTEMS));
+    }
+
+    pub fn listed(&self, backend: &str, rules: &QuarantineRules) -> Listed {
+        Listed {
+            backend: backend.to_owned(),
+            test: self.test.clone(),
+            host: self.host.clone(),
+            device: self.device.clone(),
+            pins: self.binding.as_ref().map(|_| self.pins.clone()),
+            pool: self.binding.as_ref().and_then(|binding| binding.pool.clone()),
+            signature: self.signature.clone(),
+            reason: self.reason.clone(),
+            since: self.since,
+            issue: None,
+            issue_url: None,
+            next_recheck: self.wait(rules).and_then(|wait| self.checked.checked_add(wait).ok()),
+            until: self.until,
+            manual: self.manual,
+        }
+    }
+
+    pub fn subject(&self, backend: &str) -> String {
+        self.listed(backend, &QuarantineRules::default()).subject()
+    }
+}
