@@ -1,1 +1,3 @@
-//! GitHub's issues and Actions.
+//! GitHub: issues as the shared copy of the quarantine, and what a job in Actions reads and writes.
+
+pub mod actions;

@@ -58,13 +58,27 @@ pub struct Update {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
-    Add { entries: Vec<Entry>, writeup: Writeup },
-    /// The issue was deleted, or its state was edited away.
-    Restore { entries: Vec<Entry>, writeup: Writeup },
-    Release { entry: String, since: Timestamp, why: String, by_recheck: bool },
+    Add {
+        entries: Vec<Entry>,
+        writeup: Writeup,
+    },
+    Release {
+        entry: String,
+        since: Timestamp,
+        why: String,
+        by_recheck: bool,
+    },
     /// It broke again in round `round`. The tests in `gone` no longer exist.
-    RecheckFailed { entry: String, round: u32, why: String, system: Option<String>, gone: Vec<String> },
-    Bisected { markdown: String },
+    RecheckFailed {
+        entry: String,
+        round: u32,
+        why: String,
+        system: Option<String>,
+        gone: Vec<String>,
+    },
+    Bisected {
+        markdown: String,
+    },
 }
 
 impl Change {
@@ -74,7 +88,7 @@ impl Change {
 
     pub fn writeup(&self) -> Option<&Writeup> {
         match self {
-            Self::Add { writeup, .. } | Self::Restore { writeup, .. } => Some(writeup),
+            Self::Add { writeup, .. } => Some(writeup),
             _ => None,
         }
     }
@@ -121,10 +135,6 @@ impl Bug {
         push_bounded(&mut self.applied, update.id.clone(), MAX_APPLIED);
         let what = match &update.change {
             Change::Add { entries, .. } => self.add(entries)?,
-            Change::Restore { entries, .. } => {
-                self.absorb(entries);
-                return None;
-            }
             Change::Release { entry, since, why, by_recheck } => {
                 // An entry made after this release is a relapse, which it says nothing about.
                 let meant = |e: &Entry| e.id() == *entry && (e.since == *since || e.since < update.at);
@@ -148,6 +158,19 @@ impl Bug {
         };
         self.remember(&update.id, update.at, &what);
         Some(what)
+    }
+
+    /// Applies what waits in an outbox to the state that an issue holds. Returns the updates that changed it,
+    /// each with what happened.
+    pub fn catch_up<'u>(
+        &mut self,
+        updates: &'u [Update],
+        closed: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Vec<(&'u Update, String)> {
+        let current =
+            updates.iter().filter(|update| !closed.is_some_and(|closed| update.predates(closed, now)));
+        current.filter_map(|update| Some((update, self.apply(update)?))).collect()
     }
 
     /// A maintainer closed the issue, which releases everything.

@@ -107,7 +107,8 @@ impl Entry {
     /// Unique within its bug.
     pub fn id(&self) -> String {
         let binding = self.binding.clone().unwrap_or_default();
-        let parts = [&self.test, &self.host, &self.device, &binding.pool, &Some(binding.pins), &Some(binding.config)];
+        let parts =
+            [&self.test, &self.host, &self.device, &binding.pool, &Some(binding.pins), &Some(binding.config)];
         short_hash(parts.map(|part| part.as_deref().unwrap_or_default()))
     }
 
@@ -147,8 +148,8 @@ impl Entry {
 
     pub fn is_due(&self, seat: &Seat, rules: &QuarantineRules, now: Timestamp) -> bool {
         let Some(wait) = self.wait(rules) else { return false };
-        let new_system =
-            !self.systems.is_empty() && self.system_of(seat).is_some_and(|ours| !self.systems.contains(&ours));
+        let new_system = !self.systems.is_empty()
+            && self.system_of(seat).is_some_and(|ours| !self.systems.contains(&ours));
         // The distance counts both ways, so a stamp from a wrong clock cannot put rechecks off for years.
         self.binds(seat) && (new_system || now.duration_since(self.checked).unsigned_abs() >= wait)
     }

@@ -10,7 +10,11 @@ use crate::model::quarantine::{Finding, Scope};
 use crate::model::report::{BackendReport, Report, TestResult};
 
 pub fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(128) }
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::with_cases(128)
+    }
 }
 
 pub fn hour(n: i64) -> Timestamp {
@@ -48,7 +52,10 @@ pub fn update(host: &str, at: i64, change: Change) -> Update {
 }
 
 pub fn add(entry: Entry) -> Change {
-    Change::Add { entries: vec![entry], writeup: Writeup { title: "title".into(), markdown: "evidence".into() } }
+    Change::Add {
+        entries: vec![entry],
+        writeup: Writeup { title: "title".into(), markdown: "evidence".into() },
+    }
 }
 
 fn failed(entry: &Entry, system: Option<String>) -> Change {
