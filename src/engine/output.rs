@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use crate::model::report::Report;
-use crate::report::{junit, markdown};
+use crate::report::{html, junit, markdown};
 
 /// No report quotes more of one file than this.
 const QUOTED: u64 = 256 << 10;
@@ -24,6 +24,7 @@ pub fn write_reports(report: &Report, out: &Path) -> Result<()> {
         }),
         replace(out, "junit.xml", |sink| junit::write(report, &read, sink)),
         replace(out, "summary.md", |sink| Ok(sink.write_all(markdown::summary(report, &read).as_bytes())?)),
+        replace(out, "report.html", |sink| html::write(report, &read, sink)),
     ];
     written.into_iter().collect()
 }

@@ -38,7 +38,7 @@ impl Counts {
     }
 }
 
-fn past_tense(outcome: Outcome) -> &'static str {
+pub fn past_tense(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Pass => "passed",
         Outcome::Fail => "failed",

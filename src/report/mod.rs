@@ -1,6 +1,7 @@
 //! A run's record as text for people and tools. No I/O.
 
 pub mod digest;
+pub mod html;
 pub mod junit;
 pub mod markdown;
 pub mod terminal;
