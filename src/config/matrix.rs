@@ -1,5 +1,7 @@
 //! `matrix.yaml` as a whole.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -30,6 +32,9 @@ pub struct Matrix {
     pub github: GitHubSettings,
     #[serde(default)]
     pub daemon: DaemonSettings,
+    /// A hash of each suite's entry, by name.
+    #[serde(skip)]
+    pub suite_keys: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

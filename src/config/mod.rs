@@ -7,5 +7,9 @@ pub mod quarantine;
 pub mod slurm;
 pub mod suite;
 pub mod values;
-
 pub mod pins;
+pub mod parse;
+pub mod resolve;
+pub mod text;
+pub mod variables;
+mod yaml;

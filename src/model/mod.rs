@@ -6,8 +6,8 @@ pub mod crash;
 pub mod event;
 pub mod exit;
 pub mod fingerprint;
+pub mod loadout;
 pub mod quarantine;
 pub mod report;
-pub mod text;
-
 pub mod secrets;
+pub mod text;

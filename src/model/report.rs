@@ -37,6 +37,24 @@ pub struct Report {
     pub errors: Vec<String>,
 }
 
+impl Report {
+    /// All but the tests.
+    pub fn head(&self) -> Self {
+        Self {
+            schema: self.schema,
+            run: self.run.clone(),
+            exit_code: self.exit_code,
+            backends: self.backends.clone(),
+            suites: self.suites.clone(),
+            tests: Vec::new(),
+            findings: self.findings.clone(),
+            quarantine: self.quarantine.clone(),
+            warnings: self.warnings.clone(),
+            errors: self.errors.clone(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunInfo {
@@ -56,6 +74,8 @@ pub struct RunInfo {
     pub strict: bool,
     /// The backends given with `--backend`.
     pub named_backends: Vec<String>,
+    /// The flags that chose among their tests, as typed.
+    pub selection: String,
     pub shard: Option<Shard>,
     /// The signal that stopped the run.
     pub interrupted: Option<u8>,
@@ -119,6 +139,11 @@ pub struct BackendReport {
     /// The last healthy run, and what differs from it.
     pub last_healthy: Option<String>,
     pub changes: Vec<Change>,
+    /// Since that run: the commit, the suites or their files; and the pins, configuration, libraries or driver.
+    pub project_changed: bool,
+    pub side_changed: bool,
+    /// In a read-only run: the change under test moved this backend's pins or configuration.
+    pub pins_touched: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,6 +220,15 @@ impl TestResult {
     /// `SUITE/NAME`.
     pub fn id(&self) -> String {
         format!("{}/{}", self.suite, self.name)
+    }
+
+    /// Whether there is more to it than an outcome, a time and a log.
+    pub fn has_more_to_say(&self) -> bool {
+        self.crash.is_some()
+            || self.detail.is_some()
+            || self.quarantined
+            || self.leaked_processes > 0
+            || !self.stray_files.is_empty()
     }
 
     pub fn detail_mut(&mut self) -> &mut Detail {

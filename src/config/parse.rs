@@ -1,0 +1,178 @@
+//! The text of a matrix to a [`Matrix`] whose parts agree with each other.
+
+use std::path::{Component, Path};
+
+use super::backend::{Backend, BackendKind};
+use super::matrix::Matrix;
+use super::suite::{Suite, SuiteKind};
+use super::variables;
+use super::yaml::{self, Node, Problem, Value};
+use crate::model::exit::UsageError;
+use crate::model::text::{short_hash, unknown_name};
+
+pub const MAX_BYTES: u64 = 16 << 20;
+
+/// Keys that say how a backend is managed. Changing them does not make it another backend.
+const MANAGEMENT_KEYS: [&str; 11] = [
+    "optional", "required", "disabled", "labels", "assignees", "fallback", "slurm", "slots", "features",
+    "libraries", "health",
+];
+
+/// A matrix, and where its backends name their pins, which are checked once the pin file is read.
+pub struct Parsed<'a> {
+    pub matrix: Matrix,
+    runtimes: Vec<Node>,
+    file: &'a str,
+    text: &'a str,
+}
+
+impl Parsed<'_> {
+    pub fn check_runtimes(&self, pins: &[&str], pins_file: &str) -> Result<(), UsageError> {
+        let Some(node) = self.runtimes.iter().find(|node| !pins.contains(&node.text())) else {
+            return Ok(());
+        };
+        let message = format!("{} (pins are in {pins_file})", unknown_name("pin", node.text(), pins));
+        Err(UsageError(node.problem(message).render(self.file, self.text)))
+    }
+}
+
+pub fn parse<'a>(text: &'a str, file: &'a str) -> Result<Parsed<'a>, UsageError> {
+    let (matrix, runtimes) = read(text).map_err(|problem| UsageError(problem.render(file, text)))?;
+    Ok(Parsed { matrix, runtimes, file, text })
+}
+
+fn read(text: &str) -> Result<(Matrix, Vec<Node>), Problem> {
+    let mut root = yaml::parse(text)?;
+    if let Value::Map(entries) = &mut root.value {
+        // These hold anchors, as in Compose and GitLab files.
+        entries.retain(|(key, _)| !key.text().starts_with("x-") && !key.text().starts_with('.'));
+    }
+    // Before the keys, since a later version may have others.
+    if let Some(version) = root.get("version").filter(|version| version.text() != "1") {
+        return Err(version.problem(format!(
+            "this ci-orch reads `version: 1`, not `{}`; change it, or install a later ci-orch",
+            version.text()
+        )));
+    }
+    check_scalars(&root)?;
+    let mut matrix: Matrix = root.typed()?;
+    if matrix.backends.0.is_empty() {
+        let backends = root.get("backends").unwrap_or(&root);
+        return Err(backends.problem("there are no backends; add one, such as `host: {kind: custom}`"));
+    }
+
+    let section = |name| root.get(name).map(Node::entries).unwrap_or_default();
+    let mut runtimes = Vec::new();
+    for ((name, backend), (key, node)) in matrix.backends.0.iter_mut().zip(section("backends")) {
+        check_name(key)?;
+        check_backend(backend, key, node)?;
+        backend.name.clone_from(name);
+        backend.config_key = short_hash([node.canonical_without(&MANAGEMENT_KEYS)]);
+        backend.disabled.take_if(|reason| ["false", "no", "off"].contains(&reason.to_lowercase().as_str()));
+        runtimes.extend_from_slice(items(node, "runtimes"));
+    }
+    let backends: Vec<&Backend> = matrix.backends.0.iter().map(|(_, backend)| backend).collect();
+    for ((name, suite), (key, node)) in matrix.suites.0.iter_mut().zip(section("suites")) {
+        check_name(key)?;
+        check_suite(suite, key, node)?;
+        check_references(node, &backends)?;
+        suite.name.clone_from(name);
+        matrix.suite_keys.insert(name.clone(), short_hash([node.canonical()]));
+    }
+    Ok((matrix, runtimes))
+}
+
+fn items<'a>(node: &'a Node, key: &str) -> &'a [Node] {
+    node.get(key).map(Node::items).unwrap_or_default()
+}
+
+fn keys<'a>(node: &'a Node, key: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
+    node.get(key).map(Node::entries).unwrap_or_default().iter().map(|(key, _)| key)
+}
+
+fn check_scalars(node: &Node) -> Result<(), Problem> {
+    if node.text().contains('\0') {
+        return Err(node.problem("text cannot hold a NUL character; remove it"));
+    }
+    variables::check(node.text()).map_err(|message| node.problem(message))?;
+    node.items().iter().chain(node.entries().iter().map(|(_, value)| value)).try_for_each(check_scalars)
+}
+
+fn check_name(key: &Node) -> Result<(), Problem> {
+    let name = key.text();
+    if name.is_empty() || name.starts_with(['-', '.']) || name.contains(|c: char| c == '/' || c.is_control()) {
+        return Err(key.problem("a name cannot be empty, hold a `/`, or start with `-` or `.`; rename it"));
+    }
+    Ok(())
+}
+
+fn check_env(node: &Node) -> Result<(), Problem> {
+    match keys(node, "env").find(|key| key.text().is_empty() || key.text().contains(['=', '\0'])) {
+        Some(key) => Err(key.problem("this is no name of a variable; write `NAME: value`")),
+        None => Ok(()),
+    }
+}
+
+fn check_backend(backend: &Backend, key: &Node, node: &Node) -> Result<(), Problem> {
+    check_env(node)?;
+    if backend.kind == BackendKind::Opencl && backend.icd.is_none() {
+        return Err(key.problem("an `opencl` backend needs `icd`, the path or name of its one OpenCL library"));
+    }
+    let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if let Some(path) = keys(node, "files").find(|path| !Path::new(path.text()).components().all(inside)) {
+        return Err(path.problem("files are written into the prefix; use a relative path without `..`"));
+    }
+    for list in [items(node, "devices"), items(node, "runtimes")] {
+        let mut seen = std::collections::HashSet::new();
+        if let Some(item) = list.iter().find(|item| !seen.insert(item.text())) {
+            return Err(item.problem(format!("`{}` is listed twice; remove one", item.text())));
+        }
+    }
+    Ok(())
+}
+
+fn check_suite(suite: &Suite, key: &Node, node: &Node) -> Result<(), Problem> {
+    let overrides = node.get("overrides").map(Node::entries).unwrap_or_default();
+    for settings in std::iter::once(node).chain(overrides.iter().map(|(_, settings)| settings)) {
+        check_env(settings)?;
+        if let Some(timeout) = settings.get("timeout")
+            && super::values::Span::parse(timeout.text()).is_ok_and(|span| span.0.is_zero())
+        {
+            return Err(timeout.problem("no test can end in no time; for no limit, write `never`"));
+        }
+    }
+    if let Some(tests) = node.get("tests").filter(|_| suite.kind != SuiteKind::Commands) {
+        return Err(tests.problem("only `kind: commands` takes `tests`; use `include` to choose tests"));
+    }
+    if let Some(name) = keys(node, "tests").find(|name| name.text().is_empty()) {
+        return Err(name.problem("this test has no name; give it one"));
+    }
+    let has_path = suite.path.is_some() || suite.overrides.0.iter().any(|(_, other)| other.path.is_some());
+    match suite.kind {
+        SuiteKind::Selftest | SuiteKind::Piglit => Ok(()),
+        _ if has_path || node.get("tests").is_some() => Ok(()),
+        SuiteKind::Commands => Err(key.problem("this suite needs `tests`, or `path` with a glob of executables")),
+        _ => Err(key.problem("this suite needs `path`: its binary, build folder or test folder")),
+    }
+}
+
+fn check_references(suite: &Node, backends: &[&Backend]) -> Result<(), Problem> {
+    let names: Vec<&str> = backends.iter().map(|backend| backend.name.as_str()).collect();
+    for name in items(suite, "backends").iter().chain(keys(suite, "overrides")) {
+        if !names.contains(&name.text()) {
+            return Err(name.problem(unknown_name("backend", name.text(), names)));
+        }
+    }
+    // A misspelt feature would quietly switch the suite off everywhere.
+    let features: Vec<&String> = backends.iter().flat_map(|backend| &backend.features).collect();
+    match items(suite, "requires").iter().find(|name| !features.iter().any(|known| *known == name.text())) {
+        Some(name) => Err(name.problem(format!(
+            "{} (a backend lists its own under `features`)",
+            unknown_name("feature", name.text(), features)
+        ))),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,56 @@
+//! Backends and suites as one backend sees them: overrides applied, names replaced, paths absolute.
+
+use super::backend::Backend;
+use super::suite::Suite;
+use super::variables::Variables;
+
+type Expanded = Result<(), String>;
+
+fn each<'a>(texts: impl IntoIterator<Item = &'a mut String>, expand: impl Fn(&str) -> Result<String, String>) -> Expanded {
+    texts.into_iter().try_for_each(|text| expand(text).map(|expanded| *text = expanded))
+}
+
+pub fn backend(backend: &Backend, variables: &Variables<'_>) -> Result<Backend, String> {
+    let mut backend = backend.clone();
+    each(&mut backend.icd, |text| variables.path_or_name(text))?;
+    each(&mut backend.library_path, |text| variables.path(text))?;
+    each(backend.env.values_mut().chain(&mut backend.devices), |text| variables.text(text))?;
+    backend.probe = backend.probe.map(|probe| variables.command(&probe)).transpose()?;
+    Ok(backend)
+}
+
+/// The files to write into a backend's prefix.
+pub fn files(backend: &Backend, variables: &Variables<'_>) -> Result<Vec<(String, String)>, String> {
+    backend.files.0.iter().map(|(path, content)| Ok((path.clone(), variables.text(content)?))).collect()
+}
+
+pub fn runs_on(suite: &Suite, backend: &Backend) -> bool {
+    suite.backends.as_ref().is_none_or(|names| names.contains(&backend.name))
+        && suite.requires.iter().all(|feature| backend.features.contains(feature))
+}
+
+pub fn suite(suite: &Suite, variables: &Variables<'_>) -> Result<Suite, String> {
+    let mut suite = suite.clone();
+    apply_overrides(&mut suite, variables.backend);
+    let paths = [&mut suite.path, &mut suite.cwd, &mut suite.baseline].into_iter().flatten();
+    each(paths.chain(&mut suite.isolate.writable), |text| variables.path(text))?;
+    each(suite.env.values_mut().chain(&mut suite.args), |text| variables.text(text))?;
+    for command in suite.tests.0.iter_mut().map(|(_, command)| command).chain(&mut suite.build) {
+        *command = variables.command(command)?;
+    }
+    Ok(suite)
+}
+
+fn apply_overrides(suite: &mut Suite, backend: &str) {
+    let Some(overrides) = std::mem::take(&mut suite.overrides).get(backend).cloned() else { return };
+    macro_rules! replace {
+        ($($key:ident),*) => {$(
+            if let Some(value) = overrides.$key {
+                suite.$key = value.into();
+            }
+        )*};
+    }
+    replace!(timeout, retries, memory, args, path, cwd, include, exclude, exclusive, baseline);
+    replace!(batch, scratch, trace, kernel_cache);
+    suite.env.extend(overrides.env);
+}
