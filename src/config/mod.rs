@@ -3,13 +3,13 @@
 pub mod backend;
 pub mod daemon;
 pub mod matrix;
+pub mod parse;
+pub mod pins;
 pub mod quarantine;
+pub mod resolve;
 pub mod slurm;
 pub mod suite;
-pub mod values;
-pub mod pins;
-pub mod parse;
-pub mod resolve;
 pub mod text;
+pub mod values;
 pub mod variables;
 mod yaml;

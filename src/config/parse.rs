@@ -14,8 +14,17 @@ pub const MAX_BYTES: u64 = 16 << 20;
 
 /// Keys that say how a backend is managed. Changing them does not make it another backend.
 const MANAGEMENT_KEYS: [&str; 11] = [
-    "optional", "required", "disabled", "labels", "assignees", "fallback", "slurm", "slots", "features",
-    "libraries", "health",
+    "optional",
+    "required",
+    "disabled",
+    "labels",
+    "assignees",
+    "fallback",
+    "slurm",
+    "slots",
+    "features",
+    "libraries",
+    "health",
 ];
 
 /// A matrix, and where its backends name their pins, which are checked once the pin file is read.
@@ -100,7 +109,8 @@ fn check_scalars(node: &Node) -> Result<(), Problem> {
 
 fn check_name(key: &Node) -> Result<(), Problem> {
     let name = key.text();
-    if name.is_empty() || name.starts_with(['-', '.']) || name.contains(|c: char| c == '/' || c.is_control()) {
+    if name.is_empty() || name.starts_with(['-', '.']) || name.contains(|c: char| c == '/' || c.is_control())
+    {
         return Err(key.problem("a name cannot be empty, hold a `/`, or start with `-` or `.`; rename it"));
     }
     Ok(())
@@ -116,7 +126,9 @@ fn check_env(node: &Node) -> Result<(), Problem> {
 fn check_backend(backend: &Backend, key: &Node, node: &Node) -> Result<(), Problem> {
     check_env(node)?;
     if backend.kind == BackendKind::Opencl && backend.icd.is_none() {
-        return Err(key.problem("an `opencl` backend needs `icd`, the path or name of its one OpenCL library"));
+        return Err(
+            key.problem("an `opencl` backend needs `icd`, the path or name of its one OpenCL library")
+        );
     }
     let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if let Some(path) = keys(node, "files").find(|path| !Path::new(path.text()).components().all(inside)) {
@@ -151,7 +163,9 @@ fn check_suite(suite: &Suite, key: &Node, node: &Node) -> Result<(), Problem> {
     match suite.kind {
         SuiteKind::Selftest | SuiteKind::Piglit => Ok(()),
         _ if has_path || node.get("tests").is_some() => Ok(()),
-        SuiteKind::Commands => Err(key.problem("this suite needs `tests`, or `path` with a glob of executables")),
+        SuiteKind::Commands => {
+            Err(key.problem("this suite needs `tests`, or `path` with a glob of executables"))
+        }
         _ => Err(key.problem("this suite needs `path`: its binary, build folder or test folder")),
     }
 }

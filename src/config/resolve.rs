@@ -6,7 +6,10 @@ use super::variables::Variables;
 
 type Expanded = Result<(), String>;
 
-fn each<'a>(texts: impl IntoIterator<Item = &'a mut String>, expand: impl Fn(&str) -> Result<String, String>) -> Expanded {
+fn each<'a>(
+    texts: impl IntoIterator<Item = &'a mut String>,
+    expand: impl Fn(&str) -> Result<String, String>,
+) -> Expanded {
     texts.into_iter().try_for_each(|text| expand(text).map(|expanded| *text = expanded))
 }
 

@@ -88,7 +88,9 @@ impl Variables<'_> {
         Ok(match command {
             CommandLine::Shell(line) => CommandLine::Shell(self.replace(line, quote_after)?),
             CommandLine::Argv(argv) => {
-                let word = |(n, word): (usize, &String)| if n == 0 { self.path_or_name(word) } else { self.text(word) };
+                let word = |(n, word): (usize, &String)| {
+                    if n == 0 { self.path_or_name(word) } else { self.text(word) }
+                };
                 CommandLine::Argv(argv.iter().enumerate().map(word).collect::<Result<_, _>>()?)
             }
         })

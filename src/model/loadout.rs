@@ -79,7 +79,8 @@ pub struct Loadout {
 
 impl Loadout {
     pub fn of(own: &FileIds, backend: &FileIds, side: u32) -> Self {
-        let is_system = |path: &str| path.contains(".so") && ["/lib", "/usr/lib"].iter().any(|f| path.starts_with(f));
+        let is_system =
+            |path: &str| path.contains(".so") && ["/lib", "/usr/lib"].iter().any(|f| path.starts_with(f));
         Self {
             own: Files::of(own.iter().filter(|(path, _)| !is_system(path))),
             system: Files::of(own.iter().filter(|(path, _)| is_system(path))),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
-use super::{outbox, quarantine, schema};
+use super::schema;
 
 const FILE: &str = "state.db";
 /// Another run may be storing a million results.
@@ -23,7 +23,10 @@ impl Store {
     /// Makes the folder and the database where they are missing. A damaged database is set aside.
     pub fn open(dir: &Path) -> Result<Self> {
         let unusable = || {
-            format!("cannot use the state folder {}; mend it, or set CI_ORCH_STATE_DIR to another", dir.display())
+            format!(
+                "cannot use the state folder {}; mend it, or set CI_ORCH_STATE_DIR to another",
+                dir.display()
+            )
         };
         make_folder(dir).with_context(unusable)?;
         // One process at a time makes or replaces the database.
@@ -103,12 +106,17 @@ fn connect(file: &Path) -> Result<(Connection, u32)> {
     if version == 0 {
         db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         db.pragma_update(None, "journal_mode", "WAL")?;
-        let tables = [schema::RUNS, quarantine::SCHEMA, outbox::SCHEMA].join(";");
-        db.execute_batch(&format!("BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {}; COMMIT", schema::VERSION))?;
+        let tables = [schema::RUNS].join(";");
+        db.execute_batch(&format!(
+            "BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {}; COMMIT",
+            schema::VERSION
+        ))?;
     }
     // Preparing a statement reads the schema, and so shows most damage.
     db.prepare("SELECT count(*) FROM sqlite_schema")?.query_row([], |_| Ok(()))?;
-    db.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304")?;
+    db.execute_batch(
+        "PRAGMA foreign_keys = ON; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 4194304",
+    )?;
     Ok((db, version))
 }
 

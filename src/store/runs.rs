@@ -64,7 +64,9 @@ impl Store {
     /// Stores what a run learnt after it was recorded, such as the numbers of its issues.
     pub fn update_head(&self, report: &Report) -> Result<()> {
         let head = serde_json::to_string(&report.head())?;
-        self.write(|tx| Ok(tx.execute("UPDATE runs SET head = ? WHERE id = ?", [&head, &report.run.id]).map(drop)?))
+        self.write(|tx| {
+            Ok(tx.execute("UPDATE runs SET head = ? WHERE id = ?", [&head, &report.run.id]).map(drop)?)
+        })
     }
 
     /// The newest first.
@@ -153,11 +155,21 @@ fn record_results(tx: &Transaction<'_>, run: i64, new: &NewRun<'_>) -> Result<()
         let (backend, suite) = (&*test.backend, &*test.suite);
 
         let key = match find_test.query_row([backend, suite, &test.name], |row| row.get(0)).optional()? {
-            Some(key) if ran => update_test.execute(params![outcome, duration, passed_with, passed_as, key]).map(|_| key)?,
+            Some(key) if ran => {
+                update_test.execute(params![outcome, duration, passed_with, passed_as, key]).map(|_| key)?
+            }
             Some(key) => key,
             None => {
                 let duration = ran.then_some(duration);
-                add_test.insert(params![backend, suite, test.name, outcome, duration, passed_with, passed_as])?
+                add_test.insert(params![
+                    backend,
+                    suite,
+                    test.name,
+                    outcome,
+                    duration,
+                    passed_with,
+                    passed_as
+                ])?
             }
         };
         let signature = test.crash.as_ref().and_then(|crash| crash.signature.as_ref());

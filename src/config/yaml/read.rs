@@ -178,7 +178,9 @@ impl<'de> DeserializeSeed<'de> for Spelling<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         match &mut self.0.value {
-            Value::Null(text) | Value::Scalar(text) => String::deserialize(deserializer).map(|read| *text = read),
+            Value::Null(text) | Value::Scalar(text) => {
+                String::deserialize(deserializer).map(|read| *text = read)
+            }
             Value::List(_) | Value::Map(_) => deserializer.deserialize_any(self),
         }
     }
