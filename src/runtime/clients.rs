@@ -1,0 +1,131 @@
+//! Downloads one package through the host's own client, so that its mirrors and logins apply.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Installer, POLL};
+use crate::model::secrets::Secrets;
+
+impl Installer<'_> {
+    pub(super) fn pip(&self, package: &str, version: &str, work: &Path, what: &str) -> Result<PathBuf> {
+        let mend = "install it (Debian and Ubuntu: `apt-get install python3-pip`)";
+        let mut pip = self
+            .client(&["pip3", "pip"])
+            .or_else(|| {
+                let mut python = self.client(&["python3"])?;
+                python.args(["-m", "pip"]);
+                Some(python)
+            })
+            .with_context(|| format!("`pypi` needs pip, which is not on PATH; {mend}"))?;
+        // Wheels alone: a source package would run its own code.
+        pip.args(["download", "--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--quiet"])
+            .args(["--disable-pip-version-check", "--dest"])
+            .args([work.as_os_str(), format!("{package}=={version}").as_ref()]);
+        self.run(&mut pip, work, what).map_err(|error| {
+            match error.to_string().contains("No module named pip") {
+                true => anyhow::anyhow!("`pypi` needs pip, which this Python lacks; {mend}"),
+                false => error.context(format!("pip cannot download {package} {version}")),
+            }
+        })?;
+        downloaded(work, "", &[".whl"])
+    }
+
+    pub(super) fn apt(
+        &self,
+        package: &str,
+        version: Option<&str>,
+        work: &Path,
+        what: &str,
+    ) -> Result<PathBuf> {
+        let mut apt = self.client(&["apt-get"]).context(
+            "`deb` needs apt-get, which is not on PATH; on other systems give the package's `url`",
+        )?;
+        let spec = version.map_or_else(|| package.to_owned(), |version| format!("{package}={version}"));
+        self.run(apt.args(["download", "-qq", &spec]).current_dir(work), work, what).with_context(|| {
+            format!("apt-get cannot download {spec} (after `apt-get update`, `apt-cache madison {package}` lists its versions)")
+        })?;
+        downloaded(work, &format!("{}_", package.split(':').next().unwrap_or(package)), &[".deb"])
+    }
+
+    pub(super) fn conda(
+        &self,
+        package: &str,
+        version: Option<&str>,
+        work: &Path,
+        what: &str,
+    ) -> Result<PathBuf> {
+        let mut conda = self.client(&["micromamba", "mamba", "conda"]).context(
+            "`conda` needs micromamba, mamba or conda on PATH; install one, or give the package's `url`",
+        )?;
+        let spec = match version {
+            Some(with_build) if with_build.contains('=') => format!("{package}={with_build}"),
+            Some(version) => format!("{package}=={version}"),
+            None => package.to_owned(),
+        };
+        conda.args(["create", "--download-only", "--no-deps", "--yes", "--quiet", "--prefix"]);
+        conda.arg(work.join("env")).arg(&spec).env("CONDA_PKGS_DIRS", work.join("pkgs"));
+        self.run(&mut conda, work, what).with_context(|| format!("conda cannot download {spec}"))?;
+        let name = package.rsplit(':').next().unwrap_or(package);
+        downloaded(work, &format!("{name}-"), &[".conda", ".tar.bz2"])
+    }
+
+    /// The first of these programs that is on `PATH`.
+    fn client(&self, names: &[&str]) -> Option<Command> {
+        let path = self.var("PATH")?;
+        let mut places =
+            names.iter().flat_map(|name| std::env::split_paths(path).map(move |dir| dir.join(name)));
+        let runs = |meta: fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
+        let program = places.find(|place| fs::metadata(place).is_ok_and(runs))?;
+        let mut command = Command::new(std::path::absolute(program).ok()?);
+        command.env_clear().envs(self.env);
+        Some(command)
+    }
+
+    /// An error holds the client's last words.
+    fn run(&self, client: &mut Command, work: &Path, what: &str) -> Result<()> {
+        let log_path = work.join("log");
+        let log = File::create(&log_path)?;
+        // With its temporary files here too, this folder's size is its progress.
+        client.env("TMPDIR", work).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let mut child = client.spawn().with_context(|| format!("cannot start {:?}", client.get_program()))?;
+        let bar = self.bar(format!("downloading {what}"));
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            bar.show(files_in(work).flat_map(fs::metadata).map(|meta| meta.len()).max().unwrap_or(0), None);
+            if let Err(stopped) = self.pause(POLL * 2) {
+                let _ = child.kill();
+                let _ = child.wait();
+                return Err(stopped);
+            }
+        };
+        if status.success() {
+            return Ok(());
+        }
+        let log = Secrets::from_env(self.env).mask_bytes(fs::read(log_path)?);
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let last = lines[lines.len().saturating_sub(3)..].iter().map(|line| line.chars().take(600).collect());
+        bail!("{} ({status})", last.collect::<Vec<String>>().join("; "))
+    }
+}
+
+fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = walkdir::WalkDir::new(folder).max_depth(8).into_iter().flatten();
+    entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path())
+}
+
+fn downloaded(folder: &Path, start: &str, endings: &[&str]) -> Result<PathBuf> {
+    let wanted = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with(start) && endings.iter().any(|ending| name.ends_with(ending))
+    };
+    // A client may fetch `NAME-dev-1` beside `NAME-1`, and digits sort first.
+    let found = files_in(folder).filter(wanted).min_by_key(|path| path.file_name().map(ToOwned::to_owned));
+    found.with_context(|| format!("the client succeeded, but left no {start}*{} file", endings[0]))
+}

@@ -1,0 +1,75 @@
+//! A conda package's files hold a placeholder where the prefix belongs.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use regex::bytes::{Captures, NoExpand, Regex};
+use serde::Deserialize;
+
+use super::manifest::sha256_of;
+use super::tree::{Node, Tree};
+
+#[derive(Deserialize)]
+struct Paths {
+    paths: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    #[serde(rename = "_path")]
+    path: PathBuf,
+    prefix_placeholder: Option<String>,
+    file_mode: Option<String>,
+}
+
+/// The package as conda would put it into `prefix`. Its scripts are never run.
+pub fn placed(mut tree: Tree, prefix: &Path) -> Result<Tree> {
+    if let Some(Node::File(list)) = tree.0.get(Path::new("info/paths.json")) {
+        let list: Paths = serde_json::from_slice(&fs::read(&list.path)?).context("in info/paths.json")?;
+        for file in list.paths {
+            let (Some(old), Some(Node::File(blob))) = (&file.prefix_placeholder, tree.0.get_mut(&file.path))
+            else {
+                continue;
+            };
+            let binary = file.file_mode.as_deref() == Some("binary");
+            let content = replace(&fs::read(&blob.path)?, old, prefix.as_os_str().as_bytes(), binary)?;
+            // A new file, since a hard link may share the old one.
+            blob.path.as_mut_os_string().push(format!("-{}", fastrand::u64(..)));
+            fs::write(&blob.path, content)?;
+            blob.sha256 = sha256_of(&blob.path)?;
+        }
+    }
+    tree.rearranged(|path| (!path.starts_with("info")).then(|| path.to_owned()))
+}
+
+/// In a binary, each C string is padded to keep its length.
+fn replace(content: &[u8], old: &str, new: &[u8], binary: bool) -> Result<Vec<u8>> {
+    ensure!(old.starts_with('/'), "its placeholder {old:?} is not a path");
+    let placeholder = Regex::new(&regex::escape(old))?;
+    if !binary {
+        return Ok(placeholder.replace_all(content, NoExpand(new)).into_owned());
+    }
+    ensure!(new.len() <= old.len(), "the cache's path is too long for it; shorten CI_ORCH_CACHE_DIR");
+    let string = Regex::new(&format!("{}(?-u:[^\\x00])*", regex::escape(old)))?;
+    let padded = |found: &Captures<'_>| {
+        let mut text = placeholder.replace_all(&found[0], NoExpand(new)).into_owned();
+        text.resize(found[0].len(), 0);
+        text
+    };
+    Ok(string.replace_all(content, padded).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_keeps_its_offsets() {
+        let content = b"\xff/old/a:/old/b\0next";
+        assert_eq!(replace(content, "/old", b"/n", true).unwrap(), b"\xff/n/a:/n/b\0\0\0\0\0next");
+        assert_eq!(replace(content, "/old", b"/$1long", false).unwrap(), b"\xff/$1long/a:/$1long/b\0next");
+        assert!(replace(content, "/old", b"/longer", true).is_err());
+    }
+}

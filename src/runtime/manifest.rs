@@ -1,0 +1,114 @@
+//! What a prefix held when it was made, to tell damage from a vendor's bug.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// Size and times. Any write moves the change time, which a program cannot set back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp(u64, i64, i64, i64);
+
+impl Stamp {
+    pub fn of(meta: &Metadata) -> Self {
+        Self(meta.len(), meta.mtime(), meta.ctime(), meta.ctime_nsec())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Entry {
+    Folder,
+    File { sha256: String, executable: bool, stamp: Stamp },
+    Link(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// One `stat` a file; only a file whose stamp moved is read.
+    Quick,
+    /// Reads every file.
+    Full,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Its pins and their versions, for people.
+    pub label: String,
+    /// Files can hold this path, so a prefix that was moved is made again.
+    pub prefix: PathBuf,
+    pub entries: BTreeMap<PathBuf, Entry>,
+    /// Damage that only a full check could see, left for the next install to repair.
+    pub condemned: Option<String>,
+}
+
+impl Manifest {
+    /// The first damage found. Takes the new stamps of files that were touched but are unchanged.
+    pub fn damage(&mut self, depth: Depth) -> Option<String> {
+        self.condemned.clone().or_else(|| {
+            self.entries.iter_mut().find_map(|(path, entry)| {
+                let fault = entry.check(&self.prefix.join(path), depth).err()?;
+                Some(format!("{} {fault}", path.display()))
+            })
+        })
+    }
+
+    /// A file that the pins did not bring.
+    pub fn intruder(&self) -> Option<String> {
+        let found = walkdir::WalkDir::new(&self.prefix).min_depth(1).into_iter().flatten();
+        let mut paths =
+            found.filter_map(|entry| Some(entry.path().strip_prefix(&self.prefix).ok()?.to_owned()));
+        paths
+            .find(|path| !self.entries.contains_key(path))
+            .map(|path| format!("{} was added", path.display()))
+    }
+}
+
+impl Entry {
+    fn check(&mut self, path: &Path, depth: Depth) -> Result<(), &'static str> {
+        let meta = fs::symlink_metadata(path).map_err(|_| "is missing")?;
+        match self {
+            Self::Folder if meta.is_dir() => Ok(()),
+            Self::Link(target) if fs::read_link(path).is_ok_and(|found| found == *target) => Ok(()),
+            Self::File { sha256, executable, stamp } if meta.is_file() => {
+                if depth == Depth::Quick && *stamp == Stamp::of(&meta) {
+                    return Ok(());
+                }
+                if *executable && meta.mode() & 0o100 == 0 {
+                    return Err("is no longer executable");
+                }
+                if stamp.0 != meta.len() || *sha256 != sha256_of(path).map_err(|_| "cannot be read")? {
+                    return Err("has changed");
+                }
+                *stamp = Stamp::of(&meta);
+                Ok(())
+            }
+            _ => Err("was replaced"),
+        }
+    }
+}
+
+pub fn sha256_of(path: &Path) -> io::Result<String> {
+    copy_hashing(&mut File::open(path)?, &mut io::sink()).map(|(digest, _)| digest)
+}
+
+/// The sha256 and length of what was copied.
+pub fn copy_hashing(from: &mut dyn Read, to: &mut dyn Write) -> io::Result<(String, u64)> {
+    let (mut hasher, mut length, mut buffer) = (Sha256::new(), 0, vec![0; 128 << 10]);
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok((hex::encode(hasher.finalize()), length)),
+            Ok(read) => {
+                hasher.update(&buffer[..read]);
+                to.write_all(&buffer[..read])?;
+                length += read as u64;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}

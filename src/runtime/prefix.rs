@@ -1,0 +1,193 @@
+//! Makes a backend's prefix, or finds it whole.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+
+use super::cache::{ARCHIVES, Hold, PREFIXES, WHOLE_CACHE};
+use super::manifest::{Depth, Entry, Manifest, Stamp, sha256_of};
+use super::sources::{Packed, Record};
+use super::tree::{Blob, Node, Tree, enclosed};
+use super::{Installer, host};
+use crate::backend::Installed;
+use crate::config::pins::{Pins, Source};
+use crate::config::values::Named;
+use crate::model::text::short_hash;
+
+/// What goes into one prefix.
+pub struct Recipe<'p> {
+    pub packed: Vec<Packed<'p>>,
+    roots: Vec<PathBuf>,
+    files: &'p Named<String>,
+}
+
+impl Recipe<'_> {
+    /// Names the prefix by content, so that locking a pin or moving its URL installs nothing again.
+    pub fn key(&self, records: &[Record]) -> String {
+        let packed = self.packed.iter().zip(records).map(|(Packed { pin, .. }, record)| {
+            let digests: Vec<_> = record.archives.iter().map(|archive| &archive.sha256).collect();
+            serde_json::json!([digests, pin.exclude, pin.strip]).to_string()
+        });
+        let roots = self.roots.iter().map(|root| host::state_of(root));
+        short_hash(packed.chain(roots).chain([serde_json::json!(self.files.0).to_string()]))
+    }
+
+    /// Whether there is anything to put together.
+    pub fn needs_prefix(&self) -> bool {
+        !self.packed.is_empty() || !self.files.0.is_empty() || self.roots.len() > 1
+    }
+
+    fn label(&self) -> String {
+        self.packed.iter().map(Packed::label).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The lock that every user of a prefix shares. Its time is that of the last use.
+pub fn lease_name(key: &str) -> String {
+    format!("{key}.use")
+}
+
+fn blamed(packed: &Packed<'_>) -> String {
+    format!("cannot install {}", packed.label())
+}
+
+impl Installer<'_> {
+    pub fn install(&self, pins: &Pins, files: &Named<String>) -> Result<Installed> {
+        let recipe = self.recipe(pins, files)?;
+        let (prefix, lease) = match recipe.roots.first() {
+            _ if recipe.needs_prefix() => self.prefix(&recipe)?,
+            Some(root) => (root.clone(), None),
+            None => (self.cache.path(PREFIXES, "none"), None),
+        };
+        drop(lease.map(Arc::new));
+        Ok(Installed { prefix, roots: recipe.roots, ..Installed::default() })
+    }
+
+    pub(super) fn recipe<'p>(&self, pins: &'p Pins, files: &'p Named<String>) -> Result<Recipe<'p>> {
+        let mut recipe = Recipe { packed: Vec::new(), roots: Vec::new(), files };
+        for pin in pins.iter() {
+            let blamed = || format!("cannot install {}", pin.name);
+            recipe.packed.extend(self.packed(pin).with_context(blamed)?);
+            if let Ok(Source::Root(template)) = pin.source() {
+                recipe.roots.push(self.root(&template).with_context(blamed)?);
+            }
+        }
+        Ok(recipe)
+    }
+
+    fn prefix(&self, recipe: &Recipe<'_>) -> Result<(PathBuf, Option<File>)> {
+        // A cache that cannot be written still serves what it has, so these two locks may fail.
+        let _unpruned = self.lock(WHOLE_CACHE, Hold::Shared, "prunes the cache").ok();
+        let record = |it| self.known(it).map_or_else(|| self.fetch(it), Ok).with_context(|| blamed(it));
+        let key = recipe.key(&recipe.packed.iter().map(record).collect::<Result<Vec<_>>>()?);
+        let lease = self.lock(&lease_name(&key), Hold::Shared, "prunes the cache").ok();
+        if let Some(lease) = &lease {
+            let _ = lease.set_modified(SystemTime::now());
+        }
+        if self.inspect(&key, Depth::Quick) != Some(Ok(())) {
+            let _lock = self.lock(&key, Hold::Alone, &format!("installs {}", recipe.label()))?;
+            match self.inspect(&key, Depth::Quick) {
+                Some(Ok(())) => {}
+                Some(Err(damage)) => {
+                    self.warn(&format!(
+                        "the installed {} is damaged ({damage}); repairing it",
+                        recipe.label()
+                    ));
+                    self.build(recipe, &key)?;
+                }
+                None => self.build(recipe, &key)?,
+            }
+        }
+        Ok((self.cache.path(PREFIXES, &key), lease))
+    }
+
+    pub(super) fn manifest(&self, key: &str) -> Option<Manifest> {
+        self.cache.load(PREFIXES, key).filter(|it: &Manifest| it.prefix == self.cache.path(PREFIXES, key))
+    }
+
+    /// Whether a prefix is whole, or how it is damaged. `None` where it was never made.
+    pub(super) fn inspect(&self, key: &str, depth: Depth) -> Option<Result<(), String>> {
+        let stored = self.manifest(key)?;
+        let mut manifest = stored.clone();
+        let damage = manifest.damage(depth);
+        if depth == Depth::Full {
+            manifest.condemned = damage.clone().or_else(|| manifest.intruder());
+        }
+        if manifest != stored {
+            let _ = self.cache.save(PREFIXES, key, &manifest);
+        }
+        Some(damage.or(manifest.condemned).map_or(Ok(()), Err))
+    }
+
+    fn build(&self, recipe: &Recipe<'_>, key: &str) -> Result<()> {
+        let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
+        let mut tree = Tree::default();
+        for packed in &recipe.packed {
+            for archive in self.fetch(packed).with_context(|| blamed(packed))?.archives {
+                self.unpack(packed.pin, &self.cache.path(ARCHIVES, &archive.sha256), work.path(), &prefix)
+                    .and_then(|unpacked| tree.merge(unpacked))
+                    .with_context(|| format!("{}: cannot unpack {}", blamed(packed), archive.name))?;
+            }
+        }
+        for (index, (name, text)) in recipe.files.0.iter().enumerate() {
+            let path = work.path().join(format!("file-{index}"));
+            fs::write(&path, text.replace("${backend.prefix}", &prefix.to_string_lossy()))?;
+            let blob = Blob { sha256: sha256_of(&path)?, path, executable: text.starts_with("#!") };
+            ensure!(!name.ends_with('/'), "the backend's `files` names a folder, {name}");
+            enclosed(name)
+                .and_then(|name| tree.add(name, Node::File(blob)))
+                .context("in the backend's `files`")?;
+        }
+        host::graft(&mut tree, &recipe.roots, Path::new(""))?;
+
+        let staged = work.path().join("prefix");
+        let entries =
+            write_out(tree, &staged).with_context(|| format!("cannot write {}", prefix.display()))?;
+        // Without its manifest a prefix does not count, so no crash leaves one half made.
+        self.cache.forget(PREFIXES, key);
+        let _ = fs::rename(&prefix, work.path().join("damaged"));
+        fs::rename(&staged, &prefix).with_context(|| format!("cannot replace {}", prefix.display()))?;
+        self.cache.save(PREFIXES, key, &Manifest { label: recipe.label(), prefix, entries, condemned: None })
+    }
+}
+
+/// Gives the tree's nodes their names below `folder`. Owners and special mode bits are not kept.
+fn write_out(tree: Tree, folder: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
+    fs::create_dir(folder)?;
+    let mut placed: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+    for (name, node) in &tree.0 {
+        let path = folder.join(name);
+        match node {
+            Node::Folder => fs::create_dir(&path)?,
+            Node::Link(target) => symlink(target, &path)?,
+            Node::File(blob) => match placed.get(&*blob.path) {
+                Some(first) => fs::hard_link(first, &path)?,
+                None => {
+                    fs::rename(&blob.path, &path)?;
+                    fs::set_permissions(
+                        &path,
+                        Permissions::from_mode(if blob.executable { 0o755 } else { 0o644 }),
+                    )?;
+                    placed.insert(&blob.path, path);
+                }
+            },
+        }
+    }
+    // Stamps come last, since a hard link changes its file's.
+    let entry = |(name, node): (PathBuf, Node)| {
+        let entry = match node {
+            Node::Folder => Entry::Folder,
+            Node::Link(target) => Entry::Link(target),
+            Node::File(Blob { sha256, executable, .. }) => {
+                Entry::File { sha256, executable, stamp: Stamp::of(&fs::metadata(folder.join(&name))?) }
+            }
+        };
+        Ok((name, entry))
+    };
+    tree.0.into_iter().map(entry).collect()
+}

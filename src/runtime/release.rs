@@ -1,0 +1,99 @@
+//! Finds the assets of a GitHub release.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use super::http::{Http, Refused};
+use crate::config::values::Glob;
+use crate::model::case::Env;
+
+const GITHUB: &str = "https://github.com";
+const GITHUB_API: &str = "https://api.github.com";
+
+#[derive(Deserialize)]
+struct Release {
+    assets: Vec<Asset>,
+}
+
+#[derive(Deserialize)]
+pub struct Asset {
+    pub name: String,
+    #[serde(rename = "browser_download_url")]
+    pub url: String,
+}
+
+/// The API that knows the releases of one server.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Api {
+    url: String,
+    token: Option<String>,
+    /// The user chose another API for GitHub itself, such as a mirror.
+    pub stands_in: bool,
+}
+
+impl Api {
+    /// The token goes only to the API that it was given for, whatever a pin names.
+    pub fn of(origin: &str, env: &Env) -> Self {
+        let var =
+            |name: &str| env.get(name).map(|value| value.trim_end_matches('/')).filter(|it| !it.is_empty());
+        let host = |url: &str| Some(reqwest::Url::parse(url).ok()?.host_str()?.to_owned());
+        let own = var("GITHUB_API_URL").unwrap_or(GITHUB_API);
+        if origin == var("GITHUB_SERVER_URL").unwrap_or(GITHUB) || host(origin) == host(own) {
+            let token = var("GITHUB_TOKEN").map(str::to_owned);
+            return Self { url: own.to_owned(), token, stands_in: origin == GITHUB && own != GITHUB_API };
+        }
+        let url = if origin == GITHUB { GITHUB_API.to_owned() } else { format!("{origin}/api/v3") };
+        Self { url, token: None, stands_in: false }
+    }
+
+    /// The assets that `globs` choose, by name.
+    pub fn assets(&self, http: &Http<'_>, repo: &str, tag: &str, globs: &[String]) -> Result<Vec<Asset>> {
+        let url = format!("{}/repos/{repo}/releases/tags/{}", self.url, tag.replace('#', "%23"));
+        let reply = http.get(&url, self.token.as_deref()).map_err(|error| {
+            match error.downcast_ref::<Refused>().map(|refused| refused.status.as_u16()) {
+                Some(404) => error.context(format!("{repo} has no release `{tag}`; check `github_tag`")),
+                Some(403 | 429) if self.token.is_none() => {
+                    error.context("set GITHUB_TOKEN for a higher rate limit")
+                }
+                _ => error,
+            }
+        })?;
+        let release: Release = serde_json::from_slice(&reply)
+            .with_context(|| format!("the reply for release `{tag}` is not GitHub's"))?;
+        choose(release.assets, globs).with_context(|| format!("release `{tag}` of {repo}"))
+    }
+}
+
+fn choose(mut assets: Vec<Asset>, globs: &[String]) -> Result<Vec<Asset>> {
+    assets.sort_by(|a, b| a.name.cmp(&b.name));
+    let all = assets.iter().map(|asset| asset.name.as_str()).collect::<Vec<_>>().join(", ");
+    let matches = |glob: &str, name: &str| Glob::parse(glob).is_ok_and(|glob| glob.matches(name));
+    assets.retain(|Asset { name, .. }| {
+        globs.iter().any(|glob| !glob.starts_with('!') && matches(glob, name))
+            && !globs.iter().filter_map(|glob| glob.strip_prefix('!')).any(|glob| matches(glob, name))
+    });
+    ensure!(!assets.is_empty(), "no asset matches {}; set `assets` to choose among: {all}", globs.join(" "));
+    Ok(assets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_token_reaches_only_its_own_api() {
+        let (corp, corp_api) = ("https://git.example", "https://git.example/api/v3");
+        let on_corp = [("GITHUB_SERVER_URL", corp), ("GITHUB_API_URL", corp_api)];
+        for (origin, vars, url, with_token) in [
+            (GITHUB, &[][..], GITHUB_API, true),
+            (corp, &[], corp_api, false),
+            (GITHUB, &on_corp, GITHUB_API, false),
+            (corp, &on_corp, corp_api, true),
+            (GITHUB, &[("GITHUB_API_URL", "http://127.0.0.1:1/")], "http://127.0.0.1:1", true),
+        ] {
+            let vars = vars.iter().chain(&[("GITHUB_TOKEN", "t")]);
+            let api = Api::of(origin, &vars.map(|&(name, value)| (name.into(), value.into())).collect());
+            assert_eq!((api.url.as_str(), api.token.is_some()), (url, with_token), "{origin}");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! From a pin to verified archives in the cache. Each source's hashes are remembered.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Installer;
+use super::cache::{ARCHIVES, Hold, SOURCES};
+use super::http::{self, Http};
+use super::manifest::{Stamp, sha256_of};
+use super::release::Api;
+use crate::config::pins::{Checksum, Pin, Source};
+use crate::model::text::{shell_word, short_hash};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Archive {
+    pub name: String,
+    pub sha256: String,
+}
+
+/// What a source gave.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub archives: Vec<Archive>,
+    /// Of an archive that is a file on this host.
+    stamp: Option<Stamp>,
+}
+
+impl Record {
+    pub fn checksum(&self) -> Checksum {
+        match &self.archives[..] {
+            [only] => Checksum::One(only.sha256.clone()),
+            all => Checksum::Each(all.iter().map(|it| (it.name.clone(), it.sha256.clone())).collect()),
+        }
+    }
+
+    pub fn agrees_with(&self, checksum: &Checksum) -> bool {
+        checksum.files() == self.archives.len()
+            && self.archives.iter().all(|archive| checksum.of(&archive.name) == Some(&archive.sha256))
+    }
+}
+
+/// A pin whose files come in archives.
+pub struct Packed<'p> {
+    pub pin: &'p Pin,
+    source: Source,
+    /// Names its record.
+    pub key: String,
+    local: Option<PathBuf>,
+}
+
+impl Packed<'_> {
+    pub fn label(&self) -> String {
+        format!("{} {}", self.pin.name, self.pin.shown_version())
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        Some(Stamp::of(&fs::metadata(self.local.as_ref()?).ok()?))
+    }
+}
+
+impl Installer<'_> {
+    /// `None` for a pin that is on the host already.
+    pub(super) fn packed<'p>(&self, pin: &'p Pin) -> Result<Option<Packed<'p>>> {
+        let source = pin.source().map_err(anyhow::Error::msg)?;
+        let mut local = None;
+        let place = match &source {
+            Source::Root(_) | Source::System => return Ok(None),
+            Source::Http(url) => url.clone(),
+            Source::Path(path) => {
+                local.insert(std::path::absolute(self.pins_dir.join(path))?).display().to_string()
+            }
+            Source::Release { origin, repo, tag, assets, .. } => {
+                format!("{origin}/{repo} {tag} {}", assets.join(" "))
+            }
+            Source::Pypi { package, .. } => format!("pypi {package}"),
+            Source::Deb { package, .. } => format!("deb {package}"),
+            Source::Conda { package, .. } => format!("conda {package}"),
+        };
+        let key = short_hash([&place, pin.version.as_deref().unwrap_or_default(), std::env::consts::ARCH]);
+        Ok(Some(Packed { pin, source, key, local }))
+    }
+
+    /// What the pin stands for, where that is known without fetching it.
+    pub(super) fn known(&self, packed: &Packed<'_>) -> Option<Record> {
+        self.cache.load(SOURCES, &packed.key).filter(|record: &Record| match &packed.pin.sha256 {
+            Some(checksum) => record.agrees_with(checksum),
+            None => packed.stamp().is_none_or(|stamp| record.stamp == Some(stamp)),
+        })
+    }
+
+    pub(super) fn is_intact(&self, archive: &Archive) -> bool {
+        sha256_of(&self.cache.path(ARCHIVES, &archive.sha256)).is_ok_and(|found| found == archive.sha256)
+    }
+
+    /// Sees that the pin's archives are in the cache and whole.
+    pub(super) fn fetch(&self, packed: &Packed<'_>) -> Result<Record> {
+        let _lock = self.lock(&packed.key, Hold::Alone, &format!("fetches {}", packed.label()))?;
+        if let Some(record) = self.known(packed).filter(|it| it.archives.iter().all(|it| self.is_intact(it)))
+        {
+            return Ok(record);
+        }
+        let remembered = self.cache.load(SOURCES, &packed.key).map(|record: Record| record.checksum());
+        self.fetch_anew(packed, packed.pin.sha256.as_ref().or(remembered.as_ref()))
+    }
+
+    /// Downloads the pin, refuses anything but `expected`, and remembers what came.
+    pub(super) fn fetch_anew(&self, packed: &Packed<'_>, expected: Option<&Checksum>) -> Result<Record> {
+        let (work, stamp) = (self.cache.scratch()?, packed.stamp());
+        let files = self.download(packed, expected, work.path())?;
+        let mut record = Record { archives: Vec::new(), stamp };
+        for (name, path) in &files {
+            record.archives.push(Archive { name: name.clone(), sha256: sha256_of(path)? });
+        }
+        if let Some(expected) = expected.filter(|expected| !record.agrees_with(expected)) {
+            bail!(mismatch(packed.pin, expected, &record));
+        }
+        if expected.is_none() {
+            // An error page or a cut file must not become the hash to insist on.
+            for (name, path) in &files {
+                let trial = self.cache.scratch()?;
+                self.unpack(packed.pin, path, trial.path(), Path::new("/"))
+                    .with_context(|| format!("cannot unpack {name}"))?;
+            }
+        }
+        for ((_, path), archive) in files.iter().zip(&record.archives) {
+            fs::rename(path, self.cache.area(ARCHIVES)?.join(&archive.sha256))?;
+        }
+        self.cache.save(SOURCES, &packed.key, &record)?;
+        Ok(record)
+    }
+
+    /// The source's files in `work`, each with its name.
+    fn download(
+        &self,
+        packed: &Packed<'_>,
+        expected: Option<&Checksum>,
+        work: &Path,
+    ) -> Result<Vec<(String, PathBuf)>> {
+        let what = &packed.label();
+        let last_part = |place: &str| http::shown(place).rsplit('/').next().unwrap_or_default().to_owned();
+        let from_client = |path: PathBuf| Ok(vec![(last_part(&path.to_string_lossy()), path)]);
+        let get = |http: &Http<'_>, name: String, url: &str| {
+            let to = work.join(short_hash([url]));
+            http.download(url, expected.and_then(|it| it.of(&name)), &to, &name).map(|()| (name, to))
+        };
+        match &packed.source {
+            Source::Http(url) => Ok(vec![get(&Http::new(self)?, last_part(url), url)?]),
+            Source::Release { origin, repo, tag, assets, link } => {
+                let (http, api) = (Http::new(self)?, Api::of(origin, self.env));
+                // A direct link spares the API's rate limit.
+                if let Some(link) = link.as_ref().filter(|_| !api.stands_in) {
+                    return Ok(vec![get(&http, last_part(link), link)?]);
+                }
+                api.assets(&http, repo, tag, assets)?
+                    .into_iter()
+                    .map(|it| get(&http, it.name, &it.url))
+                    .collect()
+            }
+            Source::Pypi { package, version } => from_client(self.pip(package, version, work, what)?),
+            Source::Deb { package, version } => {
+                from_client(self.apt(package, version.as_deref(), work, what)?)
+            }
+            Source::Conda { package, version } => {
+                from_client(self.conda(package, version.as_deref(), work, what)?)
+            }
+            Source::Path(_) | Source::Root(_) | Source::System => {
+                let path = packed.local.as_ref().context("it has nothing to download")?;
+                let shown = path.display();
+                ensure!(
+                    path.is_file(),
+                    "there is no file {shown}; a `url` without http(s) is relative to the pin file"
+                );
+                fs::copy(path, work.join("archive"))
+                    .with_context(|| format!("cannot copy {shown} to the cache"))?;
+                Ok(vec![(last_part(&path.to_string_lossy()), work.join("archive"))])
+            }
+        }
+    }
+}
+
+fn mismatch(pin: &Pin, expected: &Checksum, found: &Record) -> String {
+    let by = if pin.sha256.is_some() { "the pin says" } else { "its first download had" };
+    let odd = found.archives.iter().find(|archive| expected.of(&archive.name) != Some(&archive.sha256));
+    let what = match odd.and_then(|archive| Some((archive, expected.of(&archive.name)?))) {
+        Some((Archive { name, sha256 }, wanted)) if expected.files() == found.archives.len() => {
+            format!("{name} has sha256 {sha256}, but {by} {wanted}")
+        }
+        _ => {
+            let names: Vec<&str> = found.archives.iter().map(|archive| archive.name.as_str()).collect();
+            format!("its files are {}, but {by} a sha256 for others", names.join(", "))
+        }
+    };
+    let name = shell_word(&pin.name);
+    format!("checksum mismatch: {what}. If the change is meant, run `ci-orch pins lock --update {name}`")
+}
