@@ -36,7 +36,9 @@ pub struct Suite {
     pub path: Option<String>,
     /// piglit's profile.
     pub profile: Option<String>,
-    /// Added to each test's command.
+    /// What starts pytest, lit or ctest, where that is not the one on `PATH`.
+    pub runner: Option<CommandLine>,
+    /// Added to each test's command; for pytest, lit and CTest, to the runner's.
     #[serde(default)]
     pub args: Vec<String>,
     #[serde(default)]

@@ -21,6 +21,31 @@ impl Command {
     pub fn new<S: Into<String>>(argv: impl IntoIterator<Item = S>) -> Self {
         Self { argv: argv.into_iter().map(Into::into).collect(), ..Self::default() }
     }
+
+    pub fn args<S: Into<String>>(mut self, args: impl IntoIterator<Item = S>) -> Self {
+        self.argv.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.env.push((name.to_owned(), Some(value.into())));
+        self
+    }
+}
+
+/// A tool to run a test under, such as a sanitizer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wrapper {
+    pub prefix: Vec<String>,
+    pub env: Env,
+}
+
+impl Wrapper {
+    pub fn wrap(&self, mut command: Command) -> Command {
+        command.argv.splice(..0, self.prefix.iter().cloned());
+        command.env.extend(self.env.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
+        command
+    }
 }
 
 /// What the scheduler must know about one test.
