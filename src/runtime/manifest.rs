@@ -41,6 +41,8 @@ pub struct Manifest {
     pub label: String,
     /// Files can hold this path, so a prefix that was moved is made again.
     pub prefix: PathBuf,
+    /// The sha256 of each archive that went into it.
+    pub archives: Vec<String>,
     pub entries: BTreeMap<PathBuf, Entry>,
     /// Damage that only a full check could see, left for the next install to repair.
     pub condemned: Option<String>,

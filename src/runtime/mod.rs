@@ -13,6 +13,7 @@ mod prefix;
 mod release;
 mod sources;
 mod tree;
+mod upkeep;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use self::cache::Cache;
+pub use self::upkeep::Condition;
 use crate::backend::Installed;
 use crate::config::pins::Pins;
 use crate::config::values::Named;

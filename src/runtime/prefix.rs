@@ -126,12 +126,13 @@ impl Installer<'_> {
 
     fn build(&self, recipe: &Recipe<'_>, key: &str) -> Result<()> {
         let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
-        let mut tree = Tree::default();
+        let (mut tree, mut archives) = (Tree::default(), Vec::new());
         for packed in &recipe.packed {
             for archive in self.fetch(packed).with_context(|| blamed(packed))?.archives {
                 self.unpack(packed.pin, &self.cache.path(ARCHIVES, &archive.sha256), work.path(), &prefix)
                     .and_then(|unpacked| tree.merge(unpacked))
                     .with_context(|| format!("{}: cannot unpack {}", blamed(packed), archive.name))?;
+archives.push(archive.sha256);
             }
         }
         for (index, (name, text)) in recipe.files.0.iter().enumerate() {
@@ -152,7 +153,7 @@ impl Installer<'_> {
         self.cache.forget(PREFIXES, key);
         let _ = fs::rename(&prefix, work.path().join("damaged"));
         fs::rename(&staged, &prefix).with_context(|| format!("cannot replace {}", prefix.display()))?;
-        self.cache.save(PREFIXES, key, &Manifest { label: recipe.label(), prefix, entries, condemned: None })
+        self.cache.save(PREFIXES, key, &Manifest { label: recipe.label(), prefix, archives, entries, condemned: None })
     }
 }
 

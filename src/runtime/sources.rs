@@ -23,6 +23,7 @@ pub struct Archive {
 /// What a source gave.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
+    pub version: Option<String>,
     pub archives: Vec<Archive>,
     /// Of an archive that is a file on this host.
     stamp: Option<Stamp>,
@@ -95,6 +96,23 @@ impl Installer<'_> {
         sha256_of(&self.cache.path(ARCHIVES, &archive.sha256)).is_ok_and(|found| found == archive.sha256)
     }
 
+    /// Compares an archive that is a file on this host with what is expected of it.
+    pub(super) fn check_local(&self, packed: &Packed<'_>) -> Result<()> {
+        let (Some(path), Some(expected)) = (packed.local.as_ref().filter(|it| it.exists()), self.expected(packed)) else {
+            return Ok(());
+        };
+        let archive = Archive { name: last_part(&path.to_string_lossy()), sha256: sha256_of(path)? };
+        let found = Record { version: packed.pin.version.clone(), archives: vec![archive], stamp: packed.stamp() };
+        ensure!(found.agrees_with(&expected), mismatch(packed.pin, &expected, &found));
+        let _ = self.cache.save(SOURCES, &packed.key, &found);
+        Ok(())
+    }
+
+    fn expected(&self, packed: &Packed<'_>) -> Option<Checksum> {
+        let remembered = || self.cache.load(SOURCES, &packed.key).map(|record: Record| record.checksum());
+        packed.pin.sha256.clone().or_else(remembered)
+    }
+
     /// Sees that the pin's archives are in the cache and whole.
     pub(super) fn fetch(&self, packed: &Packed<'_>) -> Result<Record> {
         let _lock = self.lock(&packed.key, Hold::Alone, &format!("fetches {}", packed.label()))?;
@@ -102,15 +120,14 @@ impl Installer<'_> {
         {
             return Ok(record);
         }
-        let remembered = self.cache.load(SOURCES, &packed.key).map(|record: Record| record.checksum());
-        self.fetch_anew(packed, packed.pin.sha256.as_ref().or(remembered.as_ref()))
+        self.fetch_anew(packed, self.expected(packed).as_ref())
     }
 
     /// Downloads the pin, refuses anything but `expected`, and remembers what came.
     pub(super) fn fetch_anew(&self, packed: &Packed<'_>, expected: Option<&Checksum>) -> Result<Record> {
         let (work, stamp) = (self.cache.scratch()?, packed.stamp());
         let files = self.download(packed, expected, work.path())?;
-        let mut record = Record { archives: Vec::new(), stamp };
+        let mut record = Record { version: packed.pin.version.clone(), archives: Vec::new(), stamp };
         for (name, path) in &files {
             record.archives.push(Archive { name: name.clone(), sha256: sha256_of(path)? });
         }
@@ -140,7 +157,6 @@ impl Installer<'_> {
         work: &Path,
     ) -> Result<Vec<(String, PathBuf)>> {
         let what = &packed.label();
-        let last_part = |place: &str| http::shown(place).rsplit('/').next().unwrap_or_default().to_owned();
         let from_client = |path: PathBuf| Ok(vec![(last_part(&path.to_string_lossy()), path)]);
         let get = |http: &Http<'_>, name: String, url: &str| {
             let to = work.join(short_hash([url]));
@@ -179,6 +195,10 @@ impl Installer<'_> {
             }
         }
     }
+}
+
+fn last_part(place: &str) -> String {
+    http::shown(place).rsplit('/').next().unwrap_or_default().to_owned()
 }
 
 fn mismatch(pin: &Pin, expected: &Checksum, found: &Record) -> String {

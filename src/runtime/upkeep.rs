@@ -1,0 +1,145 @@
+//! Locking, verifying and pruning.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::Installer;
+use super::cache::{ARCHIVES, Hold, LOCKS, PARTIAL, PREFIXES, SOURCES, WHOLE_CACHE};
+use super::manifest::{Depth, Manifest};
+use super::prefix::{Recipe, lease_name};
+use super::sources::{Archive, Record};
+use crate::config::pins::{Checksum, Pin, Pins};
+use crate::config::values::Named;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Condition {
+    Intact,
+    NotInstalled,
+    /// All its pins are the host's own, so there is nothing to compare with.
+    OnHost,
+    Damaged(String),
+}
+
+/// Something that pruning removes.
+pub struct Litter {
+    pub what: String,
+    pub bytes: u64,
+}
+
+impl Installer<'_> {
+    /// The checksum to write into a pin; `None` for one that is on the host already.
+    /// With `update`, whatever the source gives now is accepted.
+    pub fn checksum(&self, pin: &Pin, update: bool) -> Result<Option<Checksum>> {
+        let Some(packed) = self.packed(pin)? else { return Ok(None) };
+        let _unpruned = self.lock(WHOLE_CACHE, Hold::Shared, "prunes the cache")?;
+        // After a bump, the pin still holds the hash of the version before.
+        let left_over = |checksum| {
+            let mut others = self.names(SOURCES).into_iter();
+            self.cache.load::<Record>(SOURCES, &packed.key).is_none()
+                && others.any(|name| {
+                    let record = self.cache.load::<Record>(SOURCES, name.trim_end_matches(".json"));
+                    record.is_some_and(|it| it.agrees_with(checksum) && it.version != pin.version)
+                })
+        };
+        let record = match self.known(&packed) {
+            _ if update || pin.sha256.as_ref().is_some_and(left_over) => self.fetch_anew(&packed, None)?,
+            Some(record) => record,
+            None => self.fetch(&packed)?,
+        };
+        Ok(Some(record.checksum()))
+    }
+
+    /// Reads every file of a prefix and its archives, with no network. The next install repairs damage.
+    pub fn verify(&self, pins: &Pins, files: &Named<String>) -> Result<Condition> {
+        let recipe = self.recipe(pins, files)?;
+        if !recipe.needs_prefix() {
+            return Ok(Condition::OnHost);
+        }
+        for packed in &recipe.packed {
+            self.check_local(packed).with_context(|| format!("pin {}", packed.label()))?;
+        }
+        let Some(records) = self.records(&recipe) else { return Ok(Condition::NotInstalled) };
+        let _unpruned = self.lock(WHOLE_CACHE, Hold::Shared, "prunes the cache").ok();
+        let key = recipe.key(&records);
+        let _unchanged = self.lock(&key, Hold::Alone, "installs these pins").ok();
+        self.go_on()?;
+        let prefix = self.inspect(&key, Depth::Full);
+        let path = |archive: &Archive| self.cache.path(ARCHIVES, &archive.sha256);
+        let archives = records.iter().flat_map(|record| &record.archives);
+        let rotten: Vec<_> = archives.filter(|it| path(it).exists() && !self.is_intact(it)).collect();
+        for archive in &rotten {
+            let _ = fs::remove_file(path(archive));
+        }
+        Ok(match (prefix, rotten.first()) {
+            (Some(Err(damage)), _) => Condition::Damaged(damage),
+            (_, Some(archive)) => Condition::Damaged(format!("the cached {} had changed", archive.name)),
+            (Some(Ok(())), None) => Condition::Intact,
+            (None, None) => Condition::NotInstalled,
+        })
+    }
+
+    /// Removes all but what `keep` needs, what a run is using, and what was used within `recent`.
+    pub fn prune(&self, keep: &[(Pins, Named<String>)], recent: Duration, dry_run: bool) -> Result<Vec<Litter>> {
+        let _alone = self.lock(WHOLE_CACHE, Hold::Alone, "is installing")?;
+        let (mut prefixes, mut archives) = (BTreeSet::new(), BTreeSet::new());
+        for (pins, files) in keep {
+            let known = pins.iter().filter_map(|pin| self.known(&self.packed(pin).ok()??));
+            archives.extend(known.flat_map(|record| record.archives).map(|archive| archive.sha256));
+            prefixes.extend(self.recipe(pins, files).ok().and_then(|it| Some(it.key(&self.records(&it)?))));
+        }
+        let is_recent = |path: &Path| {
+            let age = fs::metadata(path).and_then(|meta| meta.modified()).map(|at| at.elapsed().unwrap_or_default());
+            age.is_ok_and(|age| age < recent)
+        };
+        let mut doomed: Vec<(String, PathBuf)> = Vec::new();
+        for key in self.names(PREFIXES).into_iter().filter(|name| !name.contains('.')) {
+            let (lease, manifest) = (lease_name(&key), self.cache.load::<Manifest>(PREFIXES, &key));
+            if prefixes.contains(&key)
+                || is_recent(&self.cache.path(LOCKS, &lease))
+                || self.cache.lock_file(&lease)?.try_lock().is_err()
+            {
+                archives.extend(manifest.into_iter().flat_map(|manifest| manifest.archives));
+                continue;
+            }
+            let label = manifest.map(|it| it.label).filter(|label| !label.is_empty());
+            doomed.push((format!("prefix {}", label.as_ref().unwrap_or(&key)), self.cache.path(PREFIXES, &key)));
+            if !dry_run {
+                self.cache.forget(PREFIXES, &key);
+            }
+        }
+        let records = self.names(SOURCES).into_iter().filter_map(|name| {
+            self.cache.load::<Record>(SOURCES, name.trim_end_matches(".json"))
+        });
+        let named: Vec<Archive> = records.flat_map(|record| record.archives).collect();
+        for digest in self.names(ARCHIVES).into_iter().filter(|digest| !archives.contains(digest)) {
+            let name = named.iter().find(|it| it.sha256 == digest).map_or(&digest, |it| &it.name);
+            doomed.push((format!("archive {name}"), self.cache.path(ARCHIVES, &digest)));
+        }
+        let unfinished = |name: String| (format!("unfinished {name}"), self.cache.path(PARTIAL, &name));
+        doomed.extend(self.names(PARTIAL).into_iter().map(unfinished));
+
+        let remove = |(what, path): (String, PathBuf)| {
+            let files = walkdir::WalkDir::new(&path).into_iter().flatten().filter(|it| it.file_type().is_file());
+            let bytes = files.flat_map(|file| fs::metadata(file.path())).map(|meta| meta.len()).sum();
+            if !dry_run {
+                let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+                removed.with_context(|| format!("cannot remove {}", path.display()))?;
+            }
+            Ok(Litter { what, bytes })
+        };
+        doomed.into_iter().map(remove).collect()
+    }
+
+    fn records(&self, recipe: &Recipe<'_>) -> Option<Vec<Record>> {
+        recipe.packed.iter().map(|packed| self.known(packed)).collect()
+    }
+
+    fn names(&self, area: &str) -> BTreeSet<String> {
+        let entries = fs::read_dir(self.cache.path(area, "")).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+}
