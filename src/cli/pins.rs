@@ -1,10 +1,201 @@
 //! `ci-orch pins`.
 
-use super::Global;
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::HumanBytes;
+
+use super::progress::Progress;
+use super::{Global, print, warn};
+use crate::config::backend::Backend;
+use crate::config::pins::{Pins, with_checksum};
+use crate::config::resolve;
+use crate::config::values::{Named, Span};
+use crate::engine::project::{Project, shown};
+use crate::engine::signals::cancel_on_signals;
+use crate::model::exit::{self, UsageError};
+use crate::model::text::unknown_name;
+use crate::report::text::for_log;
+use crate::runtime::{Condition, Installer};
+
+/// Install, lock, verify or prune the pinned runtimes
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ci-orch pins install --backend fpgaemu")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Download and unpack runtimes, and repair damaged ones
+    #[command(after_help = "Example:\n  ci-orch pins install --backend fpgaemu")]
+    Install(Chosen),
+    /// Write each pin's sha256 into the pin file, and change nothing else
+    #[command(after_help = "Example:\n  ci-orch pins lock\n  ci-orch pins lock --update oclcpu")]
+    Lock {
+        /// The pins to lock [default: all that a backend uses]
+        names: Vec<String>,
+        /// Download again, and accept a file that has changed
+        #[arg(long)]
+        update: bool,
+    },
+    /// Check every installed file against its hash, with no network
+    #[command(after_help = "Example:\n  ci-orch pins verify")]
+    Verify(Chosen),
+    /// Remove from the cache what this matrix does not need
+    #[command(after_help = "Example:\n  ci-orch pins prune --older-than 30d --dry-run")]
+    Prune {
+        /// Keep whatever any project has used within this time
+        #[arg(long, value_name = "TIME", value_parser = Span::parse)]
+        older_than: Option<Span>,
+        /// Only say what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+struct Chosen {
+    /// Only this backend; may be repeated [default: all that are not disabled]
+    #[arg(long = "backend", value_name = "NAME")]
+    backends: Vec<String>,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+struct Session<'a> {
+    project: &'a Project,
+    installer: Installer<'a>,
+    progress: &'a Progress,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<u8> {
+    let project = Project::load(global.matrix.as_deref())?;
+    let (progress, cancel) = (Progress::new(), cancel_on_signals()?);
+    let (pins_dir, env) = (project.pins_file.parent().unwrap_or(&project.dir), download_env(&project));
+    let installer = Installer::new(pins_dir, &project.cache_dir, &env, &progress, &cancel);
+    let session = Session { project: &project, installer, progress: &progress };
+    let result = match args.action {
+        Action::Install(chosen) => session.each(&chosen, |pins, files| {
+            Ok(format!("in {}", session.installer.install(pins, files)?.prefix.display()))
+        }),
+        Action::Verify(chosen) => session.each(&chosen, |pins, files| {
+            Ok(match session.installer.verify(pins, files)? {
+                Condition::Intact => "is intact".into(),
+                Condition::NotInstalled => "is not installed".into(),
+                Condition::OnHost => "is the host's own".into(),
+                Condition::Damaged(how) => anyhow::bail!("damaged: {how}; `ci-orch pins install` repairs it"),
+            })
+        }),
+        Action::Lock { names, update } => session.lock(&names, update),
+        Action::Prune { older_than, dry_run } => session.prune(older_than.map_or(Duration::ZERO, |it| it.0), dry_run),
+    };
+    progress.clear();
+    cancel.signal().map_or(result, |signal| Ok(exit::stopped_by(signal)))
+}
+
+fn download_env(project: &Project) -> crate::model::case::Env {
+    let mut env = project.env.clone();
+    env.extend(project.matrix.github.api_url.clone().map(|url| ("GITHUB_API_URL".into(), url)));
+    env
+}
+
+impl Session<'_> {
+    fn files(&self, backend: &Backend) -> Result<Named<String>> {
+        Ok(Named(resolve::files(backend, &self.project.variables(&backend.name, None)).map_err(UsageError)?))
+    }
+
+    /// Prints a line for each result, once the bars are gone. One failure does not stop the others.
+    fn tell(&self, results: Vec<(&str, Result<String>)>) -> u8 {
+        self.progress.clear();
+        let mut code = exit::OK;
+        for (name, result) in results {
+            match result {
+                Ok(line) => print(&format!("{name}: {}\n", for_log(&line))),
+                Err(error) => {
+                    warn(&format!("error: {name}: {}\n", for_log(&format!("{error:#}"))));
+                    code = exit::COULD_NOT_TEST;
+                }
+            }
+        }
+        code
+    }
+
+    fn each(&self, chosen: &Chosen, act: impl Fn(&Pins, &Named<String>) -> Result<String>) -> Result<u8> {
+        let mut results = Vec::new();
+        for backend in self.project.backends(&chosen.backends)? {
+            let (pins, files) = (self.project.pins_of(backend), self.files(backend)?);
+            let versions: Vec<_> = pins.iter().map(|pin| format!("{} {}", pin.name, pin.shown_version())).collect();
+            let result = match &backend.disabled {
+                Some(why) if chosen.backends.is_empty() => Ok(format!("disabled ({why})")),
+                _ if versions.is_empty() && files.0.is_empty() => Ok("has no pins".into()),
+                _ => act(&pins, &files).map(|state| format!("{state}\n  {}", versions.join(", "))),
+            };
+            results.push((&*backend.name, result));
+        }
+        Ok(self.tell(results))
+    }
+
+    fn lock(&self, names: &[String], update: bool) -> Result<u8> {
+        let Project { pins, pins_file, matrix, .. } = self.project;
+        if let Some(name) = names.iter().find(|name| pins.get(name).is_none()) {
+            return Err(UsageError(unknown_name("pin", name, pins.names())).into());
+        }
+        let is_used = |name: &String| matrix.backends().any(|backend| backend.runtimes.contains(name));
+        let chosen = pins.iter().filter(|pin| if names.is_empty() { is_used(&pin.name) } else { names.contains(&pin.name) });
+        let lock = |pin: &crate::config::pins::Pin| {
+            let Some(checksum) = self.installer.checksum(pin, update)? else {
+                return Ok("is the host's own; nothing to lock".into());
+            };
+            if pin.sha256.as_ref() == Some(&checksum) {
+                return Ok("is locked already".into());
+            }
+            rewrite(pins_file, |text| with_checksum(text, &pin.name, &checksum))
+                .with_context(|| format!("cannot change {}", shown(pins_file)))?;
+            Ok(format!("{} its sha256", if pin.sha256.is_some() { "replaced" } else { "added" }))
+        };
+        let results: Vec<_> = chosen.map(|pin| (&*pin.name, lock(pin))).collect();
+        if results.is_empty() {
+            print("no backend names a pin in `runtimes`, so there is nothing to lock\n");
+        }
+        Ok(self.tell(results))
+    }
+
+    fn prune(&self, recent: Duration, dry_run: bool) -> Result<u8> {
+        let (store, mut keep) = (self.project.store()?, Vec::new());
+        let bugs = crate::store::quarantine::standing(store.db())?;
+        for backend in self.project.matrix.backends() {
+            keep.push((self.project.pins_of(backend), self.files(backend)?));
+            if backend.fallback.is_some() {
+                let entries = bugs.iter().filter(|it| it.bug.backend == backend.name).flat_map(|it| &it.bug.entries);
+                let healthy = store.last_healthy(&backend.name)?.map(|healthy| healthy.pins);
+                for pins in entries.filter_map(|entry| entry.last_good.clone()).chain(healthy) {
+                    keep.push((serde_json::from_value(pins).unwrap_or_default(), self.files(backend)?));
+                }
+            }
+        }
+        let litter = self.installer.prune(&keep, recent, dry_run)?;
+        self.progress.clear();
+        for item in &litter {
+            print(&format!("{:>11}  {}\n", HumanBytes(item.bytes).to_string(), for_log(&item.what)));
+        }
+        let total = HumanBytes(litter.iter().map(|item| item.bytes).sum());
+        let verb = if dry_run { "would free" } else { "freed" };
+        print(&format!("{verb} {total} in {}\n", self.project.cache_dir.display()));
+        Ok(exit::OK)
+    }
+}
+
+/// Replaces a file in one step, through a link if it is one.
+fn rewrite(file: &Path, edit: impl FnOnce(&str) -> Option<String>) -> Result<()> {
+    let file = file.canonicalize()?;
+    let text = String::from_utf8(fs::read(&file)?).ok().and_then(|text| edit(&text));
+    let text = text.context("it is not plain JSON in UTF-8; save it as that")?;
+    let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
+    new.write_all(text.as_bytes())?;
+    new.as_file().set_permissions(fs::metadata(&file)?.permissions())?;
+    new.persist(&file)?;
+    Ok(())
 }
