@@ -90,7 +90,9 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
             })
         }),
         Action::Lock { names, update } => session.lock(&names, update),
-        Action::Prune { older_than, dry_run } => session.prune(older_than.map_or(Duration::ZERO, |it| it.0), dry_run),
+        Action::Prune { older_than, dry_run } => {
+            session.prune(older_than.map_or(Duration::ZERO, |it| it.0), dry_run)
+        }
     };
     progress.clear();
     cancel.signal().map_or(result, |signal| Ok(exit::stopped_by(signal)))
@@ -127,7 +129,8 @@ impl Session<'_> {
         let mut results = Vec::new();
         for backend in self.project.backends(&chosen.backends)? {
             let (pins, files) = (self.project.pins_of(backend), self.files(backend)?);
-            let versions: Vec<_> = pins.iter().map(|pin| format!("{} {}", pin.name, pin.shown_version())).collect();
+            let versions: Vec<_> =
+                pins.iter().map(|pin| format!("{} {}", pin.name, pin.shown_version())).collect();
             let result = match &backend.disabled {
                 Some(why) if chosen.backends.is_empty() => Ok(format!("disabled ({why})")),
                 _ if versions.is_empty() && files.0.is_empty() => Ok("has no pins".into()),
@@ -144,7 +147,9 @@ impl Session<'_> {
             return Err(UsageError(unknown_name("pin", name, pins.names())).into());
         }
         let is_used = |name: &String| matrix.backends().any(|backend| backend.runtimes.contains(name));
-        let chosen = pins.iter().filter(|pin| if names.is_empty() { is_used(&pin.name) } else { names.contains(&pin.name) });
+        let chosen = pins
+            .iter()
+            .filter(|pin| if names.is_empty() { is_used(&pin.name) } else { names.contains(&pin.name) });
         let lock = |pin: &crate::config::pins::Pin| {
             let Some(checksum) = self.installer.checksum(pin, update)? else {
                 return Ok("is the host's own; nothing to lock".into());
@@ -169,7 +174,8 @@ impl Session<'_> {
         for backend in self.project.matrix.backends() {
             keep.push((self.project.pins_of(backend), self.files(backend)?));
             if backend.fallback.is_some() {
-                let entries = bugs.iter().filter(|it| it.bug.backend == backend.name).flat_map(|it| &it.bug.entries);
+                let entries =
+                    bugs.iter().filter(|it| it.bug.backend == backend.name).flat_map(|it| &it.bug.entries);
                 let healthy = store.last_healthy(&backend.name)?.map(|healthy| healthy.pins);
                 for pins in entries.filter_map(|entry| entry.last_good.clone()).chain(healthy) {
                     keep.push((serde_json::from_value(pins).unwrap_or_default(), self.files(backend)?));

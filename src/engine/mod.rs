@@ -12,4 +12,5 @@ pub mod probe;
 pub mod project;
 pub mod quarantine;
 pub mod replay;
+pub mod rig;
 pub mod signals;

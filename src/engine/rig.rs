@@ -35,8 +35,15 @@ impl Rig {
     ) -> Result<Self> {
         let files = resolve::files(backend, &project.variables(&backend.name, None)).map_err(UsageError)?;
         let pins_dir = project.pins_file.parent().unwrap_or(&project.dir);
-        let installed =
-            runtime::install(pins, pins_dir, &Named(files), &project.cache_dir, &project.env, observer, cancel)?;
+        let installed = runtime::install(
+            pins,
+            pins_dir,
+            &Named(files),
+            &project.cache_dir,
+            &project.env,
+            observer,
+            cancel,
+        )?;
         let variables = project.variables(&backend.name, Some(&installed.prefix));
         let backend = resolve::backend(backend, &variables).map_err(UsageError)?;
         let environment = Environment::new(&backend, &installed, &project.caller, &project.cache_dir)?;
@@ -53,7 +60,8 @@ impl Rig {
     /// A suite of the matrix as it runs here: overrides applied, names replaced, paths absolute.
     pub fn suite(&self, project: &Project, suite: &Suite) -> Result<Suite> {
         let variables = project.variables(&self.backend.name, Some(&self.installed.prefix));
-        Ok(resolve::suite(suite, &variables).map_err(|why| UsageError(format!("suite {}: {why}", suite.name)))?)
+        Ok(resolve::suite(suite, &variables)
+            .map_err(|why| UsageError(format!("suite {}: {why}", suite.name)))?)
     }
 
     /// The suites that run on this backend.

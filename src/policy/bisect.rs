@@ -31,7 +31,9 @@ impl Tally {
     /// The chance that a version as bad as this one passes `clean` tries, whatever its true rate
     /// (Laplace's rule of succession).
     fn luck(self, clean: u32) -> f64 {
-        (0..clean).map(|more| f64::from(self.clean + more + 1) / f64::from(self.hits + self.clean + more + 2)).product()
+        (0..clean)
+            .map(|more| f64::from(self.clean + more + 1) / f64::from(self.hits + self.clean + more + 2))
+            .product()
     }
 }
 
@@ -81,19 +83,26 @@ impl Search {
         // Most lists end before any fix, which the newest version shows at once.
         let later = if answer.first_fixed.is_some() { after.get(after.len() / 2) } else { after.last() };
         // The crash may be rarer at the edges, and it is their neighbours that must be good.
-        let edges = [answer.last_good.and(Some(answer.first_bad)), answer.first_fixed.and(Some(answer.last_bad))];
-        before.get(before.len() / 2).or(later).copied().or_else(|| edges.into_iter().flatten().find(unmeasured))
+        let edges =
+            [answer.last_good.and(Some(answer.first_bad)), answer.first_fixed.and(Some(answer.last_bad))];
+        before
+            .get(before.len() / 2)
+            .or(later)
+            .copied()
+            .or_else(|| edges.into_iter().flatten().find(unmeasured))
     }
 
     /// The best answer so far; `None` until the crash has been seen.
     pub fn answer(&self) -> Option<Answer> {
         let all = 0..self.tallies.len();
         let is = |standing| move |at: &usize| self.standing(*at) == standing;
-        let anchor = self.pinned.filter(is(Standing::Bad)).or_else(|| all.clone().rfind(is(Standing::Bad)))?;
+        let anchor =
+            self.pinned.filter(is(Standing::Bad)).or_else(|| all.clone().rfind(is(Standing::Bad)))?;
         let last_good = (0..anchor).rfind(is(Standing::Good));
         let first_fixed = (anchor..all.end).find(is(Standing::Good));
         let stretch = last_good.unwrap_or(0)..first_fixed.unwrap_or(all.end);
-        let luck: f64 = last_good.into_iter().chain(first_fixed).map(|at| self.luck(self.tallies[at].clean)).sum();
+        let luck: f64 =
+            last_good.into_iter().chain(first_fixed).map(|at| self.luck(self.tallies[at].clean)).sum();
         Some(Answer {
             last_good,
             first_bad: stretch.clone().find(is(Standing::Bad))?,
@@ -138,7 +147,8 @@ impl Search {
         let looks = (likely.map(|at| (at, STARE)))
             .chain(spread.iter().map(|&at| (at, GLANCE)))
             .chain(spread.iter().map(|&at| (at, STARE)));
-        let mut due = looks.filter(|&(at, tries)| self.standing(at) == Standing::Open && self.tallies[at].tries() < tries);
+        let mut due = looks
+            .filter(|&(at, tries)| self.standing(at) == Standing::Open && self.tallies[at].tries() < tries);
         due.next().map(|(at, _)| at)
     }
 }
@@ -203,7 +213,8 @@ mod tests {
 
     #[test]
     fn too_few_tries_lower_the_confidence() {
-        let tallies = vec![Tally { clean: 4, ..Tally::default() }, Tally { hits: 1, clean: 3, ..Tally::default() }];
+        let tallies =
+            vec![Tally { clean: 4, ..Tally::default() }, Tally { hits: 1, clean: 3, ..Tally::default() }];
         let search = Search { tallies, pinned: None, confidence: 0.999, max_tries: 4 };
         assert_eq!(search.next(), None);
         assert!((search.answer().unwrap().confidence - 13.0 / 18.0).abs() < 1e-9);

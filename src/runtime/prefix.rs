@@ -132,7 +132,7 @@ impl Installer<'_> {
                 self.unpack(packed.pin, &self.cache.path(ARCHIVES, &archive.sha256), work.path(), &prefix)
                     .and_then(|unpacked| tree.merge(unpacked))
                     .with_context(|| format!("{}: cannot unpack {}", blamed(packed), archive.name))?;
-archives.push(archive.sha256);
+                archives.push(archive.sha256);
             }
         }
         for (index, (name, text)) in recipe.files.0.iter().enumerate() {
@@ -153,7 +153,11 @@ archives.push(archive.sha256);
         self.cache.forget(PREFIXES, key);
         let _ = fs::rename(&prefix, work.path().join("damaged"));
         fs::rename(&staged, &prefix).with_context(|| format!("cannot replace {}", prefix.display()))?;
-        self.cache.save(PREFIXES, key, &Manifest { label: recipe.label(), prefix, archives, entries, condemned: None })
+        self.cache.save(
+            PREFIXES,
+            key,
+            &Manifest { label: recipe.label(), prefix, archives, entries, condemned: None },
+        )
     }
 }
 

@@ -98,11 +98,14 @@ impl Installer<'_> {
 
     /// Compares an archive that is a file on this host with what is expected of it.
     pub(super) fn check_local(&self, packed: &Packed<'_>) -> Result<()> {
-        let (Some(path), Some(expected)) = (packed.local.as_ref().filter(|it| it.exists()), self.expected(packed)) else {
+        let (Some(path), Some(expected)) =
+            (packed.local.as_ref().filter(|it| it.exists()), self.expected(packed))
+        else {
             return Ok(());
         };
         let archive = Archive { name: last_part(&path.to_string_lossy()), sha256: sha256_of(path)? };
-        let found = Record { version: packed.pin.version.clone(), archives: vec![archive], stamp: packed.stamp() };
+        let found =
+            Record { version: packed.pin.version.clone(), archives: vec![archive], stamp: packed.stamp() };
         ensure!(found.agrees_with(&expected), mismatch(packed.pin, &expected, &found));
         let _ = self.cache.save(SOURCES, &packed.key, &found);
         Ok(())

@@ -83,7 +83,12 @@ impl Installer<'_> {
     }
 
     /// Removes all but what `keep` needs, what a run is using, and what was used within `recent`.
-    pub fn prune(&self, keep: &[(Pins, Named<String>)], recent: Duration, dry_run: bool) -> Result<Vec<Litter>> {
+    pub fn prune(
+        &self,
+        keep: &[(Pins, Named<String>)],
+        recent: Duration,
+        dry_run: bool,
+    ) -> Result<Vec<Litter>> {
         let _alone = self.lock(WHOLE_CACHE, Hold::Alone, "is installing")?;
         let (mut prefixes, mut archives) = (BTreeSet::new(), BTreeSet::new());
         for (pins, files) in keep {
@@ -92,7 +97,9 @@ impl Installer<'_> {
             prefixes.extend(self.recipe(pins, files).ok().and_then(|it| Some(it.key(&self.records(&it)?))));
         }
         let is_recent = |path: &Path| {
-            let age = fs::metadata(path).and_then(|meta| meta.modified()).map(|at| at.elapsed().unwrap_or_default());
+            let age = fs::metadata(path)
+                .and_then(|meta| meta.modified())
+                .map(|at| at.elapsed().unwrap_or_default());
             age.is_ok_and(|age| age < recent)
         };
         let mut doomed: Vec<(String, PathBuf)> = Vec::new();
@@ -106,14 +113,18 @@ impl Installer<'_> {
                 continue;
             }
             let label = manifest.map(|it| it.label).filter(|label| !label.is_empty());
-            doomed.push((format!("prefix {}", label.as_ref().unwrap_or(&key)), self.cache.path(PREFIXES, &key)));
+            doomed.push((
+                format!("prefix {}", label.as_ref().unwrap_or(&key)),
+                self.cache.path(PREFIXES, &key),
+            ));
             if !dry_run {
                 self.cache.forget(PREFIXES, &key);
             }
         }
-        let records = self.names(SOURCES).into_iter().filter_map(|name| {
-            self.cache.load::<Record>(SOURCES, name.trim_end_matches(".json"))
-        });
+        let records = self
+            .names(SOURCES)
+            .into_iter()
+            .filter_map(|name| self.cache.load::<Record>(SOURCES, name.trim_end_matches(".json")));
         let named: Vec<Archive> = records.flat_map(|record| record.archives).collect();
         for digest in self.names(ARCHIVES).into_iter().filter(|digest| !archives.contains(digest)) {
             let name = named.iter().find(|it| it.sha256 == digest).map_or(&digest, |it| &it.name);
@@ -123,7 +134,8 @@ impl Installer<'_> {
         doomed.extend(self.names(PARTIAL).into_iter().map(unfinished));
 
         let remove = |(what, path): (String, PathBuf)| {
-            let files = walkdir::WalkDir::new(&path).into_iter().flatten().filter(|it| it.file_type().is_file());
+            let files =
+                walkdir::WalkDir::new(&path).into_iter().flatten().filter(|it| it.file_type().is_file());
             let bytes = files.flat_map(|file| fs::metadata(file.path())).map(|meta| meta.len()).sum();
             if !dry_run {
                 let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
