@@ -14,7 +14,8 @@ use crate::model::case::Env;
 use crate::model::text::short_hash;
 
 const DEVICE_ID: &str = "${device.id}";
-pub(super) const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
+pub(super) const ICD_FILE: &str = "backend.icd";
+const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
 pub(super) const ZE_MASK: &str = "ZE_AFFINITY_MASK";
 /// Variables with which a scheduler hands a job its share of a host's devices.
 const MASKS: [&str; 5] =
@@ -42,8 +43,10 @@ impl Environment {
     /// `backend` has its names replaced already, all but `${device.id}`.
     pub fn new(backend: &Backend, installed: &Installed, caller: &Env, cache_dir: &Path) -> Result<Self> {
         let driver = driver_of(backend, installed)?;
-        let inherited: Env =
+        let mut inherited: Env =
             MASKS.iter().filter_map(|name| Some(((*name).to_owned(), caller.get(*name)?.clone()))).collect();
+        // Unlike CUDA's, this mask hides nothing when it is empty.
+        inherited.retain(|name, mask| name != ZE_MASK || !mask.is_empty());
         let mut set = Env::from([("CI_ORCH_BACKEND".to_owned(), backend.name.clone())]);
         let mut unset = HIDE_FAULTS.to_vec();
 
@@ -103,14 +106,7 @@ impl Environment {
         env.extend(self.set.iter().map(|(name, value)| (name.clone(), value.clone())));
         let Some(device) = device else { return };
         env.insert("CI_ORCH_DEVICE".into(), device.id.clone());
-        let mask = match self.kind {
-            BackendKind::Cuda => Some(CUDA_MASK),
-            // NVIDIA's OpenCL obeys CUDA's mask.
-            BackendKind::Opencl if device.has_uuid() => Some(CUDA_MASK),
-            BackendKind::LevelZero => Some(ZE_MASK),
-            BackendKind::Opencl | BackendKind::Custom => None,
-        };
-        env.extend(mask.map(|name| (name.to_owned(), device.id.clone())));
+        env.extend(self.mask(device).map(|name| (name.to_owned(), device.id.clone())));
         for (name, value) in &self.per_device {
             env.insert(name.clone(), value.replace(DEVICE_ID, &device.id));
         }
@@ -131,10 +127,26 @@ impl Environment {
     }
 
     /// Whether a device that the matrix lists lies within the masks that ci-orch inherited.
-    pub fn allows(&self, id: &str) -> bool {
-        self.per_device.iter().all(|(name, value)| {
-            self.inherited.get(name).is_none_or(|allowed| lists(allowed, &value.replace(DEVICE_ID, id)))
-        })
+    pub fn allows(&self, device: &Device) -> bool {
+        let within = |name: &str, id: &str| self.inherited.get(name).is_none_or(|allowed| lists(allowed, id));
+        self.mask(device).is_none_or(|name| within(name, &device.id))
+            && self.per_device.iter().all(|(name, value)| within(name, &value.replace(DEVICE_ID, &device.id)))
+    }
+
+    /// Whether the matrix has variables that only a process with a device gets.
+    pub fn varies_by_device(&self) -> bool {
+        !self.per_device.is_empty()
+    }
+
+    /// The variable that hides all other devices.
+    fn mask(&self, device: &Device) -> Option<&'static str> {
+        match self.kind {
+            BackendKind::Cuda => Some(CUDA_MASK),
+            // NVIDIA's OpenCL obeys CUDA's mask.
+            BackendKind::Opencl if device.has_uuid() => Some(CUDA_MASK),
+            BackendKind::LevelZero => Some(ZE_MASK),
+            BackendKind::Opencl | BackendKind::Custom => None,
+        }
     }
 }
 
@@ -175,7 +187,7 @@ fn driver_of(backend: &Backend, installed: &Installed) -> Result<Option<String>>
 /// A folder that lists `icd` alone, or nothing. It is named by its content, so runs can share it.
 fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
     let folder = cache_dir.join("icd").join(icd.map_or_else(|| "none".to_owned(), |icd| short_hash([icd])));
-    let file = folder.join("backend.icd");
+    let file = folder.join(ICD_FILE);
     let write = || -> std::io::Result<()> {
         fs::create_dir_all(&folder)?;
         if let Some(icd) = icd.filter(|_| !file.exists()) {
@@ -192,6 +204,11 @@ fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Whether a backend drives a GPU, as far as can be told without a probe.
+pub fn is_gpu(backend: &Backend) -> bool {
+    sycl_selector(backend).is_some_and(|selector| selector == "cuda:*" || selector.ends_with(":gpu"))
+}
+
 fn sycl_selector(backend: &Backend) -> Option<&'static str> {
     let icd = backend.icd.as_deref().and_then(|icd| icd.rsplit('/').next()).unwrap_or_default();
     let is = |names: &[&str]| names.iter().any(|name| icd.starts_with(name));
@@ -201,7 +218,7 @@ fn sycl_selector(backend: &Backend) -> Option<&'static str> {
         BackendKind::LevelZero => "level_zero:gpu",
         BackendKind::Opencl if is(&["libintelocl_emu"]) => "opencl:fpga",
         BackendKind::Opencl if is(&["libintelocl"]) => "opencl:cpu",
-        BackendKind::Opencl if is(&["libigdrcl", "libnvidia-opencl", "libamdocl"]) => "opencl:gpu",
+        BackendKind::Opencl if is(&["libigdrcl", "libnvidia-opencl", "libamdocl", "nvidia.icd"]) => "opencl:gpu",
         BackendKind::Opencl => "opencl:*",
     })
 }

@@ -1,12 +1,15 @@
 //! Each kind of backend: its environment, probe and self-tests.
 
+mod child;
 mod environment;
 mod installed;
+pub mod protocol;
 mod selftest;
 mod variables;
 
+pub use child::child_main;
 #[allow(unused_imports)]
-pub use environment::Environment;
+pub use environment::{Environment, is_gpu};
 pub use installed::Installed;
 #[allow(unused_imports)]
 pub use selftest::{SelfTest, selftests};
@@ -25,9 +28,4 @@ impl Device {
     pub fn has_uuid(&self) -> bool {
         self.id.starts_with("GPU-") || self.id.starts_with("MIG-")
     }
-}
-
-/// Does the work of a child that ci-orch started, if this process is one.
-pub fn child_main() -> Option<std::process::ExitCode> {
-    None
 }
