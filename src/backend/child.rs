@@ -55,9 +55,9 @@ pub fn child_main() -> Option<ExitCode> {
         Err(Trouble::SetUp(why)) if is_probe => (SET_UP, why),
         Err(Trouble::Unsupported(why)) if !is_probe => (ABSENT, why),
         // The probe found the device, so a self-test that does not has failed rather than skipped.
-        Err(Trouble::Absent(why) | Trouble::SetUp(why) | Trouble::Unsupported(why) | Trouble::Failed(why)) => {
-            (1, why)
-        }
+        Err(
+            Trouble::Absent(why) | Trouble::SetUp(why) | Trouble::Unsupported(why) | Trouble::Failed(why),
+        ) => (1, why),
     };
     say(&format!("{TROUBLE}{why}"));
     Some(ExitCode::from(code))
@@ -126,7 +126,10 @@ impl Request {
             return Err(Trouble::SetUp(mismatch.unwrap_or_default()));
         };
         verify(runtime.as_ref(), index, work)?;
-        say(&format!("{}, driver {}: {ITEMS} results are right", devices[index].device, devices[index].driver));
+        say(&format!(
+            "{}, driver {}: {ITEMS} results are right",
+            devices[index].device, devices[index].driver
+        ));
         Ok(())
     }
 }

@@ -218,7 +218,9 @@ fn sycl_selector(backend: &Backend) -> Option<&'static str> {
         BackendKind::LevelZero => "level_zero:gpu",
         BackendKind::Opencl if is(&["libintelocl_emu"]) => "opencl:fpga",
         BackendKind::Opencl if is(&["libintelocl"]) => "opencl:cpu",
-        BackendKind::Opencl if is(&["libigdrcl", "libnvidia-opencl", "libamdocl", "nvidia.icd"]) => "opencl:gpu",
+        BackendKind::Opencl if is(&["libigdrcl", "libnvidia-opencl", "libamdocl", "nvidia.icd"]) => {
+            "opencl:gpu"
+        }
         BackendKind::Opencl => "opencl:*",
     })
 }

@@ -16,12 +16,14 @@ const LIBRARY_FOLDERS: &[&str] = &[
     "usr/lib/aarch64-linux-gnu",
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Installed {
     /// The folder that the pins are merged into: `${backend.prefix}`.
     pub prefix: PathBuf,
     /// The folders of pins that were on the host already.
     pub roots: Vec<PathBuf>,
+    /// Keeps `pins prune` away from the prefix while it is in use.
+    pub lease: Option<std::sync::Arc<std::fs::File>>,
 }
 
 impl Installed {

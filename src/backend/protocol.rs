@@ -69,7 +69,9 @@ fn marked_line(output: &[u8], mark: &str) -> Option<String> {
 #[derive(Clone, Copy, Debug)]
 pub enum Task<'a> {
     /// List the devices. Where only one is expected and it is not among `skip`, check it too.
-    Survey { skip: &'a [String] },
+    Survey {
+        skip: &'a [String],
+    },
     /// List the devices, and check the first that is expected.
     Check,
     SelfTest(&'a str),
@@ -104,7 +106,8 @@ pub fn child_command(backend: &Backend, task: Task<'_>) -> Option<Command> {
 
 /// A daemon may outlive its file, which the kernel then marks; an upgrade has put the new one there.
 fn own_program() -> String {
-    let path = std::env::current_exe().map_or_else(|_| "ci-orch".to_owned(), |path| path.display().to_string());
+    let path =
+        std::env::current_exe().map_or_else(|_| "ci-orch".to_owned(), |path| path.display().to_string());
     path.trim_end_matches(" (deleted)").to_owned()
 }
 

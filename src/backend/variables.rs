@@ -22,7 +22,14 @@ pub fn cache_variables(dir: &Path) -> Env {
 
 /// Has kernel compilers keep their intermediate files, in `dir` where they take a folder.
 pub fn keep_temp_variables(dir: &Path) -> Env {
-    let switches = ["POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES", "AMD_COMGR_SAVE_TEMPS", "IGC_ShaderDumpEnable"];
+    let switches = [
+        "POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES",
+        "AMD_COMGR_SAVE_TEMPS",
+        "IGC_ShaderDumpEnable",
+        "KEEP_TMP",
+        "CC_PRINT_OPTIONS",
+        "SYCL_DUMP_IMAGES",
+    ];
     let mut env: Env = switches.into_iter().map(|name| (name.to_owned(), "1".to_owned())).collect();
     env.insert("IGC_DumpToCustomDir".to_owned(), dir.display().to_string());
     env

@@ -111,7 +111,9 @@ impl Cu {
         match status {
             0 => Ok(()),
             NO_DEVICE => Err(no_device()),
-            STUB_LIBRARY => Err(Trouble::Absent("libcuda.so.1 is the toolkit's stub, not a driver".to_owned())),
+            STUB_LIBRARY => {
+                Err(Trouble::Absent("libcuda.so.1 is the toolkit's stub, not a driver".to_owned()))
+            }
             _ if function == "cuGetErrorName" => Err(Trouble::Failed(String::new())),
             _ => Err(Trouble::Failed(format!("{function} returned {status} ({})", self.error_name(status)))),
         }

@@ -192,7 +192,9 @@ impl Ze {
         let name = match status {
             0 => return Ok(()),
             0x7800_0001 if matches!(function, "zeInit" | "zeDriverGet") => return Err(no_device()),
-            0x7001_0000 => return Err(Trouble::SetUp(format!("{function}: this user may not use the device"))),
+            0x7001_0000 => {
+                return Err(Trouble::SetUp(format!("{function}: this user may not use the device")));
+            }
             0x7000_0001 => " (ZE_RESULT_ERROR_DEVICE_LOST)",
             0x7000_0002 => " (ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY)",
             0x7000_0003 => " (ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)",
@@ -215,7 +217,8 @@ impl Runtime for LevelZero {
             return Err(Trouble::Unsupported("there is no such kernel for Level-Zero".to_owned()));
         }
         let (ze, (driver, device, _)) = (self.ze, &self.devices[device]);
-        let (zeros, mut out, bytes, code) = (vec![0; ITEMS], vec![0; ITEMS], size_of_val(a), spirv::add_kernel());
+        let (zeros, mut out, bytes, code) =
+            (vec![0; ITEMS], vec![0; ITEMS], size_of_val(a), spirv::add_kernel());
         let [mut context, mut queue, mut commands, mut module, mut kernel] = [NULL; 5];
         let mut buffers = [null_mut(); 3];
         let words = |tag, first| tagged(tag, [first, 0, 0, 0, 0]);
@@ -223,8 +226,10 @@ impl Runtime for LevelZero {
         // The queue is drained before the host's buffers go.
         unsafe {
             let empty = tagged(QUEUE_GROUP_PROPERTIES, QueueGroup::default());
-            let groups = list(empty, |count, to| ze.zeDeviceGetCommandQueueGroupProperties(*device, count, to))?;
-            let group = groups.iter().position(|group| group.body.flags & CAN_COMPUTE != 0).unwrap_or(0) as u32;
+            let groups =
+                list(empty, |count, to| ze.zeDeviceGetCommandQueueGroupProperties(*device, count, to))?;
+            let group =
+                groups.iter().position(|group| group.body.flags & CAN_COMPUTE != 0).unwrap_or(0) as u32;
             ze.zeContextCreate(*driver, &words(CONTEXT_DESC, 0), &mut context)?;
             ze.zeCommandQueueCreate(context, *device, &words(QUEUE_DESC, group), &mut queue)?;
             ze.zeCommandListCreate(context, *device, &words(LIST_DESC, group), &mut commands)?;
@@ -246,7 +251,14 @@ impl Runtime for LevelZero {
                 for (index, buffer) in (0..).zip(&buffers) {
                     ze.zeKernelSetArgumentValue(kernel, index, size_of::<Handle>(), buffer)?;
                 }
-                ze.zeCommandListAppendLaunchKernel(commands, kernel, &[(ITEMS / GROUP) as u32, 1, 1], NULL, 0, NULL)?;
+                ze.zeCommandListAppendLaunchKernel(
+                    commands,
+                    kernel,
+                    &[(ITEMS / GROUP) as u32, 1, 1],
+                    NULL,
+                    0,
+                    NULL,
+                )?;
             }
             ze.zeCommandListAppendBarrier(commands, NULL, 0, NULL)?;
             copy(out.as_mut_ptr(), buffers[2])?;

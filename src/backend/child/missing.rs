@@ -25,7 +25,9 @@ pub fn explain(why: String, kind: &str, driver: Option<&str>, pinned: bool) -> T
         // The driver is here, so it is the loader that is not.
         Ok(_) if why.contains(" is not installed") => Trouble::SetUp(why),
         Ok(_) => match lacking(&linker_log(kind)).into_iter().find(|(name, _)| load(name).is_err()) {
-            Some((name, user)) => Trouble::SetUp(format!("{why}: {user} needs {name}, which is missing; {MEND}")),
+            Some((name, user)) => {
+                Trouble::SetUp(format!("{why}: {user} needs {name}, which is missing; {MEND}"))
+            }
             None => Trouble::Absent(why),
         },
     }

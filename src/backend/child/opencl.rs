@@ -79,7 +79,8 @@ pub fn open() -> Result<Box<dyn Runtime>> {
     let mut devices = Vec::new();
     for &platform in &platforms {
         // SAFETY: as above, and the platform is the loader's own.
-        let found = handles(|room, list, count| unsafe { cl.clGetDeviceIDs(platform, TYPE_ALL, room, list, count) });
+        let found =
+            handles(|room, list, count| unsafe { cl.clGetDeviceIDs(platform, TYPE_ALL, room, list, count) });
         devices.extend(found?.into_iter().map(|device| (platform, device)));
     }
     if devices.is_empty() {
@@ -135,12 +136,14 @@ impl Cl {
         let (name, vendor) = (field(DEVICE_NAME), field(DEVICE_VENDOR));
         let on_cpu = self.device_info(device, DEVICE_TYPE).first().is_none_or(|kinds| kinds & TYPE_CPU != 0);
         let id = (!on_cpu && !name.contains("Emulation")).then(|| {
-            let uuid = vendor.contains("NVIDIA").then(|| self.device_info(device, DEVICE_UUID).try_into().ok());
+            let uuid =
+                vendor.contains("NVIDIA").then(|| self.device_info(device, DEVICE_UUID).try_into().ok());
             // OpenCL has no common way to hide a device, so the others count as one.
             uuid.flatten().map_or_else(|| "0".to_owned(), |uuid| nvidia_id(&uuid, &name))
         });
         // SAFETY: as in `device_info`.
-        let platform = info(|room, to, size| unsafe { self.clGetPlatformInfo(platform, PLATFORM_NAME, room, to, size) });
+        let platform =
+            info(|room, to, size| unsafe { self.clGetPlatformInfo(platform, PLATFORM_NAME, room, to, size) });
         Found { id, platform: text(&platform), vendor, device: name, driver: field(DRIVER_VERSION) }
     }
 
@@ -169,7 +172,9 @@ impl Cl {
             };
             let options = CString::new(options).unwrap_or_default();
             self.clBuildProgram(program, 1, &device, options.as_ptr(), NULL, NULL).inspect_err(|_| {
-                let log = |room, to, size| self.clGetProgramBuildInfo(program, device, PROGRAM_BUILD_LOG, room, to, size);
+                let log = |room, to, size| {
+                    self.clGetProgramBuildInfo(program, device, PROGRAM_BUILD_LOG, room, to, size)
+                };
                 say(&text(&info(log)));
             })?;
             Ok(program)
