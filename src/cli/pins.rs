@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 use super::progress::Progress;
 use super::{Global, print, warn};
 use crate::config::backend::Backend;
-use crate::config::pins::{Pins, with_checksum};
+use crate::config::pins::{Pin, Pins, with_checksum};
 use crate::config::resolve;
 use crate::config::values::{Named, Span};
 use crate::engine::project::{Project, shown};
@@ -129,8 +129,7 @@ impl Session<'_> {
         let mut results = Vec::new();
         for backend in self.project.backends(&chosen.backends)? {
             let (pins, files) = (self.project.pins_of(backend), self.files(backend)?);
-            let versions: Vec<_> =
-                pins.iter().map(|pin| format!("{} {}", pin.name, pin.shown_version())).collect();
+            let versions: Vec<_> = pins.iter().map(Pin::label).collect();
             let result = match &backend.disabled {
                 Some(why) if chosen.backends.is_empty() => Ok(format!("disabled ({why})")),
                 _ if versions.is_empty() && files.0.is_empty() => Ok("has no pins".into()),
@@ -150,7 +149,7 @@ impl Session<'_> {
         let chosen = pins
             .iter()
             .filter(|pin| if names.is_empty() { is_used(&pin.name) } else { names.contains(&pin.name) });
-        let lock = |pin: &crate::config::pins::Pin| {
+        let lock = |pin: &Pin| {
             let Some(checksum) = self.installer.checksum(pin, update)? else {
                 return Ok("is the host's own; nothing to lock".into());
             };

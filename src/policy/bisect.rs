@@ -3,6 +3,10 @@
 //! One crash proves a version bad. No number of clean tries proves it good, so a version counts as
 //! good once luck is an unlikely reason, given how often the bad versions crash.
 
+mod symptom;
+
+pub use symptom::Symptom;
+
 /// Crashes to see on a version before its rate is trusted.
 const CALIBRATION: u32 = 5;
 /// A version that only ever breaks in other ways is skipped after this many tries.

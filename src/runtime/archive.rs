@@ -32,7 +32,7 @@ impl Installer<'_> {
         let usual = size.saturating_mul(MAX_RATIO).clamp(ALWAYS_ALLOWED, MAX_UNPACKED);
         let mut reader = Reader {
             installer: self,
-            bar: self.bar(format!("unpacking {} {}", pin.name, pin.shown_version())),
+            bar: self.bar(format!("unpacking {}", pin.label())),
             scratch,
             limit: pin.max_unpacked_mib.map_or(usual, |mib| mib.saturating_mul(MIB)),
             bytes: 0,

@@ -42,6 +42,11 @@ impl Cache {
         Self(std::path::absolute(cache_dir).unwrap_or_else(|_| cache_dir.to_owned()).join(FOLDER))
     }
 
+    /// The cache that a prefix would lie in, and its key there.
+    pub fn holding(prefix: &Path) -> Option<(Self, String)> {
+        Some((Self(prefix.parent()?.parent()?.to_owned()), prefix.file_name()?.to_str()?.to_owned()))
+    }
+
     pub fn path(&self, area: &str, name: &str) -> PathBuf {
         self.0.join(area).join(name)
     }

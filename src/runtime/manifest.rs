@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::cache::{Cache, PREFIXES};
+
 /// Size and times. Any write moves the change time, which a program cannot set back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp(u64, i64, i64, i64);
@@ -33,6 +35,8 @@ pub enum Depth {
     Quick,
     /// Reads every file.
     Full,
+    /// Also minds files that were added, which a runtime may do by itself.
+    Strict,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,9 +52,29 @@ pub struct Manifest {
     pub condemned: Option<String>,
 }
 
+impl Cache {
+    /// Whether a prefix is whole, or how it is damaged. `None` where it was never made.
+    pub fn inspect(&self, key: &str, depth: Depth) -> Option<Result<(), String>> {
+        let stored =
+            self.load(PREFIXES, key).filter(|it: &Manifest| it.prefix == self.path(PREFIXES, key))?;
+        let mut manifest = stored.clone();
+        let mut damage = manifest.damage(depth);
+        if depth == Depth::Strict {
+            damage = damage.or_else(|| manifest.intruder());
+        }
+        if depth != Depth::Quick {
+            manifest.condemned.clone_from(&damage);
+        }
+        if manifest != stored {
+            let _ = self.save(PREFIXES, key, &manifest);
+        }
+        Some(damage.map_or(Ok(()), Err))
+    }
+}
+
 impl Manifest {
     /// The first damage found. Takes the new stamps of files that were touched but are unchanged.
-    pub fn damage(&mut self, depth: Depth) -> Option<String> {
+    fn damage(&mut self, depth: Depth) -> Option<String> {
         self.condemned.clone().or_else(|| {
             self.entries.iter_mut().find_map(|(path, entry)| {
                 let fault = entry.check(&self.prefix.join(path), depth).err()?;
@@ -60,7 +84,7 @@ impl Manifest {
     }
 
     /// A file that the pins did not bring.
-    pub fn intruder(&self) -> Option<String> {
+    fn intruder(&self) -> Option<String> {
         let found = walkdir::WalkDir::new(&self.prefix).min_depth(1).into_iter().flatten();
         let mut paths =
             found.filter_map(|entry| Some(entry.path().strip_prefix(&self.prefix).ok()?.to_owned()));

@@ -45,6 +45,13 @@ pub fn install(
     Installer::new(pins_dir, cache_dir, env, observer, cancel).install(pins, files)
 }
 
+/// Reads a whole prefix, before its vendor is blamed. Damage is left for the next install to repair.
+pub fn damage(installed: &Installed) -> Option<String> {
+    let (cache, key) = Cache::holding(&installed.prefix)?;
+    let how = cache.inspect(&key, manifest::Depth::Full)?.err()?;
+    Some(format!("its installed runtime is damaged ({how}); the next run repairs it"))
+}
+
 pub struct Installer<'a> {
     /// What relative paths in pins start from.
     pins_dir: &'a Path,

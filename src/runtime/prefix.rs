@@ -89,9 +89,9 @@ impl Installer<'_> {
         if let Some(lease) = &lease {
             let _ = lease.set_modified(SystemTime::now());
         }
-        if self.inspect(&key, Depth::Quick) != Some(Ok(())) {
+        if self.cache.inspect(&key, Depth::Quick) != Some(Ok(())) {
             let _lock = self.lock(&key, Hold::Alone, &format!("installs {}", recipe.label()))?;
-            match self.inspect(&key, Depth::Quick) {
+            match self.cache.inspect(&key, Depth::Quick) {
                 Some(Ok(())) => {}
                 Some(Err(damage)) => {
                     self.warn(&format!(
@@ -104,24 +104,6 @@ impl Installer<'_> {
             }
         }
         Ok((self.cache.path(PREFIXES, &key), lease))
-    }
-
-    pub(super) fn manifest(&self, key: &str) -> Option<Manifest> {
-        self.cache.load(PREFIXES, key).filter(|it: &Manifest| it.prefix == self.cache.path(PREFIXES, key))
-    }
-
-    /// Whether a prefix is whole, or how it is damaged. `None` where it was never made.
-    pub(super) fn inspect(&self, key: &str, depth: Depth) -> Option<Result<(), String>> {
-        let stored = self.manifest(key)?;
-        let mut manifest = stored.clone();
-        let damage = manifest.damage(depth);
-        if depth == Depth::Full {
-            manifest.condemned = damage.clone().or_else(|| manifest.intruder());
-        }
-        if manifest != stored {
-            let _ = self.cache.save(PREFIXES, key, &manifest);
-        }
-        Some(damage.or(manifest.condemned).map_or(Ok(()), Err))
     }
 
     fn build(&self, recipe: &Recipe<'_>, key: &str) -> Result<()> {

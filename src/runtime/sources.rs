@@ -54,7 +54,7 @@ pub struct Packed<'p> {
 
 impl Packed<'_> {
     pub fn label(&self) -> String {
-        format!("{} {}", self.pin.name, self.pin.shown_version())
+        self.pin.label()
     }
 
     fn stamp(&self) -> Option<Stamp> {

@@ -67,7 +67,7 @@ impl Installer<'_> {
         let key = recipe.key(&records);
         let _unchanged = self.lock(&key, Hold::Alone, "installs these pins").ok();
         self.go_on()?;
-        let prefix = self.inspect(&key, Depth::Full);
+        let prefix = self.cache.inspect(&key, Depth::Strict);
         let path = |archive: &Archive| self.cache.path(ARCHIVES, &archive.sha256);
         let archives = records.iter().flat_map(|record| &record.archives);
         let rotten: Vec<_> = archives.filter(|it| path(it).exists() && !self.is_intact(it)).collect();

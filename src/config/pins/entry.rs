@@ -224,6 +224,12 @@ impl Pin {
         self.version.as_deref().or(self.github_tag.as_deref()).unwrap_or(unversioned).to_owned()
     }
 
+    /// Its name, with its version if it has one.
+    pub fn label(&self) -> String {
+        let version = self.version.as_ref().or(self.github_tag.as_ref());
+        version.map_or_else(|| self.name.clone(), |version| format!("{} {version}", self.name))
+    }
+
     pub(super) fn key(&self) -> String {
         let mut essence = Self { max_unpacked_mib: None, fault: None, ..self.clone() };
         // Beside another source, `root` is only where intel/llvm's scripts would install.

@@ -1,0 +1,98 @@
+//! The one way of breaking that a bisection follows.
+
+use crate::model::attempt::{Attempt, Status};
+use crate::model::crash::Crash;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Symptom {
+    /// A crash that has not been seen yet.
+    Signature(String),
+    /// A crash or a hang.
+    Crash(Box<Crash>),
+    /// A wrong result.
+    Failure,
+}
+
+impl Symptom {
+    /// `None` where nothing broke.
+    pub fn of(attempt: &Attempt) -> Option<Self> {
+        match (attempt.status, &attempt.crash) {
+            (Status::Pass | Status::XPass | Status::Skip, _) => None,
+            (_, Some(crash)) => Some(Self::Crash(crash.clone())),
+            (_, None) => Some(Self::Failure),
+        }
+    }
+
+    pub fn covers(&self, seen: &Self) -> bool {
+        match (self, seen) {
+            (Self::Signature(wanted), seen) => seen.signature() == Some(wanted),
+            (Self::Crash(a), Self::Crash(b)) if is_named(a) && is_named(b) => a.signature == b.signature,
+            // Offsets move with every build, and a hang is caught wherever it stands.
+            (Self::Crash(a), Self::Crash(b)) => {
+                let function = |crash: &Crash| crash.function.clone().filter(|name| !is_offset(name));
+                a.signal == b.signal
+                    && (a.signal.is_none() || (a.module == b.module && function(a) == function(b)))
+            }
+            (a, b) => a == b,
+        }
+    }
+
+    pub fn signature(&self) -> Option<&str> {
+        match self {
+            Self::Signature(signature) => Some(signature),
+            Self::Crash(crash) => crash.signature.as_deref(),
+            Self::Failure => None,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match (self, self.signature()) {
+            (Self::Crash(crash), Some(signature)) => format!("{} [{signature}]", crash.headline()),
+            (Self::Crash(crash), None) => crash.headline(),
+            (_, Some(signature)) => format!("the crash {signature}"),
+            (_, None) => "a failure with no crash".into(),
+        }
+    }
+}
+
+fn is_offset(function: &str) -> bool {
+    function.contains("+0x")
+}
+
+/// Whether its signature is made of names alone, and so holds from one version to the next.
+fn is_named(crash: &Crash) -> bool {
+    let mut own = crash.stack.iter().filter(|frame| frame.module == crash.module).take(3);
+    crash.signal.is_some() && crash.signature.is_some() && own.all(|frame| !is_offset(&frame.function))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::crash::StackFrame;
+
+    fn crash(signal: &str, function: &str, signature: &str) -> Symptom {
+        let module = Some("libacme.so".to_owned());
+        Symptom::Crash(Box::new(Crash {
+            signal: Some(signal.into()),
+            signature: Some(signature.into()),
+            function: Some(function.into()),
+            stack: vec![StackFrame {
+                function: function.into(),
+                module: module.clone(),
+                ..Default::default()
+            }],
+            module,
+            ..Crash::default()
+        }))
+    }
+
+    #[test]
+    fn a_signature_is_followed_unless_it_is_made_of_offsets() {
+        let (named, stripped) = (crash("SIGSEGV", "submit", "a"), crash("SIGSEGV", "libacme.so+0x10", "c"));
+        assert!(named.covers(&named) && Symptom::Signature("a".into()).covers(&named));
+        assert!(!named.covers(&crash("SIGSEGV", "submit", "b")));
+        assert!(!named.covers(&Symptom::Failure) && !named.covers(&stripped));
+        assert!(stripped.covers(&crash("SIGSEGV", "libacme.so+0x48", "d")));
+        assert!(!stripped.covers(&crash("SIGABRT", "libacme.so+0x48", "d")));
+    }
+}
