@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::text::short_hash;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Blame {
@@ -52,6 +54,12 @@ pub struct Crash {
     pub backtrace: Option<String>,
     /// Whose code the crash is in.
     pub site: Site,
+    /// It is in a kernel that the backend compiled.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_kernel: bool,
+    /// The allocator found its heap corrupted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub corrupt_heap: bool,
     /// The top of the faulting thread.
     pub stack: Vec<StackFrame>,
     /// Why the backtrace is missing or poorer than usual.
@@ -60,6 +68,13 @@ pub struct Crash {
 }
 
 impl Crash {
+    /// Heap corruption surfaces anywhere, so its signature is that of its test, `SUITE/NAME`.
+    pub fn belongs_to(&mut self, test: &str) {
+        if self.corrupt_heap {
+            self.signature = Some(short_hash(["corrupt heap", test]));
+        }
+    }
+
     /// For example `SIGSEGV in CheckBounds (libintelocl.so)`.
     pub fn headline(&self) -> String {
         let what = self.signal.as_deref().unwrap_or("hang");
