@@ -1,8 +1,29 @@
 //! Backtraces, signatures and blame. No I/O.
 
 pub mod blame;
+mod names;
+mod parse;
+mod rules;
+mod signature;
+mod styles;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod trace;
 
-use crate::model::crash::Crash;
+pub use rules::is_host_library;
+pub use signature::describe;
+
+/// A regex that is compiled when it is first used.
+macro_rules! pattern {
+    ($($part:literal),+ $(,)?) => {{
+        static REGEX: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+            regex::Regex::new(concat!($($part),+)).expect("the tests compile every pattern")
+        });
+        &*REGEX
+    }};
+}
+use pattern;
 
 /// Begins each process's part of a backtrace file.
 pub const PROCESS_HEADING: &str = "Process:";
@@ -27,23 +48,15 @@ pub enum Event<'a> {
     Hang,
     /// The process wrote a watched file.
     Write,
+    /// Only the text can tell.
+    Pasted,
 }
 
 /// What is known about a process beside its stacks.
 pub struct Scene<'a> {
     pub event: Event<'a>,
-    /// `SUITE/NAME`.
-    pub test: &'a str,
-    /// The path of its program.
-    pub program: &'a str,
+    /// Whose a program or library is, by its path.
     pub owner: &'a dyn Fn(&str) -> Owner,
-}
-
-pub fn describe(_: &str, scene: &Scene) -> Crash {
-    let signal = if let Event::Fault(signal) = scene.event { Some(signal.to_owned()) } else { None };
-    Crash { signal, ..Crash::default() }
-}
-
-pub fn is_host_library(path: &str) -> bool {
-    ["/lib", "/usr/lib"].iter().any(|start| path.starts_with(start)) && path.contains(".so")
+    /// Knows vendors' libraries by name. Signatures use only this, so that they are the same under any matrix.
+    pub is_vendor: fn(&str) -> bool,
 }

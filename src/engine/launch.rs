@@ -130,12 +130,17 @@ impl Launch<'_> {
     }
 
     /// The folder that it shares with others; `None` where it gets an empty one.
-    fn shared_folder<'a>(&'a self, project: &'a Project) -> Option<&'a Path> {
+    fn shared_folder(&self, project: &Project) -> Option<PathBuf> {
         let of_suite = || {
             let suite = self.suite.filter(|suite| !suite.scratch)?;
             Some(suite.cwd.as_deref().map_or(project.dir.as_path(), Path::new))
         };
-        self.command.cwd.as_deref().or_else(of_suite)
+        let folder = self.command.cwd.as_deref().or_else(of_suite)?;
+        Some(folder.to_str().map_or_else(|| folder.to_owned(), |text| self.on_device(text).into()))
+    }
+
+    fn on_device(&self, text: &str) -> String {
+        text.replace("${device.id}", self.device.map_or("", |device| &device.id))
     }
 }
 
@@ -158,7 +163,7 @@ impl Worker<'_> {
     pub fn launch(&mut self, launch: &Launch, reader: Reader) -> Result<Launched> {
         let lab = self.lab;
         let job = self.job(launch)?;
-        let visit = launch.shared_folder(lab.project).map(|folder| lab.strays.enter(folder, launch));
+        let visit = launch.shared_folder(lab.project).map(|folder| lab.strays.enter(&folder, launch));
         let finished = self.sandbox.run(&job, &self.cancel, reader);
         let stray_files = match visit {
             Some(visit) => visit.leave(),
@@ -169,7 +174,7 @@ impl Worker<'_> {
 
         let loaded = self.last_loaded.get(lab, launch, &finished.mapped);
         let mut notes = finished.notes;
-        let mut snapshots = finished.snapshots;
+        let snapshots = finished.snapshots;
         let mut found = evidence::Found::default();
         // A second run under gdb needs the device, so it comes first.
         let examiner = evidence::Examiner { lab, launch, job: &job };
@@ -177,7 +182,7 @@ impl Worker<'_> {
         if let Some(leave_device) = launch.leave_device {
             leave_device();
         }
-        examiner.read(&finished.end, std::mem::take(&mut snapshots), &mut found);
+        examiner.read(&finished.end, snapshots, &mut found);
         notes.extend(self.folders.finish(finished.stuck));
 
         Ok(Launched {
@@ -217,15 +222,14 @@ impl Worker<'_> {
             ours.extend(backend::keep_temp_variables(&private.tmp));
         }
         env.extend(ours.into_iter().filter(|(name, _)| !rig.backend.env.contains_key(name)));
-        let device_id = launch.device.map_or("", |device| &device.id);
-        let on_device = |text: &String| text.replace("${device.id}", device_id);
+        let on_device = |text: &String| launch.on_device(text);
         for (name, value) in suite.iter().flat_map(|suite| &suite.env) {
             env.insert(name.clone(), on_device(value));
         }
         if cold {
             env.extend(backend::cache_variables(&private.cache));
         }
-        let cwd = shared.unwrap_or(&private.work).to_owned();
+        let cwd = shared.unwrap_or_else(|| private.work.clone());
         env.insert("PWD".to_owned(), cwd.display().to_string());
         for (name, value) in &command.env {
             match value {

@@ -57,6 +57,9 @@ pub struct Crash {
     /// It is in a kernel that the backend compiled.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_kernel: bool,
+    /// A thread died while another was unloading `module`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub while_unloading: bool,
     /// The allocator found its heap corrupted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub corrupt_heap: bool,
@@ -79,6 +82,8 @@ impl Crash {
     pub fn headline(&self) -> String {
         let what = self.signal.as_deref().unwrap_or("hang");
         match (&self.function, &self.module) {
+            (_, Some(module)) if self.while_unloading => format!("{what} while {module} unloads"),
+            (Some(place), Some(module)) if place.starts_with(&format!("{module}+")) => format!("{what} in {place}"),
             (Some(function), Some(module)) => format!("{what} in {function} ({module})"),
             (Some(place), None) | (None, Some(place)) => format!("{what} in {place}"),
             (None, None) => what.to_owned(),

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::{Fault, Lab, Launch};
+use crate::backend::is_vendor_library;
+use crate::config::suite::SuiteKind;
 use crate::crash::{self, Event, Owner, Scene};
 use crate::model::crash::{Crash, Site};
 use crate::model::text::shell_line;
@@ -44,7 +46,7 @@ impl Examiner<'_> {
         }
         let exe = Path::new(self.job.argv.first()?);
         let backtrace = self.lab.debugger.rerun(sandbox, self.job, cancel);
-        let reading = self.describe(backtrace, Event::Fault(&signal_name(signal)), exe, &self.job.argv, None);
+        let reading = self.describe(backtrace, Event::Fault(&signal_name(signal)), &self.job.argv, None);
         let crash = self.keep(reading);
         Some(Fault { crash, is_root: true, program: file_name(exe), output_offset: u64::MAX, ..Fault::default() })
     }
@@ -64,7 +66,8 @@ impl Examiner<'_> {
     }
 
     fn fault(&self, snapshot: &Snapshot, signal: &str, end: &End) -> Fault {
-        let mut deliberate = !snapshot.is_root && is_asked_for(snapshot);
+        let is_gtest = self.launch.suite.is_some_and(|suite| suite.kind == SuiteKind::Gtest);
+        let mut deliberate = !snapshot.is_root && (is_asked_for(snapshot) || is_gtest && is_fork(snapshot));
         // A suite may hold hundreds of death tests, and one that passes has nothing to explain.
         let crash = if deliberate && *end == End::Exited(0) {
             Crash { signal: Some(signal.to_owned()), ..Crash::default() }
@@ -96,24 +99,23 @@ impl Examiner<'_> {
 
     fn debug(&self, snapshot: &Snapshot, event: Event) -> Reading {
         let backtrace = self.lab.debugger.backtrace(snapshot);
-        self.describe(backtrace, event, &snapshot.exe, &snapshot.argv, snapshot.lit_test.as_deref())
+        self.describe(backtrace, event, &snapshot.argv, snapshot.lit_test.as_deref())
     }
 
     fn describe(
         &self,
         backtrace: Backtrace,
         event: Event,
-        exe: &Path,
         argv: &[String],
         lit_test: Option<&str>,
     ) -> Reading {
         let Launch { rig, name, .. } = *self.launch;
         let secrets = &self.lab.project.secrets;
         let test = Launch { name: lit_test.unwrap_or(name), ..*self.launch }.id();
-        let program = exe.to_string_lossy();
         let owner = |path: &str| owner(self.lab, self.launch, Path::new(path));
         let stacks = secrets.mask(&backtrace.text);
-        let mut crash = crash::describe(&stacks, &Scene { event, test: &test, program: &program, owner: &owner });
+        let mut crash = crash::describe(&stacks, &Scene { event, owner: &owner, is_vendor: is_vendor_library });
+        crash.belongs_to(&test);
         crash.degraded = backtrace.degraded.map(|why| secrets.mask(&why).into_owned());
 
         let mut heading = format!("{} {}\n", crash::PROCESS_HEADING, shell_line(argv).replace('\n', " "));

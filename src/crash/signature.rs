@@ -1,0 +1,160 @@
+//! Names a crash, so that one bug has one signature across addresses, paths, callers and versions.
+
+use std::collections::BTreeSet;
+
+use super::threads::{Process, Stack, owner};
+use super::trace::Frame;
+use super::{Event, Owner, Scene, names, parse, rules};
+use crate::model::crash::{Crash, Site, StackFrame};
+use crate::model::text::short_hash;
+
+const FRAMES_HASHED: usize = 3;
+const FRAMES_SHOWN: usize = 24;
+/// A function that is on a stack this often is recursing without end.
+const RUNAWAY: usize = 12;
+/// Address randomisation leaves these bits alone.
+const PAGE_OFFSET: u64 = 0xfff;
+
+/// What the stacks in `text` say. Blame is left for later, and so is the signature of a corrupt heap.
+pub fn describe(text: &str, scene: &Scene) -> Crash {
+    let trace = parse::parse(text);
+    let process = Process::new(&trace, scene);
+    let (signal, hangs) = match scene.event {
+        Event::Fault(signal) => (Some(signal.to_owned()), false),
+        Event::Hang => (None, true),
+        Event::Write => (None, false),
+        Event::Pasted => {
+            let all_wait = trace.signal.is_none() && process.faulting().is_some_and(Stack::is_waiting);
+            (trace.signal.clone().filter(|_| !trace.interrupted), trace.interrupted || all_wait)
+        }
+    };
+    let mut crash = Crash { signal, ..Crash::default() };
+    let Some(stack) = (if hangs { process.hanging() } else { process.faulting() }) else { return crash };
+    crash.stack = shown(stack, scene);
+    let crashed = !hangs && scene.event != Event::Write;
+    let event = if hangs { "hang" } else { "crash" };
+
+    let heap_complaint = trace.heap_complaint && (stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
+    crash.corrupt_heap = crashed && (heap_complaint || stack.shows_corrupt_heap());
+    if let Some(library) = process.unloading(stack).filter(|_| crashed && !crash.corrupt_heap) {
+        crash.signature = Some(short_hash(["unloading", &names::module_key(library)]));
+        crash.module = Some(names::module(library).to_owned());
+        return Crash { site: site_of((scene.owner)(library)), while_unloading: true, ..crash };
+    }
+
+    let kernel = stack.kernel.filter(|_| !crash.corrupt_heap && scene.event != Event::Write);
+    let Some(top) = kernel.or(stack.meaningful.first().copied()).or(stack.frames.first()) else { return crash };
+    crash.function = label(top);
+    crash.module = top.module.as_deref().map(|path| names::module(path).to_owned());
+    if let Some(kernel) = kernel {
+        let runtime = stack.meaningful.iter().filter_map(|it| it.module.as_deref()).rfind(|it| is_runtime(it, scene));
+        let runtime = runtime.map(names::module_key).unwrap_or_default();
+        let how = if hangs { event } else { crash.signal.as_deref().unwrap_or("SIGSEGV") };
+        crash.signature = kernel.function.as_ref().map(|name| short_hash(["kernel", how, name, &runtime]));
+        crash.in_kernel = true;
+    } else if !crash.corrupt_heap {
+        crash.site = site(&stack.meaningful, scene);
+        let keys = keys(&stack.meaningful, scene);
+        crash.signature = (!keys.is_empty()).then(|| short_hash([event.to_owned()].iter().chain(&keys)));
+    }
+    crash
+}
+
+/// A vendor's library other than the loader, which may or may not be on the thread that runs a kernel.
+fn is_runtime(path: &str, scene: &Scene) -> bool {
+    (scene.is_vendor)(path) && !path.contains("libOpenCL") && !path.contains("libpocl")
+}
+
+fn site_of(owner: Owner) -> Site {
+    match owner {
+        Owner::Project => Site::Project,
+        Owner::Backend => Site::Backend,
+        Owner::Test => Site::Test,
+        Owner::Host | Owner::Kernel => Site::Unknown,
+    }
+}
+
+/// A host library counts as the backend's where the backend called it.
+fn site(frames: &[&Frame], scene: &Scene) -> Site {
+    let mut owners = frames.iter().map(|frame| owner(frame, scene));
+    match owners.next().flatten() {
+        Some(Owner::Host) if owners.flatten().find(|it| *it != Owner::Host) == Some(Owner::Backend) => Site::Backend,
+        top => top.map_or(Site::Unknown, site_of),
+    }
+}
+
+/// The function's name; for a stripped frame, its module and as much of its offset as is known.
+fn label(frame: &Frame) -> Option<String> {
+    frame.function.clone().or_else(|| Some(format!("{}{}", names::module(frame.module.as_ref()?), offset(frame)?)))
+}
+
+fn offset(frame: &Frame) -> Option<String> {
+    let in_page = || frame.address.map(|address| format!("+0x...{:03x}", address & PAGE_OFFSET));
+    frame.offset.map(|offset| format!("+{offset:#x}")).or_else(in_page)
+}
+
+fn shown(stack: &Stack, scene: &Scene) -> Vec<StackFrame> {
+    let frames = stack.frames.iter().take(FRAMES_SHOWN).map(|frame| StackFrame {
+        function: label(frame).unwrap_or_else(|| "??".to_owned()),
+        module: frame.module.as_deref().map(|path| names::module(path).to_owned()),
+        source: frame.source.clone(),
+        site: owner(frame, scene).map_or(Site::Unknown, site_of),
+    });
+    frames.collect()
+}
+
+/// What one frame adds to a signature. `None` where it could be any bug's.
+fn key(frame: &Frame) -> Option<String> {
+    let module = frame.module.as_deref().map(names::module_key);
+    let Some(function) = &frame.function else { return Some(module? + &offset(frame)?) };
+    // A plain C name is told from its namesakes by its file, where no library is given.
+    let file = || frame.source.as_deref().filter(|_| !function.contains("::")).and_then(source_file);
+    let place = module.or_else(|| file().map(|file| names::file_name(file).to_owned()));
+    (place.is_some() || function != "main").then(|| format!("{}!{}", place.unwrap_or_default(), names::function_key(function)))
+}
+
+fn source_file(source: &str) -> Option<&str> {
+    source.rsplit_once(':').map(|(file, _)| file)
+}
+
+fn keys(frames: &[&Frame], scene: &Scene) -> Vec<String> {
+    let all: Vec<Option<String>> = frames.iter().map(|frame| key(frame)).collect();
+    // A stack overflows at any point of its cycle, so the cycle is what counts.
+    let recurs = |key: &&String| all.iter().flatten().filter(|other| other == key).count() >= RUNAWAY;
+    if all.first().is_some_and(|top| top.as_ref().is_some_and(|top| recurs(&top))) {
+        return all.iter().flatten().filter(recurs).cloned().collect::<BTreeSet<_>>().into_iter().collect();
+    }
+    let mut keys: Vec<String> = Vec::new();
+    for (at, (frame, key)) in frames.iter().zip(all).enumerate() {
+        if keys.len() == FRAMES_HASHED || (at > 0 && is_caller_of(frames[at - 1], frame, scene)) {
+            break;
+        }
+        let Some(key) = key else { break };
+        // A thunk, an overload or a frame that was printed twice.
+        if keys.last() != Some(&key) {
+            keys.push(key);
+        }
+    }
+    keys
+}
+
+/// Whether `outer` only uses the library that `inner` is in.
+fn is_caller_of(inner: &Frame, outer: &Frame, scene: &Scene) -> bool {
+    if rules::is_api_entry(inner) || outer.name() == "main" {
+        return true;
+    }
+    match (&inner.module, &outer.module) {
+        (None, None) => {
+            let tree = |frame: &Frame| {
+                let (folder, _) = frame.source.as_deref()?.trim_start_matches(['.', '/']).split_once('/')?;
+                Some(folder.to_owned())
+            };
+            let namespace = |frame: &Frame| frame.name().split_once("::").map(|(first, _)| first.to_owned());
+            let shares_namespace = namespace(inner).is_some() && namespace(inner) == namespace(outer);
+            tree(inner) != tree(outer) && !shares_namespace && !rules::is_api_entry(outer)
+        }
+        // The loader stands between the program and a driver whose entry points have no names.
+        (inner, Some(outer)) if inner.as_ref() != Some(outer) => !(scene.is_vendor)(outer) || outer.contains("libOpenCL"),
+        (inner, outer) => inner != outer,
+    }
+}
