@@ -140,7 +140,10 @@ fn by_probe(crash: &Crash, repeated: bool) -> Verdict {
         if repeated {
             Verdict { rule: PROBE, why: format!("The probe {did}, and broke again when it was repeated.") }
         } else {
-            Verdict { rule: ANYTHING_ELSE, why: format!("The probe {did} once, and not when it was repeated.") }
+            Verdict {
+                rule: ANYTHING_ELSE,
+                why: format!("The probe {did} once, and not when it was repeated."),
+            }
         }
     })
 }
@@ -158,7 +161,10 @@ fn by_table(test: &TestResult, crash: &Crash, tally: &Tally, broken: &[Finding])
     let (rule, mut why) = if broken.iter().any(|it| same_as_probe(it) || it.tests.contains(&test.id())) {
         (PROBE, "The backend's probe, which uses none of this test, broke twice as well".to_owned())
     } else if signature.is_some_and(|signature| tally.convicts(signature)) {
-        (MANY_TESTS, format!("{here}, the backend's code, and is the same in {}", count(alike, "distinct test")))
+        (
+            MANY_TESTS,
+            format!("{here}, the backend's code, and is the same in {}", count(alike, "distinct test")),
+        )
     } else if signature.is_some() && test.detail.as_ref().is_some_and(|detail| detail.regressed) {
         let history = "the test passed before and has not changed, while the backend's side has";
         (REGRESSION, format!("{here}, the backend's code, and {history}"))
@@ -171,7 +177,8 @@ fn by_table(test: &TestResult, crash: &Crash, tally: &Tally, broken: &[Finding])
         why += "; `trigger: never` leaves it out of quarantine";
     } else if tally.plain_policy_applies() && evidence(test).is_some() && rule > MANY_TESTS {
         let crashed = count(tally.anywhere.len(), "test");
-        why += &format!("; with {crashed} crashing, `trigger: any-crash` quarantines the backend all the same");
+        why +=
+            &format!("; with {crashed} crashing, `trigger: any-crash` quarantines the backend all the same");
     }
     Verdict { rule, why: why + "." }
 }
@@ -182,7 +189,9 @@ fn doubt(test: &TestResult, crash: &Crash, tally: &Tally, alike: usize) -> Strin
     if crash.corrupt_heap {
         "The heap was corrupted, and the stack shows only who noticed, not who did it".to_owned()
     } else if crash.in_kernel {
-        format!("{here}, a compiled kernel, where either its source or the backend's compiler can be at fault")
+        format!(
+            "{here}, a compiled kernel, where either its source or the backend's compiler can be at fault"
+        )
     } else if crash.function.is_none() && crash.module.is_none() {
         "There is no stack that says whose code it was".to_owned()
     } else if crash.site != Site::Backend {
@@ -196,7 +205,9 @@ fn doubt(test: &TestResult, crash: &Crash, tally: &Tally, alike: usize) -> Strin
         format!("{here}, the backend's code, in {}, but {history}", count(alike, "test"))
     } else {
         let (alike, needed) = (count(alike.max(1), "test"), tally.threshold);
-        format!("{here}, the backend's code, but a bad argument crashes there too: {alike} of the {needed} needed")
+        format!(
+            "{here}, the backend's code, but a bad argument crashes there too: {alike} of the {needed} needed"
+        )
     }
 }
 
@@ -213,7 +224,9 @@ fn new_findings(crashed: &[&TestResult], tally: &Tally) -> Vec<Finding> {
     let mut groups: Vec<Vec<&TestResult>> = groups.into_values().collect();
     groups.sort_by_key(|tests| std::cmp::Reverse(tests.len()));
     let by_rule = |tests: &[&'_ TestResult], rule| -> Vec<usize> {
-        (0..tests.len()).filter(|&at| tests[at].crash.as_ref().is_some_and(|it| it.rule == Some(rule))).collect()
+        (0..tests.len())
+            .filter(|&at| tests[at].crash.as_ref().is_some_and(|it| it.rule == Some(rule)))
+            .collect()
     };
 
     if tally.plain_policy_applies() {
@@ -229,7 +242,8 @@ fn new_findings(crashed: &[&TestResult], tally: &Tally) -> Vec<Finding> {
         let reason = |headline: &str| format!("{headline} in {}", count(alike.len(), "test"));
         findings.extend(finding(&alike, Scope::Backend, Some(MANY_TESTS), reason));
         for test in by_rule(tests, REGRESSION).into_iter().map(|at| tests[at]) {
-            let reason = |headline: &str| format!("{headline}, in a test that passed before the backend changed");
+            let reason =
+                |headline: &str| format!("{headline}, in a test that passed before the backend changed");
             findings.extend(finding(&[test], Scope::Test(test.id()), Some(REGRESSION), reason));
         }
     }

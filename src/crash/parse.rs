@@ -96,10 +96,13 @@ impl Parser {
     fn continues(&mut self, line: &str, full: bool) -> bool {
         let Some(pending) = &mut self.pending else { return false };
         let text = &mut pending.start.text;
-        if text.len() > LONGEST_FRAME || pattern!(r"^\s*$|^[0-9]+\t|^\[[A-Z]|^```|^Backtrace stopped").is_match(line) {
+        if text.len() > LONGEST_FRAME
+            || pattern!(r"^\s*$|^[0-9]+\t|^\[[A-Z]|^```|^Backtrace stopped").is_match(line)
+        {
             return false;
         }
-        let is_place = pattern!(r"^\s*(from [/.~]|from \S+\.so|at \S+:[0-9]+|at /|(from|at)\s*$|\(\S+ ?\+ ?0x|\(\))");
+        let is_place =
+            pattern!(r"^\s*(from [/.~]|from \S+\.so|at \S+:[0-9]+|at /|(from|at)\s*$|\(\S+ ?\+ ?0x|\(\))");
         let is_indented = line.starts_with([' ', '\t']);
         if is_place.is_match(line) || pattern!(r" (from|at|in)$").is_match(text) {
             text.push(' ');
@@ -129,7 +132,8 @@ impl Parser {
         (self.last_index, self.stack_ended) = (start.index, false);
         self.trace.self_printed |= matches!(start.style, Style::Glibc | Style::Columns | Style::Glog);
         let room = self.trace.threads.len() < MOST_THREADS;
-        if let Some(thread) = self.trace.threads.last_mut().filter(|it| room && it.frames.len() < MOST_FRAMES) {
+        if let Some(thread) = self.trace.threads.last_mut().filter(|it| room && it.frames.len() < MOST_FRAMES)
+        {
             let mut frame = styles::frame(start.style, &start.text);
             // gdb gives an address only to the innermost of the frames that were inlined into each other.
             frame.address = frame.address.or(thread.frames.last().and_then(|inner| inner.address));
@@ -211,7 +215,8 @@ impl Parser {
         } else if found.name("kernel").is_some() {
             self.signal("SIGSEGV");
             let module = pattern!(r" in (\S+?)\[").captures(line).map(|found| found[1].to_owned());
-            self.stop = self.stop.take().or(module.map(|module| Frame { module: Some(module), ..Frame::default() }));
+            self.stop =
+                self.stop.take().or(module.map(|module| Frame { module: Some(module), ..Frame::default() }));
         } else if let Some(signal) = by_number().filter(|_| line.to_lowercase().contains("signal")) {
             self.signal(signal.as_str());
             // Valgrind prints the errors that the program survived first.
@@ -233,7 +238,8 @@ impl Parser {
         let number = |name| found.name(name).and_then(|digits| styles::hex(digits.as_str()));
         let path = &found["path"];
         let is_file = path.starts_with('/') && !path.starts_with("/memfd:") && !path.starts_with("/dev/");
-        if let (Some(start), Some(end), Some(offset)) = (number("start"), number("end"), number("offset").or(number("gdb")))
+        if let (Some(start), Some(end), Some(offset)) =
+            (number("start"), number("end"), number("offset").or(number("gdb")))
             && (is_file || path == "[vdso]")
             && self.mappings.len() < MOST_MAPPINGS
         {
@@ -268,7 +274,9 @@ impl Parser {
     fn stopped(&self) -> Option<usize> {
         let find = |wanted: &dyn Fn(&Thread) -> bool| self.trace.threads.iter().position(wanted);
         let stands_at_stop = |thread: &Thread| match (&self.stop, thread.frames.first()) {
-            (Some(stop), Some(top)) => stop.function == top.function && (stop.address.is_none() || stop.address == top.address),
+            (Some(stop), Some(top)) => {
+                stop.function == top.function && (stop.address.is_none() || stop.address == top.address)
+            }
             _ => false,
         };
         find(&|thread| thread.number.is_some() && thread.number == self.stopped_number)
@@ -284,11 +292,16 @@ impl Parser {
         let mut bases: Vec<u64> = Vec::new();
         for (at, mapping) in self.mappings.iter().enumerate() {
             let goes_on = mapping.offset != 0 && at > 0 && self.mappings[at - 1].path == mapping.path;
-            bases.push(if goes_on { bases[at - 1] } else { mapping.range.start.saturating_sub(mapping.offset) });
+            bases.push(if goes_on {
+                bases[at - 1]
+            } else {
+                mapping.range.start.saturating_sub(mapping.offset)
+            });
         }
         for frame in self.trace.threads.iter_mut().flat_map(|thread| &mut thread.frames) {
             let Some(address) = frame.address else { continue };
-            let Some(at) = self.mappings.partition_point(|it| it.range.start <= address).checked_sub(1) else {
+            let Some(at) = self.mappings.partition_point(|it| it.range.start <= address).checked_sub(1)
+            else {
                 continue;
             };
             if self.mappings[at].range.contains(&address) {

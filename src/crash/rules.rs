@@ -96,7 +96,8 @@ pub fn idles(frame: &Frame) -> bool {
 
 /// Whether a function is one through which programs call a runtime.
 pub fn is_api_entry(frame: &Frame) -> bool {
-    pattern!(r"^((cl|cu|cuda|ze[lst]?|hip|hiprtc|nvrtc|nvml|ur|pi|piext|vk)[A-Z]\w+|hsa_\w+)$").is_match(frame.name())
+    pattern!(r"^((cl|cu|cuda|ze[lst]?|hip|hiprtc|nvrtc|nvml|ur|pi|piext|vk)[A-Z]\w+|hsa_\w+)$")
+        .is_match(frame.name())
 }
 
 pub fn is_trampoline(frame: &Frame) -> bool {

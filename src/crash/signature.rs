@@ -34,7 +34,8 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     let crashed = !hangs && scene.event != Event::Write;
     let event = if hangs { "hang" } else { "crash" };
 
-    let heap_complaint = trace.heap_complaint && (stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
+    let heap_complaint =
+        trace.heap_complaint && (stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
     crash.corrupt_heap = crashed && (heap_complaint || stack.shows_corrupt_heap());
     if let Some(library) = process.unloading(stack).filter(|_| crashed && !crash.corrupt_heap) {
         crash.signature = Some(short_hash(["unloading", &names::module_key(library)]));
@@ -43,11 +44,14 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     }
 
     let kernel = stack.kernel.filter(|_| !crash.corrupt_heap && scene.event != Event::Write);
-    let Some(top) = kernel.or(stack.meaningful.first().copied()).or(stack.frames.first()) else { return crash };
+    let Some(top) = kernel.or(stack.meaningful.first().copied()).or(stack.frames.first()) else {
+        return crash;
+    };
     crash.function = label(top);
     crash.module = top.module.as_deref().map(|path| names::module(path).to_owned());
     if let Some(kernel) = kernel {
-        let runtime = stack.meaningful.iter().filter_map(|it| it.module.as_deref()).rfind(|it| is_runtime(it, scene));
+        let runtime =
+            stack.meaningful.iter().filter_map(|it| it.module.as_deref()).rfind(|it| is_runtime(it, scene));
         let runtime = runtime.map(names::module_key).unwrap_or_default();
         let how = if hangs { event } else { crash.signal.as_deref().unwrap_or("SIGSEGV") };
         crash.signature = kernel.function.as_ref().map(|name| short_hash(["kernel", how, name, &runtime]));
@@ -78,14 +82,19 @@ fn site_of(owner: Owner) -> Site {
 fn site(frames: &[&Frame], scene: &Scene) -> Site {
     let mut owners = frames.iter().map(|frame| owner(frame, scene));
     match owners.next().flatten() {
-        Some(Owner::Host) if owners.flatten().find(|it| *it != Owner::Host) == Some(Owner::Backend) => Site::Backend,
+        Some(Owner::Host) if owners.flatten().find(|it| *it != Owner::Host) == Some(Owner::Backend) => {
+            Site::Backend
+        }
         top => top.map_or(Site::Unknown, site_of),
     }
 }
 
 /// The function's name; for a stripped frame, its module and as much of its offset as is known.
 fn label(frame: &Frame) -> Option<String> {
-    frame.function.clone().or_else(|| Some(format!("{}{}", names::module(frame.module.as_ref()?), offset(frame)?)))
+    frame
+        .function
+        .clone()
+        .or_else(|| Some(format!("{}{}", names::module(frame.module.as_ref()?), offset(frame)?)))
 }
 
 fn offset(frame: &Frame) -> Option<String> {
@@ -110,7 +119,8 @@ fn key(frame: &Frame) -> Option<String> {
     // A plain C name is told from its namesakes by its file, where no library is given.
     let file = || frame.source.as_deref().filter(|_| !function.contains("::")).and_then(source_file);
     let place = module.or_else(|| file().map(|file| names::file_name(file).to_owned()));
-    (place.is_some() || function != "main").then(|| format!("{}!{}", place.unwrap_or_default(), names::function_key(function)))
+    (place.is_some() || function != "main")
+        .then(|| format!("{}!{}", place.unwrap_or_default(), names::function_key(function)))
 }
 
 fn source_file(source: &str) -> Option<&str> {
@@ -154,7 +164,9 @@ fn is_caller_of(inner: &Frame, outer: &Frame, scene: &Scene) -> bool {
             tree(inner) != tree(outer) && !shares_namespace && !rules::is_api_entry(outer)
         }
         // The loader stands between the program and a driver whose entry points have no names.
-        (inner, Some(outer)) if inner.as_ref() != Some(outer) => !(scene.is_vendor)(outer) || outer.contains("libOpenCL"),
+        (inner, Some(outer)) if inner.as_ref() != Some(outer) => {
+            !(scene.is_vendor)(outer) || outer.contains("libOpenCL")
+        }
         (inner, outer) => inner != outer,
     }
 }

@@ -39,7 +39,10 @@ pub fn start(line: &str) -> Option<Start> {
     let styles = [
         (Style::Lldb, pattern!(r"\bframe #(?<n>[0-9]+): (?<text>0x[0-9a-f]+.*)")),
         (Style::Numbered, pattern!(r"(^|[\s:|>])#(?<n>[0-9]+):?\s+(?<text>0x[0-9a-fA-F]{3,}\b.*)")),
-        (Style::Numbered, pattern!(r"^\s*#(?<n>[0-9]+)\s+(?<text><signal handler called>|[^\s(]\S*(::|<| ?\().*)")),
+        (
+            Style::Numbered,
+            pattern!(r"^\s*#(?<n>[0-9]+)\s+(?<text><signal handler called>|[^\s(]\S*(::|<| ?\().*)"),
+        ),
         (Style::Numbered, pattern!(r"^\s*#(?<n>[0-9]+)\s+(?<text>.*(:[0-9]+|\+0x[0-9a-f]+\)))\s*$")),
         (Style::Glibc, pattern!(r"(?<text>[^\s()]+\([^\s()]*\) ?\[0x[0-9a-f]+\])")),
         (Style::Columns, pattern!(r"^\s*(?<n>[0-9]+)\s+(?<text>\S+\s+0x[0-9a-f]{8,}( .*)?)$")),
@@ -67,7 +70,9 @@ pub fn frame(style: Style, text: &str) -> Frame {
             pattern!(r"^(?<module>[^(]+)\((\+0x(?<offset>\w+)|(?<name>[^)]*))\) ?\[0x(?<address>\w+)\]")
         }
         Style::Valgrind => {
-            pattern!(r"^0x(?<address>\w+): (?<name>.*?)( \((in (?<module>[^)]+)|(?<source>[^()]+:[0-9]+))\))?$")
+            pattern!(
+                r"^0x(?<address>\w+): (?<name>.*?)( \((in (?<module>[^)]+)|(?<source>[^()]+:[0-9]+))\))?$"
+            )
         }
         Style::Java => pattern!(r"^\[(?<module>[^\]]+)\+0x(?<offset>\w+)\](?<name>.*)"),
         Style::Glog => pattern!(r"^0x(?<address>\w+)(\s+([0-9]+|\(unknown\))\s)?(?<name>.*)"),
@@ -130,6 +135,7 @@ pub fn is_unfinished(text: &str) -> bool {
     let text = pattern!(r#""(\\.|[^"\\])*""#).replace_all(text.trim_end(), "");
     let ends_with_place = || pattern!(r"\) (from \S|at \S.*:[0-9]+$)").is_match(&text);
     let unbalanced = text.matches('(').count() > text.matches(')').count();
-    let lacks_arguments = pattern!(r"^0x\w+( in( [^(/]*)?)?$").is_match(&text) && !text.ends_with(char::is_numeric);
+    let lacks_arguments =
+        pattern!(r"^0x\w+( in( [^(/]*)?)?$").is_match(&text) && !text.ends_with(char::is_numeric);
     (unbalanced && !ends_with_place()) || lacks_arguments || pattern!(r"[ )](from|at|in)$|,$").is_match(&text)
 }

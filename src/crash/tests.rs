@@ -1,0 +1,1 @@
+//! Whole backtraces, and what is read from them.

@@ -35,14 +35,16 @@ impl<'t> Stack<'t> {
     /// The frames above the first that means something.
     fn plumbing_on_top(&self) -> &'t [Frame] {
         let top = self.meaningful.first();
-        let count = self.frames.iter().take_while(|frame| !top.is_some_and(|top| std::ptr::eq(*frame, *top))).count();
+        let count =
+            self.frames.iter().take_while(|frame| !top.is_some_and(|top| std::ptr::eq(*frame, *top))).count();
         &self.frames[..count]
     }
 
     /// Whether the allocator aborted, or faulted over its own records.
     pub fn shows_corrupt_heap(&self) -> bool {
         let top = self.plumbing_on_top();
-        let under_unnamed = top.first().is_some_and(|frame| frame.function.is_none() && rules::in_libc(frame));
+        let under_unnamed =
+            top.first().is_some_and(|frame| frame.function.is_none() && rules::in_libc(frame));
         let gave_up = top.iter().any(rules::allocates) && (under_unnamed || top.iter().any(rules::raises));
         (gave_up || top.iter().any(rules::is_inside_allocator)) && !top.iter().any(rules::reports_otherwise)
     }
@@ -78,15 +80,22 @@ fn below_handlers(mut frames: &[Frame], mut self_printed: bool) -> &[Frame] {
         // Without libc's symbols, the trampoline is its first unnamed frame under the handler.
         let unnamed = || {
             let handler = if self_printed { 0 } else { frames.iter().position(rules::handles_crashes)? };
-            let is_unnamed = |frame: &Frame| rules::in_libc(frame) && ["", "killpg", "__sigaction"].contains(&frame.name());
+            let is_unnamed = |frame: &Frame| {
+                rules::in_libc(frame) && ["", "killpg", "__sigaction"].contains(&frame.name())
+            };
             let at = handler + frames[handler..].iter().position(is_unnamed)?;
-            let has_more = frames[at..].iter().any(|frame| frame.function.is_some() && !rules::is_plumbing(frame));
-            let has_library = frames[at..].iter().any(|it| it.module != frames[0].module && !rules::is_plumbing(it));
-            let starts_program = frames.get(at + 1).is_some_and(|next| next.name().starts_with("__libc_start"));
+            let has_more =
+                frames[at..].iter().any(|frame| frame.function.is_some() && !rules::is_plumbing(frame));
+            let has_library =
+                frames[at..].iter().any(|it| it.module != frames[0].module && !rules::is_plumbing(it));
+            let starts_program =
+                frames.get(at + 1).is_some_and(|next| next.name().starts_with("__libc_start"));
             (!starts_program && (has_more || has_library || frames.len() > at + 3)).then_some(at)
         };
-        let named_handler = || frames.iter().take(4).rposition(rules::handles_crashes).filter(|&at| at > 0 || self_printed);
-        let Some(at) = trampoline.or_else(unnamed).or_else(named_handler).filter(|at| at + 1 < frames.len()) else {
+        let named_handler =
+            || frames.iter().take(4).rposition(rules::handles_crashes).filter(|&at| at > 0 || self_printed);
+        let Some(at) = trampoline.or_else(unnamed).or_else(named_handler).filter(|at| at + 1 < frames.len())
+        else {
             return frames;
         };
         (frames, self_printed) = (&frames[at + 1..], false);
@@ -98,8 +107,10 @@ fn kernel<'t>(frames: &'t [Frame], mapped: bool, scene: &Scene) -> Option<&'t Fr
     let in_no_file = |frame: &Frame| frame.module.is_none() && !rules::is_plumbing(frame);
     let outermost = (0..frames.len()).rfind(|&at| {
         let frame = &frames[at];
-        let is_run_as_one = || frames.get(at + 1).is_some_and(rules::runs_kernels) && !rules::runs_kernels(frame);
-        let is_jit = || mapped && frame.address.is_some() && frame.function.is_some() && !rules::is_trampoline(frame);
+        let is_run_as_one =
+            || frames.get(at + 1).is_some_and(rules::runs_kernels) && !rules::runs_kernels(frame);
+        let is_jit =
+            || mapped && frame.address.is_some() && frame.function.is_some() && !rules::is_trampoline(frame);
         rules::is_named_as_kernel(frame)
             || owner(frame, scene) == Some(Owner::Kernel)
             || (in_no_file(frame) && (is_run_as_one() || is_jit()))
@@ -126,8 +137,10 @@ impl<'t> Process<'t> {
     pub fn faulting(&self) -> Option<&Stack<'t>> {
         self.stopped.and_then(|at| self.stacks.get(at)).or_else(|| {
             self.stacks.iter().max_by_key(|stack| {
-                let is_busy = !stack.is_waiting() && !stack.meaningful.iter().take(3).any(|it| rules::idles(it));
-                let top_is_unnamed_libc = stack.frames.first().is_some_and(|it| it.function.is_none() && rules::in_libc(it));
+                let is_busy =
+                    !stack.is_waiting() && !stack.meaningful.iter().take(3).any(|it| rules::idles(it));
+                let top_is_unnamed_libc =
+                    stack.frames.first().is_some_and(|it| it.function.is_none() && rules::in_libc(it));
                 (stack.aborted(), is_busy && !top_is_unnamed_libc, self.interest(stack))
             })
         })
@@ -155,9 +168,12 @@ impl<'t> Process<'t> {
     /// The backend's library that another thread was taking away while `victim` still worked in it.
     pub fn unloading(&self, victim: &Stack<'t>) -> Option<&'t str> {
         let scene = self.scene;
-        let is_leaving = |stack: &Stack| stack.frames.iter().any(|frame| rules::exits(frame) || rules::unloads(frame));
+        let is_leaving =
+            |stack: &Stack| stack.frames.iter().any(|frame| rules::exits(frame) || rules::unloads(frame));
         // The test's own threads have no business running while the process exits.
-        if is_leaving(victim) || (victim.kernel.is_none() && victim.has_code_of(&[Owner::Test, Owner::Project], scene)) {
+        if is_leaving(victim)
+            || (victim.kernel.is_none() && victim.has_code_of(&[Owner::Test, Owner::Project], scene))
+        {
             return None;
         }
         let leaving = self.stacks.iter().find(|stack| is_leaving(stack))?;
@@ -167,7 +183,8 @@ impl<'t> Process<'t> {
         if in_own_handler && !unloads {
             return None;
         }
-        let any_library = || leaving.meaningful.first()?.module.as_deref().filter(|it| unloads && it.contains(".so"));
+        let any_library =
+            || leaving.meaningful.first()?.module.as_deref().filter(|it| unloads && it.contains(".so"));
         let any_thread = || self.stacks.iter().find_map(|stack| stack.runtime(scene));
         leaving.runtime(scene).or_else(|| victim.runtime(scene)).or_else(any_library).or_else(any_thread)
     }

@@ -82,6 +82,11 @@ impl<'p> Lab<'p> {
         }
     }
 
+    /// Reports the strays of a batch for its suite.
+    pub fn add_strays(&self, rig: &Rig, suite: &Suite, files: Vec<String>) {
+        self.strays.add(&rig.backend.name, &suite.name, files);
+    }
+
     /// The strays of a suite for which no one test can be named.
     pub fn take_strays(&self, rig: &Rig, suite: &Suite) -> Vec<String> {
         self.masked(self.strays.take(&rig.backend.name, &suite.name))
@@ -178,7 +183,12 @@ impl Worker<'_> {
         let mut found = evidence::Found::default();
         // A second run under gdb needs the device, so it comes first.
         let examiner = evidence::Examiner { lab, launch, job: &job };
-        found.faults.extend(examiner.missed_fault(&finished.end, &snapshots, &mut self.sandbox, &self.cancel));
+        found.faults.extend(examiner.missed_fault(
+            &finished.end,
+            &snapshots,
+            &mut self.sandbox,
+            &self.cancel,
+        ));
         if let Some(leave_device) = launch.leave_device {
             leave_device();
         }

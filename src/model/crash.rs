@@ -83,7 +83,9 @@ impl Crash {
         let what = self.signal.as_deref().unwrap_or("hang");
         match (&self.function, &self.module) {
             (_, Some(module)) if self.while_unloading => format!("{what} while {module} unloads"),
-            (Some(place), Some(module)) if place.starts_with(&format!("{module}+")) => format!("{what} in {place}"),
+            (Some(place), Some(module)) if place.starts_with(&format!("{module}+")) => {
+                format!("{what} in {place}")
+            }
             (Some(function), Some(module)) => format!("{what} in {function} ({module})"),
             (Some(place), None) | (None, Some(place)) => format!("{what} in {place}"),
             (None, None) => what.to_owned(),

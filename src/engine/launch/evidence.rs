@@ -48,7 +48,13 @@ impl Examiner<'_> {
         let backtrace = self.lab.debugger.rerun(sandbox, self.job, cancel);
         let reading = self.describe(backtrace, Event::Fault(&signal_name(signal)), &self.job.argv, None);
         let crash = self.keep(reading);
-        Some(Fault { crash, is_root: true, program: file_name(exe), output_offset: u64::MAX, ..Fault::default() })
+        Some(Fault {
+            crash,
+            is_root: true,
+            program: file_name(exe),
+            output_offset: u64::MAX,
+            ..Fault::default()
+        })
     }
 
     pub fn read(&self, end: &End, snapshots: Vec<Snapshot>, found: &mut Found) {
@@ -88,7 +94,8 @@ impl Examiner<'_> {
 
     /// Names a hang by the process that waits in the backend, or else the last child, and keeps all stacks.
     fn hang(&self, mut processes: Vec<Reading>) -> Crash {
-        let rank = |crash: &Crash| (matches!(crash.site, Site::Backend | Site::Project), crash.function.is_some());
+        let rank =
+            |crash: &Crash| (matches!(crash.site, Site::Backend | Site::Project), crash.function.is_some());
         let Some(at) = (0..processes.len()).max_by_key(|&at| rank(&processes[at].crash)) else {
             return Crash { degraded: Some("no stack could be taken".to_owned()), ..Crash::default() };
         };
@@ -114,7 +121,8 @@ impl Examiner<'_> {
         let test = Launch { name: lit_test.unwrap_or(name), ..*self.launch }.id();
         let owner = |path: &str| owner(self.lab, self.launch, Path::new(path));
         let stacks = secrets.mask(&backtrace.text);
-        let mut crash = crash::describe(&stacks, &Scene { event, owner: &owner, is_vendor: is_vendor_library });
+        let mut crash =
+            crash::describe(&stacks, &Scene { event, owner: &owner, is_vendor: is_vendor_library });
         crash.belongs_to(&test);
         crash.degraded = backtrace.degraded.map(|why| secrets.mask(&why).into_owned());
 

@@ -60,8 +60,10 @@ fn identify(lab: &Lab, launch: &Launch, mapped: &[PathBuf]) -> Arc<Loaded> {
     let Known { ids, of_probe, sets } = &mut *known;
     let of_probe = of_probe.entry(launch.rig.backend.name.clone()).or_default();
     let mut loaded = Loaded::default();
-    let is_passing = |path: &Path| path.starts_with(lab.temp.path()) || path.starts_with(lab.out.join("temp"));
-    let owned = mapped.iter().filter(|path| !is_passing(path)).map(|path| (path, evidence::owner(lab, launch, path)));
+    let is_passing =
+        |path: &Path| path.starts_with(lab.temp.path()) || path.starts_with(lab.out.join("temp"));
+    let owned =
+        mapped.iter().filter(|path| !is_passing(path)).map(|path| (path, evidence::owner(lab, launch, path)));
     for (path, owner) in owned.chain(launch.sources.iter().map(|path| (path, Owner::Test))) {
         if owner == Owner::Host && launch.suite.is_none() {
             of_probe.insert(path.clone());
@@ -106,7 +108,8 @@ fn build_id(path: &Path) -> Option<String> {
     for segment in header.program_headers(endian, &file).ok()? {
         let Ok(Some(mut notes)) = segment.notes(endian, &file) else { continue };
         while let Ok(Some(note)) = notes.next() {
-            if note.name() == object::elf::ELF_NOTE_GNU && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID {
+            if note.name() == object::elf::ELF_NOTE_GNU && note.n_type(endian) == object::elf::NT_GNU_BUILD_ID
+            {
                 return Some(hex::encode(note.desc()));
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! A folder is listed again only when its time of change has moved, and only around a test that had it alone.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -38,6 +38,7 @@ struct State {
     of_suite: HashMap<SuiteKey, Vec<(PathBuf, String)>>,
     /// A file is new only once, but stays a stray when its test is tried again.
     of_test: HashMap<(SuiteKey, String), Vec<(PathBuf, String)>>,
+    of_batches: HashMap<SuiteKey, BTreeSet<String>>,
     listings: HashMap<PathBuf, Listing>,
     roots: HashMap<PathBuf, Root>,
     guests: Vec<Guest>,
@@ -109,7 +110,12 @@ impl Tracker {
         self.enter_as(folder, launch.suite.map(|suite| (key(launch, suite), launch.name)), exclusive)
     }
 
-    fn enter_as<'t>(&'t self, folder: &Path, test: Option<(SuiteKey, &'t str)>, exclusive: bool) -> Visit<'t> {
+    fn enter_as<'t>(
+        &'t self,
+        folder: &Path,
+        test: Option<(SuiteKey, &'t str)>,
+        exclusive: bool,
+    ) -> Visit<'t> {
         let mut state = self.state();
         let blocks = |guest: &Guest| (exclusive || guest.exclusive) && overlap(&guest.folder, folder);
         while state.guests.iter().any(blocks) {
@@ -131,6 +137,10 @@ impl Tracker {
         Visit { tracker: self, serial, test }
     }
 
+    pub fn add(&self, backend: &str, suite: &str, files: Vec<String>) {
+        self.state().of_batches.entry((backend.to_owned(), suite.to_owned())).or_default().extend(files);
+    }
+
     pub fn take(&self, backend: &str, suite: &str) -> Vec<String> {
         let suite = (backend.to_owned(), suite.to_owned());
         let mut state = self.state();
@@ -138,7 +148,9 @@ impl Tracker {
         for folder in used.map(|(folder, _)| folder.clone()).collect::<Vec<_>>() {
             state.blame_suites(&folder, MOST_FOLDERS, Some(&suite));
         }
-        still_there(&state.of_suite.remove(&suite).unwrap_or_default())
+        let mut files = state.of_batches.remove(&suite).unwrap_or_default();
+        files.extend(still_there(&state.of_suite.remove(&suite).unwrap_or_default()));
+        files.into_iter().take(MOST_NAMED).collect()
     }
 }
 
@@ -212,7 +224,8 @@ impl State {
     fn blame_suites(&mut self, folder: &Path, depth: usize, otherwise: Option<&SuiteKey>) {
         let new = self.scan(folder, depth);
         let Some(root) = self.roots.get_mut(folder) else { return };
-        let shared = root.suites.iter_mut().filter_map(|(suite, shared)| std::mem::take(shared).then_some(suite));
+        let shared =
+            root.suites.iter_mut().filter_map(|(suite, shared)| std::mem::take(shared).then_some(suite));
         let mut suspects: Vec<&SuiteKey> = shared.collect();
         if suspects.is_empty() && !root.rebuilt {
             suspects.extend(otherwise);
@@ -265,10 +278,12 @@ fn list(folder: &Path) -> (Listing, Vec<PathBuf>) {
 fn named_files(path: &Path, root: &Path) -> impl Iterator<Item = (PathBuf, String)> {
     let is_empty = |folder: &Path| fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
     let entries = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
-    entries.filter(move |entry| !entry.file_type().is_dir() || is_empty(entry.path())).filter_map(move |entry| {
-        let name = entry.path().strip_prefix(root).ok()?.to_string_lossy().into_owned();
-        (!name.is_empty()).then(|| (entry.into_path(), name))
-    })
+    entries.filter(move |entry| !entry.file_type().is_dir() || is_empty(entry.path())).filter_map(
+        move |entry| {
+            let name = entry.path().strip_prefix(root).ok()?.to_string_lossy().into_owned();
+            (!name.is_empty()).then(|| (entry.into_path(), name))
+        },
+    )
 }
 
 fn still_there(files: &[(PathBuf, String)]) -> Vec<String> {
