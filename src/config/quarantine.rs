@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use super::values::Span;
 
@@ -44,19 +44,68 @@ pub enum Trigger {
 }
 
 /// Where issues are filed. The token is `GITHUB_TOKEN`.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct GitHubSettings {
     /// `owner/name`; `GITHUB_REPOSITORY` by default.
+    #[serde(deserialize_with = "repo")]
     pub repo: Option<String>,
     /// `GITHUB_API_URL` by default, then GitHub's own.
+    #[serde(deserialize_with = "api_url")]
     pub api_url: Option<String>,
-    /// Whose issues count as state; `github-actions[bot]` by default. The token's own login is added.
-    pub authors: Option<Vec<String>>,
-    /// Labels for every issue; `ci-orch` by default. A backend can add its own.
-    pub labels: Option<Vec<String>>,
-    /// The most issues that one run files; 5 by default. The rest wait in the outbox.
-    pub max_new_issues: Option<u32>,
+    /// Whose issues count as state. The token's own login is added.
+    pub authors: Vec<String>,
+    /// Labels for every issue. A backend can add its own.
+    pub labels: Vec<String>,
+    /// The most issues that one run files. The rest wait in the outbox.
+    pub max_new_issues: u32,
     /// The time limit of each request; 15s by default.
-    pub timeout: Option<Span>,
+    pub timeout: Span,
+    /// The wait between two writes; 1s by default, as GitHub asks.
+    pub pause: Span,
+}
+
+impl Default for GitHubSettings {
+    fn default() -> Self {
+        Self {
+            repo: None,
+            api_url: None,
+            authors: vec!["github-actions[bot]".to_owned()],
+            labels: vec!["ci-orch".to_owned()],
+            max_new_issues: 5,
+            timeout: Span::secs(15),
+            pause: Span::secs(1),
+        }
+    }
+}
+
+pub fn check_repo(text: &str) -> Result<(), String> {
+    let is_name = |name: &str| !name.trim_matches('.').is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    match text.split_once('/') {
+        Some((owner, name)) if is_name(owner) && is_name(name) => Ok(()),
+        _ => Err(format!("`{text}` is not a repository; write it like owner/name")),
+    }
+}
+
+pub fn check_api_url(text: &str) -> Result<(), String> {
+    match text.parse::<http::Uri>() {
+        Ok(uri) if matches!(uri.scheme_str(), Some("http" | "https")) && !text.contains('@') => Ok(()),
+        // It is not quoted, since it may hold a password.
+        _ => Err("the API's address must look like https://HOST/api/v3, with no login in it".to_owned()),
+    }
+}
+
+/// A value with a name to replace is checked when it is used.
+fn checked<'de, D: Deserializer<'de>>(deserializer: D, check: fn(&str) -> Result<(), String>) -> Result<Option<String>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.as_deref().filter(|text| !text.contains("${")).map(check).transpose().map_err(de::Error::custom)?;
+    Ok(text)
+}
+
+fn repo<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    checked(deserializer, check_repo)
+}
+
+fn api_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    checked(deserializer, check_api_url)
 }

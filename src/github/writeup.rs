@@ -1,0 +1,180 @@
+//! The evidence in an issue: all that a maintainer or a vendor would ask for.
+
+use super::body::{defuse, minute};
+use crate::model::crash::Crash;
+use crate::model::quarantine::{Finding, Scope};
+use crate::model::report::{BackendReport, Report};
+use crate::model::text::{count, shell_word};
+use crate::policy::quarantine::{Entry, Writeup};
+use crate::report::markdown::{cell, fence, inline};
+use crate::report::text::{both_ends, clean, last_lines, one_line, shorten};
+use crate::report::{ReadFile, digest};
+
+const LISTED: usize = 50;
+
+/// One bug, as one run met it.
+pub struct Sighting<'a> {
+    pub report: &'a Report,
+    pub backend: &'a BackendReport,
+    /// The first of its findings, and the tests of all of them.
+    pub finding: &'a Finding,
+    pub tests: &'a [String],
+    pub compiler: Option<&'a str>,
+    pub read: ReadFile<'a>,
+}
+
+fn code(text: &str) -> String {
+    inline(&shorten(text, 400))
+}
+
+fn title(backend: &str, what: &str) -> String {
+    shorten(&one_line(&format!("[{backend}] {what}")), 200)
+}
+
+fn fold(summary: &str, text: &str) -> String {
+    format!("<details><summary>{summary}</summary>\n\n{}\n</details>\n\n", fence(text))
+}
+
+/// Up to `limit` bytes of whole lines, and how many are left out.
+fn head(text: &str, limit: usize) -> String {
+    let (mut kept, mut left_out) = (String::new(), 0);
+    for line in clean(text).lines().map(|line| shorten(line, 400)) {
+        if left_out == 0 && kept.len() + line.len() < limit {
+            kept += &(line + "\n");
+        } else {
+            left_out += 1;
+        }
+    }
+    if left_out == 0 { kept } else { format!("{kept}[{} left out]", count(left_out, "more line")) }
+}
+
+fn block(heading: &str, lines: impl Iterator<Item = String>) -> String {
+    let lines: Vec<_> = lines.collect();
+    let more = lines.len().saturating_sub(LISTED);
+    let more = if more == 0 { String::new() } else { format!("And {more} more.\n\n") };
+    let shown = head(&lines[..lines.len().min(LISTED)].join("\n"), 4000);
+    if lines.is_empty() { String::new() } else { format!("## {heading}\n\n{}\n{more}", fence(&shown)) }
+}
+
+impl Sighting<'_> {
+    pub fn writeup(&self) -> Writeup {
+        let what = self.finding.crash.as_ref().map_or_else(|| self.finding.reason.clone(), Crash::headline);
+        let parts = [
+            self.problem(),
+            self.reproduction(),
+            self.environment(),
+            self.stack(),
+            block("Affected tests", self.tests.iter().cloned()),
+            self.changes(),
+            self.folded(),
+        ];
+        Writeup { title: title(&self.backend.name, &what), markdown: defuse(&parts.concat()) }
+    }
+
+    fn problem(&self) -> String {
+        let (finding, run) = (self.finding, &self.report.run);
+        let victim = match self.tests.len() {
+            0 => "the probe".to_owned(),
+            n => count(n, "test"),
+        };
+        let ending = if self.tests.len() > 1 { "" } else { "es" };
+        let (backend, aside) = (code(&self.backend.name), match &finding.scope {
+            Scope::Backend => "the backend".to_owned(),
+            Scope::Device { host, device: None } => format!("the backend on host {}", code(host)),
+            Scope::Device { host, device: Some(device) } => format!("device {} of host {}", code(device), code(host)),
+            Scope::Test(_) => format!("{victim} on this backend"),
+        });
+        let mut text = format!("## What is wrong\n\nBackend {backend} broke in {victim}, so ci-orch quarantined {aside}.\n\n");
+        text += &format!("- Expected: {victim} pass{ending}.\n- Found: {}\n", code(&finding.reason));
+        text += &format!("- How often: {} of {} tries\n", finding.crashes, finding.attempts);
+        if let Some(crash) = &finding.crash {
+            let why = Some(&crash.why).filter(|why| !why.is_empty() && **why != finding.reason);
+            text.extend(why.map(|why| format!("- Why the backend is blamed: {}\n", code(why))));
+            text.extend(crash.signature.as_ref().map(|signature| format!("- Signature: {}\n", code(signature))));
+        }
+        let is_link = |url: &&String| url.starts_with("http") && url.chars().all(|c| c.is_ascii_graphic() && !"()<>".contains(c));
+        let id = code(&run.id);
+        let name = run.url.as_ref().filter(is_link).map_or_else(|| id.clone(), |url| format!("[{id}]({url})"));
+        text + &format!("- Run: {name}, on {} at {}\n\n", code(&run.host), minute(run.started))
+    }
+
+    fn reproduction(&self) -> String {
+        let backend = shell_word(&self.backend.name);
+        let mut lines: Vec<String> = self.report.run.commit.iter().map(|commit| format!("git checkout {}", commit.split('+').next().unwrap_or(commit))).collect();
+        lines.push(match self.tests.first() {
+            Some(test) => format!("ci-orch replay --backend {backend} {}", shell_word(test)),
+            None => format!("ci-orch run --backend {backend} --ignore-quarantine"),
+        });
+        let of_suite = |name: &str| self.tests.first().is_some_and(|test| test.split('/').next() == Some(name));
+        let suite = self.report.suites.iter().find(|suite| suite.backend == self.backend.name && of_suite(&suite.name));
+        let build = suite.and_then(|suite| suite.build.as_deref());
+        let mut text = format!("## To reproduce\n\n{}\n", fence(&both_ends(&lines.join("\n"), 1500)));
+        for (what, command) in [("The build command", build), ("The launch command", self.finding.command.as_deref())] {
+            text.extend(command.map(|command| format!("{what}:\n\n{}\n", fence(&both_ends(command, 1500)))));
+        }
+        text
+    }
+
+    fn environment(&self) -> String {
+        let (backend, run) = (self.backend, &self.report.run);
+        let seen = backend.fingerprint.clone().unwrap_or_default();
+        let unknown = |value: &Option<String>| Some(value.clone().unwrap_or_else(|| "not known".to_owned()));
+        let pins = backend.pins.iter().map(|(name, version)| format!("{name} {version}"));
+        let variables = seen.variables.iter().map(|(name, value)| format!("{name}={value}"));
+        let rows = [
+            ("OS", Some(seen.os.clone())),
+            ("Kernel", Some(seen.kernel.clone())),
+            ("Platform", backend.platform.clone()),
+            ("Device", unknown(&backend.device)),
+            ("Vendor", unknown(&backend.vendor)),
+            ("Driver", unknown(&backend.driver)),
+            ("Runtimes", Some(pins.collect::<Vec<_>>().join(", "))),
+            ("Loader", seen.loader.clone()),
+            ("Compiler", Some(self.compiler.unwrap_or("none found").to_owned())),
+            ("Variables", Some(variables.collect::<Vec<_>>().join(" "))),
+            ("Commit", run.commit.clone()),
+            ("Branch", run.branch.clone()),
+            ("ci-orch", Some(run.version.clone())),
+        ];
+        let rows = rows.into_iter().filter_map(|(name, value)| {
+            Some(format!("| {name} | {} |\n", cell(&shorten(&value.filter(|value| !value.is_empty())?, 400))))
+        });
+        format!("## Environment\n\n| | |\n|---|---|\n{}\n", rows.collect::<String>())
+    }
+
+    fn stack(&self) -> String {
+        let Some(crash) = &self.finding.crash else { return String::new() };
+        let frames = digest::stack_lines(crash, 40).join("\n");
+        let frames = if frames.is_empty() { crash.headline() } else { head(&frames, 6000) };
+        let note = crash.degraded.as_ref().map(|why| format!("The backtrace is poorer than usual: {}\n\n", code(why)));
+        format!("## The faulting thread\n\n{}\n{}", fence(&frames), note.unwrap_or_default())
+    }
+
+    fn changes(&self) -> String {
+        let heading = "What changed since the last healthy run";
+        match (&self.backend.last_healthy, self.backend.changes.is_empty()) {
+            (None, true) => format!("## {heading}\n\nThis runner knows no healthy run of this backend.\n\n"),
+            (Some(run), true) => format!("## {heading}\n\nNothing that ci-orch records, since {}.\n\n", code(run)),
+            (_, false) => block(heading, self.backend.changes.iter().map(ToString::to_string)),
+        }
+    }
+
+    fn folded(&self) -> String {
+        let mut text = block("Health signals", self.backend.health.iter().take(10).cloned());
+        let output = last_lines(&self.finding.log.as_deref().and_then(self.read).unwrap_or_default(), 30);
+        if !output.is_empty() {
+            text += &fold("The end of its output", &both_ends(&output.join("\n"), 3000));
+        }
+        let backtrace = self.finding.crash.as_ref().and_then(|crash| (self.read)(crash.backtrace.as_deref()?));
+        text.extend(backtrace.map(|all| fold("All threads", &head(&all, 20_000))));
+        text
+    }
+}
+
+/// For an entry made by hand, or one whose evidence stayed on another runner.
+pub fn brief(backend: &str, entry: &Entry) -> Writeup {
+    let how = if entry.manual { "was quarantined by hand" } else { "was quarantined" };
+    let (subject, host) = (entry.subject(backend), code(&entry.found_on));
+    let markdown = format!("{} {how} on {host} at {}:\n\n{}", code(&subject), minute(entry.since), fence(&entry.reason));
+    Writeup { title: title(backend, &format!("{subject} is quarantined: {}", entry.reason)), markdown: defuse(&markdown) }
+}
