@@ -206,7 +206,7 @@ impl Client {
         }
     }
 
-    fn await_turn(&mut self, writes: bool) -> Result<(), Failure> {
+    pub fn await_turn(&mut self, writes: bool) -> Result<(), Failure> {
         let limit = self.limited_until.saturating_duration_since(Instant::now());
         self.patience = self.patience.checked_sub(limit).ok_or(Failure::RateLimited(limit))?;
         self.sleep_until(if writes { self.limited_until.max(self.next_write) } else { self.limited_until })

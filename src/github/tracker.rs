@@ -25,6 +25,7 @@ pub struct Issue {
     pub key: Option<String>,
     pub state: State,
     pub labels: Vec<String>,
+    pub locked: bool,
 }
 
 impl Issue {
@@ -45,6 +46,7 @@ impl Issue {
             author: text(&json["user"]["login"]),
             closed: (json["state"] == "closed").then_some(closed_at),
             labels: labels.map(|label| text(label.get("name").unwrap_or(label))).collect(),
+            locked: json["locked"] == true,
             body,
             key,
             state,
@@ -147,6 +149,11 @@ impl Tracker {
             let ours = issue.key.as_ref().map_or(link.repo == self.repo && !body::is_duplicate(&issue.body), |found| found == key);
             ours && issue.number == link.number && self.trusts(&issue.author)
         }))
+    }
+
+    /// Waits until a write would go out at once.
+    pub fn await_write(&mut self) -> Result<()> {
+        self.client.await_turn(true)
     }
 
     pub fn create(&mut self, title: &str, body: &str, labels: &[String], assignees: &[String]) -> Result<Issue> {

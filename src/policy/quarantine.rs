@@ -10,7 +10,7 @@ mod evidence;
 
 pub use bug::{Bug, Change, Happening, Update, Writeup};
 pub use entry::{Binding, Entry, Seat};
-pub use evidence::passed_on_new_pins;
+pub use evidence::{passed_on_new_pins, same_publishers};
 
 #[cfg(test)]
 pub mod tests;

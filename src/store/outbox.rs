@@ -28,6 +28,16 @@ pub fn waiting(db: &Connection, bug: Option<&str>) -> Result<Vec<Update>> {
     rows.map(|row| serde_json::from_str(&row?).context("the outbox in the state folder is damaged")).collect()
 }
 
+pub fn len(db: &Connection) -> Result<usize> {
+    Ok(db.query_row("SELECT count(*) FROM outbox", [], |row| row.get::<_, u32>(0))? as usize)
+}
+
+/// The keys of the bugs that have updates waiting.
+pub fn bugs(db: &Connection) -> Result<Vec<String>> {
+    let mut query = db.prepare_cached("SELECT bug FROM outbox GROUP BY bug ORDER BY min(position)")?;
+    Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
+}
+
 pub fn remove(db: &Connection, updates: &[Update]) -> Result<()> {
     for update in updates {
         db.execute("DELETE FROM outbox WHERE id = ?1", [&update.id])?;

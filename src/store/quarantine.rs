@@ -67,6 +67,16 @@ pub fn put(db: &Connection, record: &Record) -> Result<()> {
     Ok(())
 }
 
+/// Forgets all but the latest released bugs. Their issues still know them.
+pub fn forget_old(db: &Connection) -> Result<()> {
+    Ok(db.execute_batch(
+        "DELETE FROM bugs WHERE rowid IN (
+             SELECT rowid FROM bugs WHERE NOT standing AND key NOT IN (SELECT bug FROM outbox)
+             ORDER BY rowid DESC LIMIT -1 OFFSET 200);
+         DELETE FROM writeups WHERE bug NOT IN (SELECT key FROM bugs WHERE standing);",
+    )?)
+}
+
 pub fn writeup(db: &Connection, key: &str) -> Result<Option<Writeup>> {
     let read = |row: &rusqlite::Row<'_>| Ok(Writeup { title: row.get(0)?, markdown: row.get(1)? });
     Ok(db.query_row("SELECT title, markdown FROM writeups WHERE bug = ?1", [key], read).optional()?)

@@ -181,9 +181,9 @@ impl Bug {
         }
     }
 
-    /// Takes in the entries that it lacks.
-    pub fn absorb(&mut self, entries: &[Entry]) {
-        for entry in entries {
+    /// Takes in the entries that it lacks from a second issue of the same bug.
+    pub fn absorb(&mut self, other: &Self) {
+        for entry in &other.entries {
             if !self.entries.iter().any(|known| known.id() == entry.id()) {
                 self.insert(entry.clone());
             }

@@ -118,8 +118,25 @@ impl Entry {
     }
 
     pub fn binds(&self, seat: &Seat) -> bool {
-        self.host.as_ref().is_none_or(|host| *host == seat.host)
-            && self.binding.as_ref().is_none_or(|binding| *binding == seat.binding)
+        self.host.as_ref().is_none_or(|host| *host == seat.host) && self.holds_for(&seat.binding)
+    }
+
+    pub fn holds_for(&self, binding: &Binding) -> bool {
+        self.binding.as_ref().is_none_or(|own| own == binding)
+    }
+
+    /// Whether `seat` would be bound but for its other pins or settings, and is on the branch that made this.
+    pub fn is_superseded(&self, seat: &Seat, branch: Option<&str>) -> bool {
+        self.binding.as_ref().is_some_and(|old| *old != seat.binding && old.pool == seat.binding.pool)
+            && self.host.as_ref().is_none_or(|host| *host == seat.host)
+            && self.branch.as_deref().is_none_or(|own| Some(own) == branch)
+    }
+
+    /// Whether this is what became of `found` in its bug.
+    pub fn covers(&self, found: &Self) -> bool {
+        (self.binding == found.binding && self.device == found.device)
+            && (self.test.is_none() || self.test == found.test)
+            && (self.host == found.host || (found.host.is_none() && self.host.as_ref() == Some(&found.found_on)))
     }
 
     pub fn is_expired(&self, now: Timestamp) -> bool {

@@ -1,21 +1,18 @@
-//! What an ordinary run proves about an entry.
+//! What can be believed: an ordinary run about an entry, and an issue about pins.
 
 use super::entry::{Entry, Seat};
+use crate::config::pins::{Pin, Pins};
 use crate::model::attempt::Outcome;
 use crate::model::report::{BackendReport, BackendStatus, Report};
 
 /// Whether `report` shows that other pins or settings cured `entry`, on the branch that made it.
+/// One run cannot show that of a sporadic crash.
 pub fn passed_on_new_pins(entry: &Entry, seat: &Seat, backend: &BackendReport, report: &Report) -> bool {
-    let Some(old) = &entry.binding else { return false };
-    let successor = *old != seat.binding
-        && old.pool == seat.binding.pool
-        && entry.host.as_ref().is_none_or(|host| *host == seat.host)
-        && (entry.branch.is_none() || entry.branch == report.run.branch);
     let healthy = backend.status == BackendStatus::Ok
         && !backend.fallback
         && backend.crash.is_none()
         && report.run.interrupted.is_none();
-    if !successor || !healthy {
+    if !entry.is_superseded(seat, report.run.branch.as_deref()) || entry.crashes < entry.attempts || !healthy {
         return false;
     }
     let mut confirmed = entry.tests.is_empty();
@@ -33,4 +30,26 @@ pub fn passed_on_new_pins(entry: &Entry, seat: &Seat, backend: &BackendReport, r
         }
     }
     confirmed
+}
+
+/// Whether each of `told` comes from where a `reviewed` pin does. An issue is edited without review, so it
+/// may choose a version, but not whose code a runner loads.
+pub fn same_publishers(told: &Pins, reviewed: &Pins) -> bool {
+    told.iter().all(|pin| publisher(pin).is_some_and(|own| reviewed.iter().any(|other| publisher(other).as_ref() == Some(&own))))
+}
+
+fn publisher(pin: &Pin) -> Option<Vec<String>> {
+    let version = pin.version.as_deref().unwrap_or_default();
+    let place = pin.url.as_ref().or(pin.root.as_ref()).map(|place| place.replace("{version}", version)).unwrap_or_default();
+    let climbs = |text: &str| text.contains('\\') || text.to_lowercase().contains("%2e") || text.contains(char::is_control);
+    // A server and two folders, such as a repository; or the folder of a file. Versions may name folders.
+    let parts: Vec<&str> = place.split('/').collect();
+    let (least, most) = if place.contains("://") { (3, 5) } else { (0, usize::MAX) };
+    let fixed = parts.iter().skip(least).take_while(|part| version.is_empty() || !part.contains(version)).count() + least;
+    let (kept, rest) = parts.split_at(fixed.min(most).min(parts.len() - 1).max(least.min(parts.len())));
+    if climbs(&place) || rest.contains(&"..") || pin.github_tag.as_ref().is_some_and(|tag| climbs(tag) || tag.contains("..")) {
+        return None;
+    }
+    let packages = [&pin.pypi, &pin.deb, &pin.conda].map(|name| name.clone().unwrap_or_default());
+    Some(kept.iter().map(|&part| part.to_owned()).chain(packages).collect())
 }

@@ -1,0 +1,128 @@
+//! Reads the quarantine from the issues.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{Keeper, held};
+use crate::github::body::State;
+use crate::github::tracker::{Issue, Tracker};
+use crate::model::quarantine::Listed;
+use crate::policy::quarantine::{Bug, Update};
+use crate::store::outbox;
+use crate::store::quarantine::{self as bugs, IssueLink, Record};
+
+/// What GitHub said about one bug.
+pub(super) struct Sight {
+    /// `None` where its issue is gone.
+    pub link: Option<IssueLink>,
+    /// `None` where the issue does not say.
+    pub bug: Option<Bug>,
+    pub closed: Option<Timestamp>,
+}
+
+impl Sight {
+    /// `issue`, with what its open `duplicates` add. `own` is this runner's copy of the bug.
+    pub fn of(tracker: &Tracker, issue: &Issue, duplicates: &[Issue], own: &Bug) -> Self {
+        let mut link = tracker.link(issue);
+        link.damaged = issue.closed.is_none() && (link.damaged || !duplicates.is_empty());
+        let mut bug = match (&issue.state, issue.closed) {
+            (State::Known(bug), _) => Some(bug.clone()),
+            (_, Some(_)) => Some(Bug { applied: Vec::new(), ..own.clone() }),
+            (_, None) => None,
+        };
+        if let Some(bug) = &mut bug {
+            if let Some(at) = issue.closed {
+                bug.close(issue.number, at);
+            }
+            for duplicate in duplicates {
+                if let State::Known(other) = &duplicate.state {
+                    bug.absorb(other);
+                }
+            }
+        }
+        Self { link: Some(link), bug, closed: issue.closed }
+    }
+
+    /// Brings `record` up to date, keeping the changes that still wait.
+    pub fn settle(self, record: &mut Record, waiting: &[Update]) {
+        record.issue = self.link;
+        if let Some(mut bug) = self.bug {
+            bug.catch_up(waiting, self.closed, Timestamp::now());
+            record.bug = bug;
+        }
+    }
+}
+
+pub(super) fn is_newer(issue: &Issue) -> Option<String> {
+    let State::Newer(version) = issue.state else { return None };
+    Some(format!("issue #{} holds state of version {version}, from a newer ci-orch; upgrade this one", issue.number))
+}
+
+impl Keeper<'_> {
+    pub(super) fn learn(&mut self) -> Result<()> {
+        self.tracker = Tracker::new(&self.project.matrix.github, &self.project.env, &self.cancel)?;
+        let Some(tracker) = &mut self.tracker else { return Ok(()) };
+        for login in bugs::own_logins(self.store.db())? {
+            tracker.trust(&login);
+        }
+        let before: BTreeMap<_, _> = bugs::all(self.store.db())?.into_iter().map(|record| (record.bug.key.clone(), record)).collect();
+        let mut open: BTreeMap<String, Vec<Issue>> = BTreeMap::new();
+        for issue in tracker.scan("open")? {
+            open.entry(issue.key.clone().unwrap_or_default()).or_default().push(issue);
+        }
+        for (key, record) in before.iter().filter(|(_, record)| !record.bug.entries.is_empty()) {
+            if let Some(link) = record.issue.as_ref().filter(|_| !open.contains_key(key)) {
+                open.insert(key.clone(), tracker.fetch(link, key)?.into_iter().collect());
+            }
+        }
+
+        let (mut sights, mut unreadable) = (Vec::new(), Vec::new());
+        for (key, issues) in open {
+            let own = before.get(&key).cloned().unwrap_or_else(|| Record { bug: Bug::new(&key, ""), ..Record::default() });
+            let sight = match issues.split_first() {
+                Some((issue, _)) if issue.closed.is_none() && is_newer(issue).is_some() => {
+                    unreadable.extend(is_newer(issue));
+                    continue;
+                }
+                Some((issue, duplicates)) => Sight::of(tracker, issue, duplicates, &own.bug),
+                None => Sight { link: None, bug: None, closed: None },
+            };
+            if sight.bug.is_some() || before.contains_key(&key) {
+                sights.push((own, sight));
+            }
+        }
+        unreadable.into_iter().for_each(|warning| self.warn(warning));
+        sights.into_iter().try_for_each(|(own, sight)| self.take_in(own, sight))
+    }
+
+    fn take_in(&mut self, own: Record, sight: Sight) -> Result<()> {
+        let (key, was_closed) = (&own.bug.key, sight.closed.is_some());
+        let mut record = own.clone();
+        if let Some(snapshot) = &mut self.snapshot {
+            sight.settle(&mut record, &outbox::waiting(self.store.db(), Some(key))?);
+            snapshot.retain(|known| known.bug.key != *key);
+            snapshot.push(record);
+            return Ok(());
+        }
+        if sight.bug.as_ref() == Some(&own.bug) && sight.link == own.issue {
+            return Ok(());
+        }
+        let record = self.store.write(|tx| {
+            let mut record = bugs::get(tx, key)?.unwrap_or(record);
+            // Otherwise another process has heard from GitHub since.
+            if record.revision == own.revision {
+                sight.settle(&mut record, &outbox::waiting(tx, Some(key))?);
+                record.revision += 1;
+                bugs::put(tx, &record)?;
+            }
+            Ok(record)
+        })?;
+        if was_closed && record.bug.entries.is_empty() {
+            let released = held(self.project, &own).into_iter().map(|held| held.listed);
+            self.closed.extend(released.map(|listed| Listed { reason: "its issue was closed".to_owned(), next_recheck: None, ..listed }));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Runs the probe and the tests that crashed, round after round, and decides.
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{Held, Keeper, seat};
+use crate::config::backend::Backend;
+use crate::engine::launch::Lab;
+use crate::engine::probe::Health;
+use crate::engine::project::shown;
+use crate::engine::rig::Rig;
+use crate::engine::trial::Trial;
+use crate::model::attempt::{Attempt, Outcome, Status};
+use crate::model::event::Event;
+use crate::model::quarantine::Listed;
+use crate::model::text::{count, file_stem};
+use crate::policy::quarantine::{Change, Entry, Seat};
+use crate::report::text::shorten;
+
+pub struct Rechecked {
+    pub entry: Listed,
+    pub verdict: Verdict,
+}
+
+/// Each with its reason; that of the last two reads on from "the recheck".
+pub enum Verdict {
+    Released(String),
+    Failed(String),
+    /// This runner could not try.
+    Undecided(String),
+}
+
+#[derive(Clone)]
+enum Rounds {
+    Clean { gone: Vec<String> },
+    Broke { round: u32, why: String, backtrace: Option<String>, gone: Vec<String> },
+}
+
+/// What a recheck runs, so that entries which ask for the same share one.
+type Plan = (Option<String>, Vec<String>, u32);
+
+impl Keeper<'_> {
+    /// Rechecks the entries that bind this runner, all or those that are due. Then those that were made on
+    /// this branch with other pins, unless the present pins are quarantined too.
+    pub fn recheck(&mut self, lab: &Lab<'_>, backend: &Backend, only_due: bool) -> Result<Vec<Rechecked>> {
+        self.must_write()?;
+        let (project, seat) = (self.project, seat::here(self.project, backend));
+        let (mut done, mut results) = (Vec::new(), Vec::new());
+        if self.next_to_recheck(backend, &seat, only_due, &done)?.is_none() {
+            return Ok(results);
+        }
+        // Whoever waits here finds the recheck done.
+        let _lock = match self.lock(&file_stem(&["recheck", &backend.name])) {
+            Err(_) if self.cancel.signal().is_some() => return Ok(results),
+            lock => lock?,
+        };
+        let (mut rig, mut tried) = (None, Vec::<(Plan, Result<Rounds, String>)>::new());
+        while let Some(held) = self.next_to_recheck(backend, &seat, only_due, &done)?.filter(|_| lab.cancel.signal().is_none()) {
+            done.push((held.bug.clone(), held.entry.id()));
+            let rounds = held.entry.rounds(&project.matrix.quarantine, held.relapses);
+            let plan = (held.entry.device.clone(), held.entry.tests.clone(), rounds);
+            let outcome = tried.iter().find(|(other, _)| *other == plan).map(|(_, outcome)| outcome.clone());
+            let outcome = outcome.unwrap_or_else(|| {
+                self.observer.event(Event::Step(&format!("rechecking {}, {}", held.listed.subject(), count(rounds as usize, "round"))));
+                let rig = rig.get_or_insert_with(|| Rig::prepare(project, backend, &project.pins_of(backend), self.observer, &lab.cancel));
+                let rig = rig.as_ref().map_err(|error| format!("{error:#}"))?;
+                run_rounds(lab, rig, &held.entry, rounds).map_err(|error| format!("{error:#}"))
+            });
+            tried.push((plan, outcome.clone()));
+            if lab.cancel.signal().is_none() {
+                let verdict = self.decide(lab, &held, &seat, rounds, outcome)?;
+                results.push(Rechecked { entry: held.listed, verdict });
+            }
+        }
+        Ok(results)
+    }
+
+    fn next_to_recheck(&self, backend: &Backend, seat: &Seat, only_due: bool, done: &[(String, String)]) -> Result<Option<Held>> {
+        let (mut entries, now) = (self.entries_of(&backend.name)?, Timestamp::now());
+        let binding: Vec<Entry> = entries.iter().map(|held| held.entry.clone()).filter(|entry| entry.binds(seat) && !entry.is_expired(now)).collect();
+        entries.retain(|held| !held.entry.manual && !done.contains(&(held.bug.clone(), held.entry.id())));
+        entries.sort_by_key(|held| (!held.entry.binds(seat), !held.entry.is_whole()));
+        Ok(entries.into_iter().find(|Held { entry, .. }| {
+            if entry.binds(seat) {
+                return !only_due || entry.is_due(seat, &self.project.matrix.quarantine, now);
+            }
+            let covered = binding.iter().any(|other| other.is_whole() || (other.test.is_some() && other.test == entry.test));
+            !covered && entry.is_superseded(seat, self.project.git().branch.as_deref())
+        }))
+    }
+
+    fn decide(&self, lab: &Lab<'_>, held: &Held, seat: &Seat, rounds: u32, outcome: Result<Rounds, String>) -> Result<Verdict> {
+        let entry = &held.entry;
+        let pins = if entry.binds(seat) { "" } else { " on the new pins or settings" };
+        Ok(match outcome {
+            Err(why) => Verdict::Undecided(self.mask(&format!("could not run: {why}"))),
+            Ok(Rounds::Clean { gone }) => {
+                let why = match entry.test {
+                    Some(_) if !gone.is_empty() => "the test no longer exists, or skips".to_owned(),
+                    _ => format!("{}{pins}, on {}", count(rounds as usize, "clean round"), seat.host),
+                };
+                self.lift(held, why.clone(), entry.binds(seat))?;
+                Verdict::Released(why)
+            }
+            Ok(Rounds::Broke { round, why, backtrace, gone }) => {
+                let why = shorten(&self.mask(&why), 300);
+                if entry.binds(seat) {
+                    let failed = Change::RecheckFailed { entry: entry.id(), round, why: why.clone(), system: entry.system_of(seat), gone };
+                    self.change(&held.bug, &held.listed.backend, failed)?;
+                }
+                let backtrace = backtrace.map(|file| format!("; see {}", shown(&lab.out.join(file)))).unwrap_or_default();
+                Verdict::Failed(format!("failed in round {round} of {rounds}{pins}: {why}{backtrace}"))
+            }
+        })
+    }
+}
+
+fn run_rounds(lab: &Lab<'_>, rig: &Rig, entry: &Entry, rounds: u32) -> Result<Rounds> {
+    let mut trial = Trial::new(lab, rig, entry.device.as_deref())?;
+    let mut gone = Vec::new();
+    for round in 1..=rounds {
+        anyhow::ensure!(lab.cancel.signal().is_none(), "ci-orch was told to stop");
+        match trial.probe()? {
+            Health::Well => {}
+            Health::Absent(why) | Health::Unavailable(why) => anyhow::bail!(why),
+            Health::ProjectCrash(attempt) => anyhow::bail!("the probe crashed in the project's own code: {}", describe(&attempt)),
+            Health::Broken { attempt, .. } => return Ok(broke(round, "the probe", &attempt, gone)),
+        }
+        for test in &entry.tests {
+            if gone.contains(test) {
+                continue;
+            }
+            match trial.test(test)? {
+                None | Some(Attempt { status: Status::Skip, .. }) => gone.push(test.clone()),
+                Some(Attempt { status: Status::Pass | Status::XFail | Status::XPass, crash: None, .. }) => {}
+                Some(attempt) => return Ok(broke(round, test, &attempt, gone)),
+            }
+        }
+        if entry.test.is_some() && !gone.is_empty() {
+            break;
+        }
+    }
+    Ok(Rounds::Clean { gone })
+}
+
+fn broke(round: u32, who: &str, attempt: &Attempt, gone: Vec<String>) -> Rounds {
+    let backtrace = attempt.crash.as_ref().and_then(|crash| crash.backtrace.clone());
+    Rounds::Broke { round, why: format!("{who}: {}", describe(attempt)), backtrace, gone }
+}
+
+fn describe(attempt: &Attempt) -> String {
+    let said = attempt.crash.as_ref().map(|crash| crash.headline()).or_else(|| attempt.message.clone());
+    said.unwrap_or_else(|| Outcome::from(attempt.status).to_string())
+}

@@ -1,0 +1,26 @@
+//! This runner, as a backend's entries see it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use crate::config::backend::Backend;
+use crate::engine::project::Project;
+use crate::model::text::short_hash;
+use crate::policy::quarantine::{Binding, Seat};
+
+const SYSTEM_FILES: [&str; 4] =
+    ["/etc/os-release", "/proc/sys/kernel/osrelease", "/sys/module/nvidia/version", "/sys/module/amdgpu/version"];
+
+/// For tests that run on other hosts, whose systems are not known here.
+pub fn elsewhere(project: &Project, backend: &Backend) -> Seat {
+    let pool = project.env.get("CI_ORCH_POOL").filter(|pool| !pool.is_empty()).cloned();
+    let binding = Binding { pins: project.pins_of(backend).key(), config: backend.config_key.clone(), pool };
+    Seat { host: project.host.clone(), binding, ..Seat::default() }
+}
+
+pub fn here(project: &Project, backend: &Backend) -> Seat {
+    let read = |path: &str| fs::read(path).unwrap_or_default();
+    let libraries = fs::metadata("/etc/ld.so.cache").map_or(0, |cache| cache.mtime());
+    let boot = short_hash([read("/proc/sys/kernel/random/boot_id"), libraries.to_le_bytes().into()]);
+    Seat { system: Some(short_hash(SYSTEM_FILES.map(read))), boot, ..elsewhere(project, backend) }
+}
