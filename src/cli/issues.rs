@@ -1,10 +1,47 @@
 //! `ci-orch issues`.
 
-use super::Global;
+use std::path::PathBuf;
 
+use super::quarantine::show_warnings;
+use super::{Global, print, warn};
+use crate::engine::project::Project;
+use crate::engine::quarantine::Keeper;
+use crate::model::event::Silent;
+use crate::model::exit;
+use crate::model::text::count;
+
+/// Work with the GitHub issues of quarantines
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  ci-orch issues sync")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Send what is waiting in the outbox
+    #[command(after_help = "Example:\n  ci-orch issues sync reports/fpgaemu")]
+    Sync {
+        /// Report folders of other runners, or their outbox.json, to send too
+        #[arg(value_name = "DIR")]
+        reports: Vec<PathBuf>,
+    },
+}
+
+pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
+    let Action::Sync { reports } = args.action;
+    let project = Project::load(global.matrix.as_deref())?;
+    let mut keeper = Keeper::open(&project, false, &Silent)?;
+    let synced = reports.iter().try_for_each(|path| keeper.import(path)).and_then(|()| keeper.sync());
+    show_warnings(&mut keeper);
+    match synced? {
+        (0, _) => print("The outbox is empty.\n"),
+        (sent, 0) => print(&format!("Sent the news of {}; the outbox is empty.\n", count(sent, "bug"))),
+        (_, left) => {
+            warn(&format!("error: the outbox still holds the news of {}\n", count(left, "bug")));
+            return Ok(exit::COULD_NOT_TEST);
+        }
+    }
+    Ok(exit::OK)
 }

@@ -1,10 +1,68 @@
 //! `ci-orch matrix`.
 
-use super::Global;
+use std::num::NonZeroU32;
 
+use anyhow::Context;
+use serde_json::json;
+
+use super::quarantine::show_warnings;
+use super::{Global, print, warn};
+use crate::engine::project::Project;
+use crate::engine::quarantine::Keeper;
+use crate::github::actions;
+use crate::model::event::Silent;
+use crate::model::exit::{self, UsageError};
+use crate::report::text::for_log;
+
+/// GitHub refuses a larger matrix.
+const MAX_JOBS: usize = 256;
+
+/// Print a job matrix, without the backends that are quarantined or disabled
+///
+/// A quarantined backend keeps its job where that has work to do: a recheck is due, it has a fallback, it is
+/// required, or it is past max_age. In Actions, this also sets the step's outputs `matrix` and `count`.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  ci-orch matrix --github --shards 4")]
+pub struct Args {
+    /// In the format of GitHub Actions
+    #[arg(long, required = true)]
+    github: bool,
+    /// Only this backend; may be repeated
+    #[arg(long = "backend", value_name = "NAME")]
+    backends: Vec<String>,
+    /// Give each backend N jobs, with `shard` set to 1/N, 2/N and so on
+    #[arg(long, value_name = "N")]
+    shards: Option<NonZeroU32>,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
+    let project = Project::load(global.matrix.as_deref())?;
+    let mut keeper = Keeper::open(&project, true, &Silent)?;
+    show_warnings(&mut keeper);
+    let mut names = Vec::new();
+    for backend in project.backends(&args.backends)? {
+        let why = match &backend.disabled {
+            Some(why) => format!("disabled ({why})"),
+            None if keeper.would_idle(backend)? => "quarantined".to_owned(),
+            None => {
+                names.push(&backend.name);
+                continue;
+            }
+        };
+        warn(&for_log(&format!("warning: {} is left out, since it is {why}\n", backend.name)));
+    }
+    let shards = args.shards.map_or(1, NonZeroU32::get);
+    let count = names.len().saturating_mul(shards as usize);
+    if count > MAX_JOBS {
+        return Err(UsageError(format!("that makes {count} jobs, and GitHub allows {MAX_JOBS}; use fewer shards or backends")).into());
+    }
+    let job = |name, shard| match args.shards {
+        Some(shards) => json!({"backend": name, "shard": format!("{shard}/{shards}")}),
+        None => json!({"backend": name}),
+    };
+    let jobs: Vec<_> = names.into_iter().flat_map(|name| (1..=shards).map(move |shard| job(name, shard))).collect();
+    let matrix = json!({"include": jobs}).to_string();
+    print(&format!("{matrix}\n"));
+    actions::set_outputs(&project.env, &[("matrix", &matrix), ("count", &count.to_string())]).context("cannot write to GITHUB_OUTPUT")?;
+    Ok(exit::OK)
 }

@@ -1,10 +1,240 @@
 //! `ci-orch quarantine`.
 
-use super::Global;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::progress::Progress;
+use super::{Global, print, print_json, warn};
+use crate::config::values::Span;
+use crate::engine::launch::Lab;
+use crate::engine::project::Project;
+use crate::engine::quarantine::{Keeper, Manual, Rechecked, Target, Verdict};
+use crate::engine::signals::cancel_on_signals;
+use crate::github::body::minute;
+use crate::model::event::Silent;
+use crate::model::exit;
+use crate::model::quarantine::Listed;
+use crate::model::text::span;
+use crate::report::text::{for_log, one_line};
+
+/// Folders of backtraces that rechecks leave in the state folder.
+const KEPT_RECHECKS: usize = 20;
+
+/// See and change what is set aside
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ci-orch quarantine list")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show what is quarantined, why, since when, and its next recheck
+    #[command(after_help = "Example:\n  ci-orch quarantine list --json")]
+    List {
+        /// Print a JSON list
+        #[arg(long)]
+        json: bool,
+    },
+    /// Set a backend, test or device aside by hand
+    #[command(after_help = "Example:\n  ci-orch quarantine add cuda --host gpu-7 --device 1 --reason 'the fan is broken' --until 7d")]
+    Add {
+        #[command(flatten)]
+        part: Part,
+        /// Why, for those who find it later
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+        /// When it ends: a length (7d), a date (2030-01-31) or a time (2030-01-31T12:00Z)
+        #[arg(long, value_name = "WHEN", value_parser = parse_until)]
+        until: Option<Timestamp>,
+    },
+    /// Lift a quarantine without a recheck
+    #[command(after_help = "Example:\n  ci-orch quarantine release fpgaemu --test unit/Pipes.Read")]
+    Release(Part),
+    /// Try what is quarantined now, and release it if it is mended
+    #[command(after_help = "Example:\n  ci-orch quarantine recheck fpgaemu")]
+    Recheck {
+        /// [default: all]
+        backend: Option<String>,
+    },
+    /// Show what was quarantined, rechecked and released
+    #[command(after_help = "Example:\n  ci-orch quarantine history fpgaemu")]
+    History {
+        /// [default: all]
+        backend: Option<String>,
+    },
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+struct Part {
+    /// A backend of the matrix
+    backend: String,
+    /// Only this test
+    #[arg(long, value_name = "SUITE/NAME")]
+    test: Option<String>,
+    /// Only on this host
+    #[arg(long)]
+    host: Option<String>,
+    /// Only this device, of this host unless --host is given
+    #[arg(long)]
+    device: Option<String>,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+impl From<Part> for Target {
+    fn from(Part { backend, test, host, device }: Part) -> Self {
+        Self { backend, test, host, device }
+    }
+}
+
+fn parse_until(text: &str) -> Result<Timestamp, String> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+    // A bare number could be a year as well as seconds.
+    let length = || Span::parse(text).ok().filter(|_| text.contains(char::is_alphabetic));
+    let time = text.parse().ok().or_else(in_utc).or_else(|| Timestamp::now().checked_add(length()?.0).ok());
+    time.ok_or_else(|| "write it like 7d, 2030-01-31 or 2030-01-31T12:00Z".to_owned())
+}
+
+pub fn run(args: Args, global: &Global) -> Result<u8> {
+    let project = Project::load(global.matrix.as_deref())?;
+    if let Action::Recheck { backend } = args.action {
+        return recheck(&project, backend);
+    }
+    let mut keeper = Keeper::open(&project, false, &Silent)?;
+    let result = act(args.action, &project, &mut keeper);
+    show_warnings(&mut keeper);
+    result.map(|()| exit::OK)
+}
+
+pub(super) fn show_warnings(keeper: &mut Keeper<'_>) {
+    for warning in keeper.take_warnings() {
+        warn(&for_log(&format!("warning: {warning}\n")));
+    }
+}
+
+fn say(line: &str) {
+    print(&for_log(&(one_line(line) + "\n")));
+}
+
+fn act(action: Action, project: &Project, keeper: &mut Keeper<'_>) -> Result<()> {
+    match action {
+        Action::List { json: true } => print_json(&keeper.list()?)?,
+        Action::List { json: false } => {
+            let entries: Vec<_> = keeper.list()?.iter().map(describe).collect();
+            print(&if entries.is_empty() { "Nothing is quarantined.\n".to_owned() } else { entries.join("\n") });
+        }
+        Action::Add { part, reason, until } => print(&describe(&keeper.add(&Manual { target: part.into(), reason, until })?)),
+        Action::Release(part) => {
+            let target = Target::from(part);
+            for released in keeper.release(&target)? {
+                say(&format!("Released {}.", released.subject()));
+            }
+            for left in keeper.list()?.iter().filter(|left| left.backend == target.backend) {
+                say(&format!("Still quarantined: {}.", left.subject()));
+            }
+        }
+        Action::History { backend } => {
+            let mut events = keeper.history()?;
+            events.retain(|(name, ..)| backend.as_ref().is_none_or(|backend| backend == name));
+            if events.is_empty() {
+                project.backends(backend.as_slice())?;
+                say("Nothing has been quarantined.");
+            }
+            for (_, issue, event) in events {
+                let issue = issue.map(|number| format!(" (#{number})")).unwrap_or_default();
+                say(&format!("{}  {}{issue}", minute(event.at), event.what));
+            }
+        }
+        Action::Recheck { .. } => {}
+    }
+    Ok(())
+}
+
+fn describe(entry: &Listed) -> String {
+    let now = Timestamp::now();
+    let distance = |at: Timestamp| span(now.duration_since(at).unsigned_abs().max(Duration::from_secs(1)));
+    let ahead = |at| if at <= now { "due now".to_owned() } else { format!("{} (in {})", minute(at), distance(at)) };
+    let pins = entry.pins.iter().flatten().map(|(name, version)| format!("{name} {version}"));
+    let rows = [
+        ("why", Some(entry.reason.clone())),
+        ("signature", entry.signature.clone()),
+        ("pins", Some(pins.collect::<Vec<_>>().join(", ")).filter(|pins| !pins.is_empty())),
+        ("pool", entry.pool.clone()),
+        ("since", Some(format!("{} ({} ago)", minute(entry.since), distance(entry.since)))),
+        ("issue", Some(entry.issue.map_or("none".to_owned(), |number| format!("#{number} {}", entry.issue_url.as_deref().unwrap_or_default())))),
+        ("recheck", Some(entry.next_recheck.map_or(if entry.manual { "none: added by hand" } else { "only by hand" }.to_owned(), ahead))),
+        ("until", entry.until.map(ahead)),
+    ];
+    let rows = rows.into_iter().filter_map(|(name, value)| Some(format!("  {name:<10} {}\n", one_line(&value?))));
+    for_log(&format!("{}\n{}", one_line(&entry.subject()), rows.collect::<String>()))
+}
+
+fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
+    let (backends, cancel) = (project.backends(backend.as_slice())?, cancel_on_signals()?);
+    let progress = Progress::new();
+    let mut keeper = Keeper::open_with_cancel(project, false, &progress, &cancel)?;
+    let out = new_recheck_folder(project);
+    let lab = Lab::new(project, &out, false, &cancel)?;
+    let mut results = Vec::new();
+    for candidate in backends.iter().filter(|candidate| candidate.disabled.is_none() || backend.is_some()) {
+        results.extend(keeper.recheck(&lab, candidate, false)?);
+    }
+    keeper.flush();
+    progress.finish();
+
+    let mut code = exit::OK;
+    for Rechecked { entry, verdict } in &results {
+        say(&match verdict {
+            Verdict::Released(why) => format!("Released {}: {why}.", entry.subject()),
+            Verdict::Failed(why) | Verdict::Undecided(why) => format!("Still quarantined: {}. The recheck {why}", entry.subject()),
+        });
+        if matches!(verdict, Verdict::Undecided(_)) {
+            code = exit::COULD_NOT_TEST;
+        }
+    }
+    let mut untried = keeper.list()?;
+    untried.retain(|entry| {
+        let tried = |done: &Rechecked| done.entry.subject() == entry.subject() && done.entry.since == entry.since;
+        backend.as_ref().is_none_or(|name| *name == entry.backend) && !results.iter().any(tried) && cancel.signal().is_none()
+    });
+    for entry in &untried {
+        let why = if entry.manual { "it was added by hand; use `ci-orch quarantine release`" } else { "it is for another host, pool, pins or settings, or is disabled" };
+        say(&format!("Not rechecked: {}, since {why}.", entry.subject()));
+    }
+    if results.is_empty() && untried.is_empty() && cancel.signal().is_none() {
+        say("Nothing is quarantined.");
+    }
+    show_warnings(&mut keeper);
+    Ok(cancel.signal().map_or(code, exit::stopped_by))
+}
+
+fn new_recheck_folder(project: &Project) -> PathBuf {
+    let all = project.state_dir.join("rechecks");
+    let mut folders: Vec<_> = fs::read_dir(&all).into_iter().flatten().flatten().map(|folder| folder.path()).collect();
+    folders.sort();
+    for old in folders.iter().rev().skip(KEPT_RECHECKS) {
+        let _ = fs::remove_dir_all(old);
+    }
+    all.join(format!("{}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"), std::process::id()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_is_a_time_a_date_or_a_length() {
+        for text in ["2030-01-31", "2030-01-31T00:00Z", "2030-01-31 00:00", "2030-01-31T02:00:00+02:00"] {
+            assert_eq!(parse_until(text).unwrap().to_string(), "2030-01-31T00:00:00Z", "{text}");
+        }
+        assert_eq!(parse_until("7d").unwrap().duration_since(Timestamp::now()).as_hours() + 1, 7 * 24);
+        for text in ["2030", "tomorrow", "2030-02-30", ""] {
+            assert!(parse_until(text).is_err(), "{text}");
+        }
+    }
 }

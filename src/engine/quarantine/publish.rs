@@ -88,12 +88,12 @@ impl Keeper<'_> {
         Ok(path)
     }
 
-    /// Takes in the outbox that a run left in its report folder. Returns how many updates it held.
-    pub fn import(&mut self, path: &Path) -> Result<usize> {
+    /// Takes in the outbox that a run left in its report folder.
+    pub fn import(&mut self, path: &Path) -> Result<()> {
         self.must_write()?;
         let file = if path.is_dir() { path.join(OUTBOX) } else { path.to_owned() };
         if !file.exists() && path.join("report.json").exists() {
-            return Ok(0);
+            return Ok(());
         }
         let refuse = |why: String| UsageError(format!("{}: {why}", shown(&file)));
         let not_one = |error| refuse(format!("it is not an outbox ({error}); name a run's report folder or its {OUTBOX}"));
@@ -106,8 +106,7 @@ impl Keeper<'_> {
         if let Some(at) = updates.iter().position(|update| !body::is_key(&update.bug) || !body::is_key(&update.id)) {
             return Err(refuse(format!("update {} is damaged; use the file as the run wrote it", at + 1)).into());
         }
-        updates.iter().try_for_each(|update| self.apply(update).map(drop)).context("cannot store the outbox")?;
-        Ok(updates.len())
+        updates.iter().try_for_each(|update| self.apply(update).map(drop)).context("cannot store the outbox")
     }
 
     /// Sends all that waits, with no cap on new issues. Returns for how many bugs something waited, and for how
