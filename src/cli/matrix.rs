@@ -54,15 +54,20 @@ pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
     let shards = args.shards.map_or(1, NonZeroU32::get);
     let count = names.len().saturating_mul(shards as usize);
     if count > MAX_JOBS {
-        return Err(UsageError(format!("that makes {count} jobs, and GitHub allows {MAX_JOBS}; use fewer shards or backends")).into());
+        return Err(UsageError(format!(
+            "that makes {count} jobs, and GitHub allows {MAX_JOBS}; use fewer shards or backends"
+        ))
+        .into());
     }
     let job = |name, shard| match args.shards {
         Some(shards) => json!({"backend": name, "shard": format!("{shard}/{shards}")}),
         None => json!({"backend": name}),
     };
-    let jobs: Vec<_> = names.into_iter().flat_map(|name| (1..=shards).map(move |shard| job(name, shard))).collect();
+    let jobs: Vec<_> =
+        names.into_iter().flat_map(|name| (1..=shards).map(move |shard| job(name, shard))).collect();
     let matrix = json!({"include": jobs}).to_string();
     print(&format!("{matrix}\n"));
-    actions::set_outputs(&project.env, &[("matrix", &matrix), ("count", &count.to_string())]).context("cannot write to GITHUB_OUTPUT")?;
+    actions::set_outputs(&project.env, &[("matrix", &matrix), ("count", &count.to_string())])
+        .context("cannot write to GITHUB_OUTPUT")?;
     Ok(exit::OK)
 }

@@ -43,7 +43,9 @@ enum Action {
         json: bool,
     },
     /// Set a backend, test or device aside by hand
-    #[command(after_help = "Example:\n  ci-orch quarantine add cuda --host gpu-7 --device 1 --reason 'the fan is broken' --until 7d")]
+    #[command(
+        after_help = "Example:\n  ci-orch quarantine add cuda --host gpu-7 --device 1 --reason 'the fan is broken' --until 7d"
+    )]
     Add {
         #[command(flatten)]
         part: Part,
@@ -126,9 +128,15 @@ fn act(action: Action, project: &Project, keeper: &mut Keeper<'_>) -> Result<()>
         Action::List { json: true } => print_json(&keeper.list()?)?,
         Action::List { json: false } => {
             let entries: Vec<_> = keeper.list()?.iter().map(describe).collect();
-            print(&if entries.is_empty() { "Nothing is quarantined.\n".to_owned() } else { entries.join("\n") });
+            print(&if entries.is_empty() {
+                "Nothing is quarantined.\n".to_owned()
+            } else {
+                entries.join("\n")
+            });
         }
-        Action::Add { part, reason, until } => print(&describe(&keeper.add(&Manual { target: part.into(), reason, until })?)),
+        Action::Add { part, reason, until } => {
+            print(&describe(&keeper.add(&Manual { target: part.into(), reason, until })?))
+        }
         Action::Release(part) => {
             let target = Target::from(part);
             for released in keeper.release(&target)? {
@@ -158,19 +166,33 @@ fn act(action: Action, project: &Project, keeper: &mut Keeper<'_>) -> Result<()>
 fn describe(entry: &Listed) -> String {
     let now = Timestamp::now();
     let distance = |at: Timestamp| span(now.duration_since(at).unsigned_abs().max(Duration::from_secs(1)));
-    let ahead = |at| if at <= now { "due now".to_owned() } else { format!("{} (in {})", minute(at), distance(at)) };
+    let ahead =
+        |at| if at <= now { "due now".to_owned() } else { format!("{} (in {})", minute(at), distance(at)) };
     let pins = entry.pins.iter().flatten().map(|(name, version)| format!("{name} {version}"));
-    let rows = [
-        ("why", Some(entry.reason.clone())),
-        ("signature", entry.signature.clone()),
-        ("pins", Some(pins.collect::<Vec<_>>().join(", ")).filter(|pins| !pins.is_empty())),
-        ("pool", entry.pool.clone()),
-        ("since", Some(format!("{} ({} ago)", minute(entry.since), distance(entry.since)))),
-        ("issue", Some(entry.issue.map_or("none".to_owned(), |number| format!("#{number} {}", entry.issue_url.as_deref().unwrap_or_default())))),
-        ("recheck", Some(entry.next_recheck.map_or(if entry.manual { "none: added by hand" } else { "only by hand" }.to_owned(), ahead))),
-        ("until", entry.until.map(ahead)),
-    ];
-    let rows = rows.into_iter().filter_map(|(name, value)| Some(format!("  {name:<10} {}\n", one_line(&value?))));
+    let rows =
+        [
+            ("why", Some(entry.reason.clone())),
+            ("signature", entry.signature.clone()),
+            ("pins", Some(pins.collect::<Vec<_>>().join(", ")).filter(|pins| !pins.is_empty())),
+            ("pool", entry.pool.clone()),
+            ("since", Some(format!("{} ({} ago)", minute(entry.since), distance(entry.since)))),
+            (
+                "issue",
+                Some(entry.issue.map_or("none".to_owned(), |number| {
+                    format!("#{number} {}", entry.issue_url.as_deref().unwrap_or_default())
+                })),
+            ),
+            (
+                "recheck",
+                Some(entry.next_recheck.map_or(
+                    if entry.manual { "none: added by hand" } else { "only by hand" }.to_owned(),
+                    ahead,
+                )),
+            ),
+            ("until", entry.until.map(ahead)),
+        ];
+    let rows =
+        rows.into_iter().filter_map(|(name, value)| Some(format!("  {name:<10} {}\n", one_line(&value?))));
     for_log(&format!("{}\n{}", one_line(&entry.subject()), rows.collect::<String>()))
 }
 
@@ -185,13 +207,15 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
         results.extend(keeper.recheck(&lab, candidate, false)?);
     }
     keeper.flush();
-    progress.finish();
+    progress.clear();
 
     let mut code = exit::OK;
     for Rechecked { entry, verdict } in &results {
         say(&match verdict {
             Verdict::Released(why) => format!("Released {}: {why}.", entry.subject()),
-            Verdict::Failed(why) | Verdict::Undecided(why) => format!("Still quarantined: {}. The recheck {why}", entry.subject()),
+            Verdict::Failed(why) | Verdict::Undecided(why) => {
+                format!("Still quarantined: {}. The recheck {why}", entry.subject())
+            }
         });
         if matches!(verdict, Verdict::Undecided(_)) {
             code = exit::COULD_NOT_TEST;
@@ -199,11 +223,18 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
     }
     let mut untried = keeper.list()?;
     untried.retain(|entry| {
-        let tried = |done: &Rechecked| done.entry.subject() == entry.subject() && done.entry.since == entry.since;
-        backend.as_ref().is_none_or(|name| *name == entry.backend) && !results.iter().any(tried) && cancel.signal().is_none()
+        let tried =
+            |done: &Rechecked| done.entry.subject() == entry.subject() && done.entry.since == entry.since;
+        backend.as_ref().is_none_or(|name| *name == entry.backend)
+            && !results.iter().any(tried)
+            && cancel.signal().is_none()
     });
     for entry in &untried {
-        let why = if entry.manual { "it was added by hand; use `ci-orch quarantine release`" } else { "it is for another host, pool, pins or settings, or is disabled" };
+        let why = if entry.manual {
+            "it was added by hand; use `ci-orch quarantine release`"
+        } else {
+            "it is for another host, pool, pins or settings, or is disabled"
+        };
         say(&format!("Not rechecked: {}, since {why}.", entry.subject()));
     }
     if results.is_empty() && untried.is_empty() && cancel.signal().is_none() {
@@ -215,7 +246,8 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
 
 fn new_recheck_folder(project: &Project) -> PathBuf {
     let all = project.state_dir.join("rechecks");
-    let mut folders: Vec<_> = fs::read_dir(&all).into_iter().flatten().flatten().map(|folder| folder.path()).collect();
+    let mut folders: Vec<_> =
+        fs::read_dir(&all).into_iter().flatten().flatten().map(|folder| folder.path()).collect();
     folders.sort();
     for old in folders.iter().rev().skip(KEPT_RECHECKS) {
         let _ = fs::remove_dir_all(old);

@@ -80,7 +80,10 @@ impl Default for GitHubSettings {
 }
 
 pub fn check_repo(text: &str) -> Result<(), String> {
-    let is_name = |name: &str| !name.trim_matches('.').is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let is_name = |name: &str| {
+        !name.trim_matches('.').is_empty()
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
     match text.split_once('/') {
         Some((owner, name)) if is_name(owner) && is_name(name) => Ok(()),
         _ => Err(format!("`{text}` is not a repository; write it like owner/name")),
@@ -96,7 +99,10 @@ pub fn check_api_url(text: &str) -> Result<(), String> {
 }
 
 /// A value with a name to replace is checked when it is used.
-fn checked<'de, D: Deserializer<'de>>(deserializer: D, check: fn(&str) -> Result<(), String>) -> Result<Option<String>, D::Error> {
+fn checked<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    check: fn(&str) -> Result<(), String>,
+) -> Result<Option<String>, D::Error> {
     let text = Option::<String>::deserialize(deserializer)?;
     text.as_deref().filter(|text| !text.contains("${")).map(check).transpose().map_err(de::Error::custom)?;
     Ok(text)

@@ -55,7 +55,12 @@ impl<'a> Keeper<'a> {
     }
 
     /// As [`Self::open`]; `cancel` ends every wait for GitHub or for another process.
-    pub fn open_with_cancel(project: &'a Project, read_only: bool, observer: &'a dyn Observer, cancel: &Cancel) -> Result<Self> {
+    pub fn open_with_cancel(
+        project: &'a Project,
+        read_only: bool,
+        observer: &'a dyn Observer,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let store = project.store()?;
         let read_only = read_only || actions::is_pull_request(&project.env);
         let mut keeper = Self {
@@ -70,7 +75,9 @@ impl<'a> Keeper<'a> {
             warnings: Vec::new(),
         };
         if let Err(error) = keeper.learn() {
-            keeper.warn(format!("cannot read the quarantine from GitHub: {error:#}. This runner's own copy is used"));
+            keeper.warn(format!(
+                "cannot read the quarantine from GitHub: {error:#}. This runner's own copy is used"
+            ));
         }
         Ok(keeper)
     }
@@ -83,7 +90,9 @@ impl<'a> Keeper<'a> {
     /// The latest events of each bug, with its backend and issue, oldest first.
     pub fn history(&self) -> Result<Vec<(String, Option<u64>, Happening)>> {
         let mut events = Vec::new();
-        for Record { bug, issue, .. } in self.snapshot.clone().map_or_else(|| bugs::all(self.store.db()), Ok)? {
+        for Record { bug, issue, .. } in
+            self.snapshot.clone().map_or_else(|| bugs::all(self.store.db()), Ok)?
+        {
             let number = issue.map(|issue| issue.number);
             events.extend(bug.history.into_iter().map(|event| (bug.backend.clone(), number, event)));
         }
@@ -113,7 +122,10 @@ impl<'a> Keeper<'a> {
 
     fn must_write(&self) -> Result<(), UsageError> {
         if self.is_read_only() {
-            return Err(UsageError("a pull request only reads the quarantine and the issues; do this on a push or a schedule".into()));
+            return Err(UsageError(
+                "a pull request only reads the quarantine and the issues; do this on a push or a schedule"
+                    .into(),
+            ));
         }
         Ok(())
     }
@@ -124,7 +136,11 @@ impl<'a> Keeper<'a> {
 
     fn entries_of(&self, backend: &str) -> Result<Vec<Held>> {
         let records = self.records()?;
-        Ok(records.iter().filter(|record| record.bug.backend == backend).flat_map(|record| held(self.project, record)).collect())
+        Ok(records
+            .iter()
+            .filter(|record| record.bug.backend == backend)
+            .flat_map(|record| held(self.project, record))
+            .collect())
     }
 
     fn change(&self, bug: &str, backend: &str, change: Change) -> Result<Record> {
@@ -189,7 +205,8 @@ fn held(project: &Project, record: &Record) -> Vec<Held> {
     let bug = &record.bug;
     let each = bug.entries.iter().map(|entry| {
         let mut listed = entry.listed(&bug.backend, &project.matrix.quarantine);
-        (listed.issue, listed.issue_url) = record.issue.as_ref().map(|issue| (issue.number, issue.url.clone())).unzip();
+        (listed.issue, listed.issue_url) =
+            record.issue.as_ref().map(|issue| (issue.number, issue.url.clone())).unzip();
         Held { bug: bug.key.clone(), relapses: bug.relapses, entry: entry.clone(), listed }
     });
     each.collect()
@@ -215,8 +232,13 @@ pub fn listed(project: &Project) -> Result<Vec<Listed>> {
 pub fn due_backends(project: &Project) -> Result<Vec<String>> {
     let (records, now) = (bugs::standing(project.store()?.db())?, Timestamp::now());
     let due = project.matrix.backends().filter(|backend| {
-        let mut entries = records.iter().filter(|record| record.bug.backend == backend.name).flat_map(|record| &record.bug.entries);
-        backend.disabled.is_none() && entries.any(|entry| entry.is_due(&seat::here(project, backend), &project.matrix.quarantine, now))
+        let mut entries = records
+            .iter()
+            .filter(|record| record.bug.backend == backend.name)
+            .flat_map(|record| &record.bug.entries);
+        backend.disabled.is_none()
+            && entries
+                .any(|entry| entry.is_due(&seat::here(project, backend), &project.matrix.quarantine, now))
     });
     Ok(due.map(|backend| backend.name.clone()).collect())
 }

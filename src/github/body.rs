@@ -41,7 +41,9 @@ pub enum State {
 
 /// Keeps quoted text from passing for ci-orch's own part.
 pub fn defuse(text: &str) -> String {
-    text.replace("(kept by ci-orch)", "(kept by ci orch)").replace("ci-orch key", "ci orch key").replace("ci-orch-state", "ci orch state")
+    text.replace("(kept by ci-orch)", "(kept by ci orch)")
+        .replace("ci-orch key", "ci orch key")
+        .replace("ci-orch-state", "ci orch state")
 }
 
 /// The body of an issue that lost the race to be filed. It has no key, so no runner takes it up again.
@@ -66,16 +68,19 @@ pub fn state(body: &str) -> State {
     let line = body.lines().rev().map(str::trim).find(|line| line.starts_with(STATE)).unwrap_or_default();
     match serde_json::from_str::<Stored<serde_json::Value>>(line) {
         Ok(Stored { version, .. }) if version > VERSION => State::Newer(version),
-        Ok(Stored { bug, .. }) => {
-            serde_json::from_value(bug).ok().filter(|bug: &Bug| is_key(&bug.key)).map_or(State::Missing, State::Known)
-        }
+        Ok(Stored { bug, .. }) => serde_json::from_value(bug)
+            .ok()
+            .filter(|bug: &Bug| is_key(&bug.key))
+            .map_or(State::Missing, State::Known),
         Err(_) => State::Missing,
     }
 }
 
 /// What people wrote or may edit: the text before ci-orch's part, and after it.
 fn around(body: &str) -> (&str, &str) {
-    let line_start = |marker: &str| body.rmatch_indices(marker).map(|(at, _)| at).find(|&at| at == 0 || body[..at].ends_with('\n'));
+    let line_start = |marker: &str| {
+        body.rmatch_indices(marker).map(|(at, _)| at).find(|&at| at == 0 || body[..at].ends_with('\n'))
+    };
     let marks = [HEADING, KEY, STATE].map(line_start);
     let (Some(&first), Some(&last)) = (marks.iter().flatten().min(), marks.iter().flatten().max()) else {
         return (body, "");
@@ -116,7 +121,10 @@ pub fn cut(markdown: &str, limit: usize) -> &str {
         return markdown;
     }
     let (mut end, mut at, mut fence, mut folded) = (0, 0, None, false);
-    for line in markdown[..markdown.floor_char_boundary(limit)].split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+    for line in markdown[..markdown.floor_char_boundary(limit)]
+        .split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+    {
         let ticks = line.bytes().take_while(|&byte| byte == b'`').count();
         match fence {
             Some(opened) if ticks >= opened => fence = None,
@@ -138,15 +146,26 @@ pub fn minute(at: jiff::Timestamp) -> String {
 
 fn row(bug: &Bug, entry: &Entry, rules: &QuarantineRules) -> String {
     let listed = entry.listed(&bug.backend, rules);
-    let pins: Vec<_> = listed.pins.iter().flatten().map(|(name, version)| format!("{name} {version}")).collect();
+    let pins: Vec<_> =
+        listed.pins.iter().flatten().map(|(name, version)| format!("{name} {version}")).collect();
     let pins = if pins.is_empty() { String::new() } else { cell(&shorten(&pins.join(", "), 200)) };
-    let seen = if entry.manual { "by hand".to_owned() } else { format!("{} of {} tries", entry.crashes, entry.attempts) };
+    let seen = if entry.manual {
+        "by hand".to_owned()
+    } else {
+        format!("{} of {} tries", entry.crashes, entry.attempts)
+    };
     let next = match (listed.until, listed.next_recheck) {
         (Some(until), _) => format!("ends {}", minute(until)),
-        (None, Some(due)) => format!("{}; needs {} clean rounds", minute(due), entry.rounds(rules, bug.relapses)),
+        (None, Some(due)) => {
+            format!("{}; needs {} clean rounds", minute(due), entry.rounds(rules, bug.relapses))
+        }
         (None, None) => "none".to_owned(),
     };
-    format!("| {} | {pins} | {} | {seen} | {next} |\n", cell(&shorten(&listed.subject(), 200)), minute(entry.since))
+    format!(
+        "| {} | {pins} | {} | {seen} | {next} |\n",
+        cell(&shorten(&listed.subject(), 200)),
+        minute(entry.since)
+    )
 }
 
 fn own_part(bug: &Bug, rules: &QuarantineRules) -> String {
@@ -157,11 +176,13 @@ fn own_part(bug: &Bug, rules: &QuarantineRules) -> String {
         text += "| Set aside | Pins | Since | Broke in | Next recheck |\n|---|---|---|---|---|\n";
         text.extend(bug.entries.iter().take(SHOWN_ENTRIES).map(|entry| row(bug, entry, rules)));
         if bug.entries.len() > SHOWN_ENTRIES {
-            text += &format!("\nAnd {} more: `ci-orch quarantine list`.\n", bug.entries.len() - SHOWN_ENTRIES);
+            text +=
+                &format!("\nAnd {} more: `ci-orch quarantine list`.\n", bug.entries.len() - SHOWN_ENTRIES);
         }
         text += "\nClose this issue to release the quarantine on all runners.";
         if bug.entries.iter().any(|entry| !entry.manual) {
-            let command = inline(&format!("ci-orch quarantine recheck {}", shell_word(&shorten(&bug.backend, 100))));
+            let command =
+                inline(&format!("ci-orch quarantine recheck {}", shell_word(&shorten(&bug.backend, 100))));
             text += &format!(" A clean recheck closes it too; {command} runs one now.");
         }
         text.push('\n');
@@ -197,10 +218,14 @@ mod tests {
 
     #[test]
     fn what_people_wrote_before_and_after_stays() {
-        let edited = format!("Mine.\n{}\nAlso mine.", write("Evidence.", &bug_of([entry(0)]))).replace('\n', "\r\n");
+        let edited =
+            format!("Mine.\n{}\nAlso mine.", write("Evidence.", &bug_of([entry(0)]))).replace('\n', "\r\n");
         assert_eq!(state(&edited), State::Known(bug_of([entry(0)])));
         let again = write(&edited, &bug_of([]));
-        assert!(again.starts_with("Mine.\r\nEvidence.\n\n## ") && again.ends_with("</details>\n\nAlso mine.\n"), "{again}");
+        assert!(
+            again.starts_with("Mine.\r\nEvidence.\n\n## ") && again.ends_with("</details>\n\nAlso mine.\n"),
+            "{again}"
+        );
         assert_eq!(again.matches(HEADING).count(), 1);
     }
 

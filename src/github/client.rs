@@ -73,12 +73,14 @@ impl Reply {
     }
 
     fn json(&self) -> Result<Value, Failure> {
-        serde_json::from_slice(&self.body).map_err(|error| Failure::Unreachable(format!("its answer is not JSON ({error})")))
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Failure::Unreachable(format!("its answer is not JSON ({error})")))
     }
 
     fn message(&self) -> String {
         let json = self.json().unwrap_or_default();
-        let reason = http::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
+        let reason =
+            http::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
         shorten(&one_line(json["message"].as_str().or(reason).unwrap_or("no reason given")), 200)
     }
 
@@ -91,7 +93,8 @@ impl Reply {
         let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
         let now = jiff::Timestamp::now().as_second().unsigned_abs();
         let unsaid = self.status == 429 || self.message().to_lowercase().contains("rate limit");
-        let seconds = number("retry-after").or(reset.map(|at| at.saturating_sub(now) + 1)).or(unsaid.then_some(60))?;
+        let seconds =
+            number("retry-after").or(reset.map(|at| at.saturating_sub(now) + 1)).or(unsaid.then_some(60))?;
         Some(Duration::from_secs(seconds.min(86_400)))
     }
 
@@ -117,7 +120,8 @@ impl Client {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _ = rustls::crypto::ring::default_provider().install_default();
         // Redirects are followed here, so that a POST stays one. A connection kept for a whole run goes stale.
-        let mut transport = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
+        let mut transport =
+            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
         if endpoint.api.scheme() == "http" {
             transport = transport.tls_certs_only([]);
         }
@@ -134,7 +138,15 @@ impl Client {
                 .build_with_reqwest(transport.build()?)?
         };
         let now = Instant::now();
-        Ok(Self { endpoint, octocrab, runtime: Some(runtime), cancel, patience: PATIENCE, limited_until: now, next_write: now })
+        Ok(Self {
+            endpoint,
+            octocrab,
+            runtime: Some(runtime),
+            cancel,
+            patience: PATIENCE,
+            limited_until: now,
+            next_write: now,
+        })
     }
 
     fn url(&self, path: &str, query: &[(&str, &str)]) -> Url {
@@ -225,12 +237,17 @@ impl Client {
     fn send(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Reply, Failure> {
         let exchange = async {
             let request = http::Request::builder().method(method).uri(url.as_str());
-            let (head, body) = self.octocrab.execute(self.octocrab.build_request(request, body)?).await?.into_parts();
+            let (head, body) =
+                self.octocrab.execute(self.octocrab.build_request(request, body)?).await?.into_parts();
             let mut stream = reqwest::Response::from(http::Response::new(reqwest::Body::wrap(body)));
             let mut body = Vec::new();
             while let Some(chunk) = stream.chunk().await? {
                 body.extend_from_slice(&chunk);
-                anyhow::ensure!(body.len() <= MAX_REPLY_BYTES, "its answer is over {} MiB", MAX_REPLY_BYTES >> 20);
+                anyhow::ensure!(
+                    body.len() <= MAX_REPLY_BYTES,
+                    "its answer is over {} MiB",
+                    MAX_REPLY_BYTES >> 20
+                );
             }
             anyhow::Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
         };
@@ -268,18 +285,29 @@ mod tests {
     use super::*;
 
     fn reply(status: u16, headers: &[(&'static str, &str)], message: &str) -> Reply {
-        let headers = headers.iter().map(|(name, value)| (header::HeaderName::from_static(name), value.parse().unwrap()));
-        Reply { status, headers: headers.collect(), body: serde_json::json!({"message": message}).to_string().into() }
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (header::HeaderName::from_static(name), value.parse().unwrap()));
+        Reply {
+            status,
+            headers: headers.collect(),
+            body: serde_json::json!({"message": message}).to_string().into(),
+        }
     }
 
     #[test]
     fn a_rate_limit_is_told_from_a_refusal() {
-        let wait = |status, headers, message| reply(status, headers, message).rate_limit().map(|wait| wait.as_secs());
+        let wait = |status, headers, message| {
+            reply(status, headers, message).rate_limit().map(|wait| wait.as_secs())
+        };
         assert_eq!(wait(403, &[("retry-after", "7")], ""), Some(7));
         assert_eq!(wait(403, &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "5")], ""), Some(1));
         assert_eq!(wait(403, &[], "You have exceeded a secondary rate limit"), Some(60));
         assert_eq!(wait(429, &[("retry-after", "18446744073709551615")], ""), Some(86_400));
-        assert_eq!(wait(403, &[("x-ratelimit-remaining", "9"), ("x-ratelimit-reset", "5")], "no access"), None);
+        assert_eq!(
+            wait(403, &[("x-ratelimit-remaining", "9"), ("x-ratelimit-reset", "5")], "no access"),
+            None
+        );
     }
 
     #[test]

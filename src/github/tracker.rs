@@ -71,10 +71,22 @@ impl Tracker {
         let repo = settings.repo.as_deref().or_else(|| variable(env, "GITHUB_REPOSITORY"));
         let (Some(repo), Some(token)) = (repo, variable(env, "GITHUB_TOKEN")) else { return Ok(None) };
         check_repo(repo).map_err(anyhow::Error::msg)?;
-        anyhow::ensure!(token.bytes().all(|byte| byte.is_ascii_graphic()), "GITHUB_TOKEN holds characters that no token has");
-        let api = settings.api_url.as_deref().or_else(|| variable(env, "GITHUB_API_URL")).unwrap_or("https://api.github.com");
+        anyhow::ensure!(
+            token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "GITHUB_TOKEN holds characters that no token has"
+        );
+        let api = settings
+            .api_url
+            .as_deref()
+            .or_else(|| variable(env, "GITHUB_API_URL"))
+            .unwrap_or("https://api.github.com");
         check_api_url(api).map_err(anyhow::Error::msg)?;
-        let endpoint = Endpoint { api: api.parse()?, token: token.to_owned(), timeout: settings.timeout.0, pause: settings.pause.0 };
+        let endpoint = Endpoint {
+            api: api.parse()?,
+            token: token.to_owned(),
+            timeout: settings.timeout.0,
+            pause: settings.pause.0,
+        };
         Ok(Some(Self {
             client: Client::new(endpoint, cancel.clone())?,
             repo: repo.to_owned(),
@@ -112,7 +124,12 @@ impl Tracker {
     }
 
     pub fn link(&self, issue: &Issue) -> IssueLink {
-        IssueLink { repo: self.repo.clone(), number: issue.number, url: issue.url.clone(), damaged: issue.state == State::Missing }
+        IssueLink {
+            repo: self.repo.clone(),
+            number: issue.number,
+            url: issue.url.clone(),
+            damaged: issue.state == State::Missing,
+        }
     }
 
     /// ci-orch's issues that are `open`, or `all` of them; the open ones first, then by number.
@@ -132,7 +149,8 @@ impl Tracker {
             }
         }
         let issues = listed.iter().filter_map(Issue::read);
-        let mut issues: Vec<_> = issues.filter(|issue| issue.key.is_some() && self.trusts(&issue.author)).collect();
+        let mut issues: Vec<_> =
+            issues.filter(|issue| issue.key.is_some() && self.trusts(&issue.author)).collect();
         issues.sort_by_key(|issue| (issue.closed.is_some(), issue.number));
         issues.dedup_by_key(|issue| issue.number);
         Ok(issues)
@@ -146,7 +164,10 @@ impl Tracker {
         };
         Ok(issue.filter(|issue| {
             // Where even the key was edited away, only our own record says whose issue it is.
-            let ours = issue.key.as_ref().map_or(link.repo == self.repo && !body::is_duplicate(&issue.body), |found| found == key);
+            let ours = issue
+                .key
+                .as_ref()
+                .map_or(link.repo == self.repo && !body::is_duplicate(&issue.body), |found| found == key);
             ours && issue.number == link.number && self.trusts(&issue.author)
         }))
     }
@@ -156,7 +177,13 @@ impl Tracker {
         self.client.await_turn(true)
     }
 
-    pub fn create(&mut self, title: &str, body: &str, labels: &[String], assignees: &[String]) -> Result<Issue> {
+    pub fn create(
+        &mut self,
+        title: &str,
+        body: &str,
+        labels: &[String],
+        assignees: &[String],
+    ) -> Result<Issue> {
         let mut fields = json!({"title": title, "body": body});
         for (name, list) in [("labels", labels), ("assignees", assignees)] {
             if !list.is_empty() {
@@ -172,12 +199,17 @@ impl Tracker {
             Some((state, reason)) => json!({"body": body, "state": state, "state_reason": reason}),
             None => json!({"body": body}),
         };
-        Issue::expect(&self.client.write(&Method::PATCH, &self.path(&format!("/{}", issue.number)), &fields)?)
+        Issue::expect(&self.client.write(
+            &Method::PATCH,
+            &self.path(&format!("/{}", issue.number)),
+            &fields,
+        )?)
     }
 
     /// Comments, unless the comment for the update `id` is there already.
     pub fn comment_once(&mut self, issue: &Issue, id: &str, markdown: &str) -> Result<()> {
-        let (path, mark) = (self.path(&format!("/{}/comments", issue.number)), format!("<sub>ci-orch update {id}</sub>"));
+        let (path, mark) =
+            (self.path(&format!("/{}/comments", issue.number)), format!("<sub>ci-orch update {id}</sub>"));
         let ours = |tracker: &mut Self| {
             let comments = tracker.client.list(&path, &[])?;
             Ok(comments.iter().any(|comment| {

@@ -78,38 +78,63 @@ impl Sighting<'_> {
             n => count(n, "test"),
         };
         let ending = if self.tests.len() > 1 { "" } else { "es" };
-        let (backend, aside) = (code(&self.backend.name), match &finding.scope {
-            Scope::Backend => "the backend".to_owned(),
-            Scope::Device { host, device: None } => format!("the backend on host {}", code(host)),
-            Scope::Device { host, device: Some(device) } => format!("device {} of host {}", code(device), code(host)),
-            Scope::Test(_) => format!("{victim} on this backend"),
-        });
-        let mut text = format!("## What is wrong\n\nBackend {backend} broke in {victim}, so ci-orch quarantined {aside}.\n\n");
+        let (backend, aside) = (
+            code(&self.backend.name),
+            match &finding.scope {
+                Scope::Backend => "the backend".to_owned(),
+                Scope::Device { host, device: None } => format!("the backend on host {}", code(host)),
+                Scope::Device { host, device: Some(device) } => {
+                    format!("device {} of host {}", code(device), code(host))
+                }
+                Scope::Test(_) => format!("{victim} on this backend"),
+            },
+        );
+        let mut text = format!(
+            "## What is wrong\n\nBackend {backend} broke in {victim}, so ci-orch quarantined {aside}.\n\n"
+        );
         text += &format!("- Expected: {victim} pass{ending}.\n- Found: {}\n", code(&finding.reason));
         text += &format!("- How often: {} of {} tries\n", finding.crashes, finding.attempts);
         if let Some(crash) = &finding.crash {
             let why = Some(&crash.why).filter(|why| !why.is_empty() && **why != finding.reason);
             text.extend(why.map(|why| format!("- Why the backend is blamed: {}\n", code(why))));
-            text.extend(crash.signature.as_ref().map(|signature| format!("- Signature: {}\n", code(signature))));
+            text.extend(
+                crash.signature.as_ref().map(|signature| format!("- Signature: {}\n", code(signature))),
+            );
         }
-        let is_link = |url: &&String| url.starts_with("http") && url.chars().all(|c| c.is_ascii_graphic() && !"()<>".contains(c));
+        let is_link = |url: &&String| {
+            url.starts_with("http") && url.chars().all(|c| c.is_ascii_graphic() && !"()<>".contains(c))
+        };
         let id = code(&run.id);
-        let name = run.url.as_ref().filter(is_link).map_or_else(|| id.clone(), |url| format!("[{id}]({url})"));
+        let name =
+            run.url.as_ref().filter(is_link).map_or_else(|| id.clone(), |url| format!("[{id}]({url})"));
         text + &format!("- Run: {name}, on {} at {}\n\n", code(&run.host), minute(run.started))
     }
 
     fn reproduction(&self) -> String {
         let backend = shell_word(&self.backend.name);
-        let mut lines: Vec<String> = self.report.run.commit.iter().map(|commit| format!("git checkout {}", commit.split('+').next().unwrap_or(commit))).collect();
+        let mut lines: Vec<String> = self
+            .report
+            .run
+            .commit
+            .iter()
+            .map(|commit| format!("git checkout {}", commit.split('+').next().unwrap_or(commit)))
+            .collect();
         lines.push(match self.tests.first() {
             Some(test) => format!("ci-orch replay --backend {backend} {}", shell_word(test)),
             None => format!("ci-orch run --backend {backend} --ignore-quarantine"),
         });
-        let of_suite = |name: &str| self.tests.first().is_some_and(|test| test.split('/').next() == Some(name));
-        let suite = self.report.suites.iter().find(|suite| suite.backend == self.backend.name && of_suite(&suite.name));
+        let of_suite =
+            |name: &str| self.tests.first().is_some_and(|test| test.split('/').next() == Some(name));
+        let suite = self
+            .report
+            .suites
+            .iter()
+            .find(|suite| suite.backend == self.backend.name && of_suite(&suite.name));
         let build = suite.and_then(|suite| suite.build.as_deref());
         let mut text = format!("## To reproduce\n\n{}\n", fence(&both_ends(&lines.join("\n"), 1500)));
-        for (what, command) in [("The build command", build), ("The launch command", self.finding.command.as_deref())] {
+        for (what, command) in
+            [("The build command", build), ("The launch command", self.finding.command.as_deref())]
+        {
             text.extend(command.map(|command| format!("{what}:\n\n{}\n", fence(&both_ends(command, 1500)))));
         }
         text
@@ -146,7 +171,10 @@ impl Sighting<'_> {
         let Some(crash) = &self.finding.crash else { return String::new() };
         let frames = digest::stack_lines(crash, 40).join("\n");
         let frames = if frames.is_empty() { crash.headline() } else { head(&frames, 6000) };
-        let note = crash.degraded.as_ref().map(|why| format!("The backtrace is poorer than usual: {}\n\n", code(why)));
+        let note = crash
+            .degraded
+            .as_ref()
+            .map(|why| format!("The backtrace is poorer than usual: {}\n\n", code(why)));
         format!("## The faulting thread\n\n{}\n{}", fence(&frames), note.unwrap_or_default())
     }
 
@@ -154,7 +182,9 @@ impl Sighting<'_> {
         let heading = "What changed since the last healthy run";
         match (&self.backend.last_healthy, self.backend.changes.is_empty()) {
             (None, true) => format!("## {heading}\n\nThis runner knows no healthy run of this backend.\n\n"),
-            (Some(run), true) => format!("## {heading}\n\nNothing that ci-orch records, since {}.\n\n", code(run)),
+            (Some(run), true) => {
+                format!("## {heading}\n\nNothing that ci-orch records, since {}.\n\n", code(run))
+            }
             (_, false) => block(heading, self.backend.changes.iter().map(ToString::to_string)),
         }
     }
@@ -165,7 +195,8 @@ impl Sighting<'_> {
         if !output.is_empty() {
             text += &fold("The end of its output", &both_ends(&output.join("\n"), 3000));
         }
-        let backtrace = self.finding.crash.as_ref().and_then(|crash| (self.read)(crash.backtrace.as_deref()?));
+        let backtrace =
+            self.finding.crash.as_ref().and_then(|crash| (self.read)(crash.backtrace.as_deref()?));
         text.extend(backtrace.map(|all| fold("All threads", &head(&all, 20_000))));
         text
     }
@@ -175,6 +206,10 @@ impl Sighting<'_> {
 pub fn brief(backend: &str, entry: &Entry) -> Writeup {
     let how = if entry.manual { "was quarantined by hand" } else { "was quarantined" };
     let (subject, host) = (entry.subject(backend), code(&entry.found_on));
-    let markdown = format!("{} {how} on {host} at {}:\n\n{}", code(&subject), minute(entry.since), fence(&entry.reason));
-    Writeup { title: title(backend, &format!("{subject} is quarantined: {}", entry.reason)), markdown: defuse(&markdown) }
+    let markdown =
+        format!("{} {how} on {host} at {}:\n\n{}", code(&subject), minute(entry.since), fence(&entry.reason));
+    Writeup {
+        title: title(backend, &format!("{subject} is quarantined: {}", entry.reason)),
+        markdown: defuse(&markdown),
+    }
 }

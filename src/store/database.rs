@@ -106,7 +106,7 @@ fn connect(file: &Path) -> Result<(Connection, u32)> {
     if version == 0 {
         db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         db.pragma_update(None, "journal_mode", "WAL")?;
-        let tables = [schema::RUNS].join(";");
+        let tables = [schema::RUNS, super::quarantine::SCHEMA, super::outbox::SCHEMA].join(";");
         db.execute_batch(&format!(
             "BEGIN IMMEDIATE; {tables}; PRAGMA user_version = {}; COMMIT",
             schema::VERSION

@@ -38,7 +38,11 @@ pub struct Reply {
 
 impl Reply {
     pub fn error(status: u16, message: &str) -> Self {
-        Self { status, headers: Vec::new(), body: json!({"message": message, "documentation_url": "https://docs.github.com/rest"}) }
+        Self {
+            status,
+            headers: Vec::new(),
+            body: json!({"message": message, "documentation_url": "https://docs.github.com/rest"}),
+        }
     }
 
     pub fn header(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -86,7 +90,8 @@ impl FakeGitHub {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         // Under a path, as GitHub Enterprise is.
         let url = format!("http://{}{}", listener.local_addr().unwrap(), api::BASE);
-        let fake = Self { repository: Arc::new(Mutex::new(Repository::new(&url))), url, shared: Arc::default() };
+        let fake =
+            Self { repository: Arc::new(Mutex::new(Repository::new(&url))), url, shared: Arc::default() };
         let (shared, repository) = (fake.shared.clone(), fake.repository.clone());
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !shared.lock().unwrap().stopped) {
@@ -103,7 +108,10 @@ impl FakeGitHub {
 
     /// Gives `project` this GitHub, its repository and a token.
     pub fn connect(&self, project: Project) -> Project {
-        project.with_env("GITHUB_API_URL", &self.url).with_env("GITHUB_REPOSITORY", REPO).with_env("GITHUB_TOKEN", TOKEN)
+        project
+            .with_env("GITHUB_API_URL", &self.url)
+            .with_env("GITHUB_REPOSITORY", REPO)
+            .with_env("GITHUB_TOKEN", TOKEN)
     }
 
     /// To act as a maintainer or a stranger.
@@ -164,8 +172,13 @@ impl Drop for FakeGitHub {
 
 fn read_request(stream: &TcpStream) -> Option<Request> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header = |name: &str| head.iter().find_map(|line| line.split_once(": ").filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value));
+    let head: Vec<String> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let header = |name: &str| {
+        head.iter().find_map(|line| {
+            line.split_once(": ").filter(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        })
+    };
     let mut body = vec![0; header("content-length").map_or(Some(0), |length| length.parse().ok())?];
     reader.read_exact(&mut body).ok()?;
     let mut words = head.first()?.split(' ');
@@ -174,7 +187,10 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
         method: method.to_owned(),
         path: url.path().strip_prefix(api::BASE)?.to_owned(),
         query: url.query_pairs().into_owned().collect(),
-        token: header("authorization").and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default().to_owned(),
+        token: header("authorization")
+            .and_then(|value| value.strip_prefix("Bearer "))
+            .unwrap_or_default()
+            .to_owned(),
         body: serde_json::from_slice(&body).unwrap_or_default(),
         at: Instant::now(),
     })
@@ -183,7 +199,9 @@ fn read_request(stream: &TcpStream) -> Option<Request> {
 fn serve(mut stream: TcpStream, shared: &Mutex<Shared>, repository: &Mutex<Repository>) -> Option<()> {
     let request = read_request(&stream)?;
     let mut shared = shared.lock().unwrap();
-    let matches = |rule: &&mut Rule| rule.times > 0 && request.method.starts_with(rule.method) && request.path.ends_with(rule.ending);
+    let matches = |rule: &&mut Rule| {
+        rule.times > 0 && request.method.starts_with(rule.method) && request.path.ends_with(rule.ending)
+    };
     let fault = shared.rules.iter_mut().find(matches).map(|rule| {
         rule.times -= 1;
         rule.fault.clone()
@@ -207,6 +225,7 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>, repository: &Mutex<Repos
     };
     let body = reply.body.to_string();
     let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!("HTTP/1.1 {} \r\n{headers}content-type: application/json\r\nconnection: close", reply.status);
+    let head =
+        format!("HTTP/1.1 {} \r\n{headers}content-type: application/json\r\nconnection: close", reply.status);
     stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).ok()
 }

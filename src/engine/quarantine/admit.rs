@@ -27,18 +27,28 @@ impl Keeper<'_> {
     /// run on other hosts.
     pub fn admit(&mut self, lab: &Lab<'_>, backend: &Backend, remote: bool) -> Result<Standing> {
         let closed = self.closed.extract_if(.., |listed| listed.backend == backend.name);
-        let mut standing = Standing { news: closed.map(|listed| news(Movement::Released, listed)).collect(), ..Standing::default() };
+        let mut standing = Standing {
+            news: closed.map(|listed| news(Movement::Released, listed)).collect(),
+            ..Standing::default()
+        };
         if !self.is_read_only() {
             standing.news.extend(self.expire(Some(&backend.name))?);
-            for Rechecked { entry, verdict } in if remote { Vec::new() } else { self.recheck(lab, backend, true)? } {
+            for Rechecked { entry, verdict } in
+                if remote { Vec::new() } else { self.recheck(lab, backend, true)? }
+            {
                 match verdict {
-                    Verdict::Released(why) => standing.news.push(news(Movement::Released, Listed { reason: why, next_recheck: None, ..entry })),
-                    Verdict::Failed(why) | Verdict::Undecided(why) => self.warn(format!("the recheck of {} {why}", entry.subject())),
+                    Verdict::Released(why) => standing
+                        .news
+                        .push(news(Movement::Released, Listed { reason: why, next_recheck: None, ..entry })),
+                    Verdict::Failed(why) | Verdict::Undecided(why) => {
+                        self.warn(format!("the recheck of {} {why}", entry.subject()))
+                    }
                 }
             }
         }
 
-        let own = if remote { seat::elsewhere(self.project, backend) } else { seat::here(self.project, backend) };
+        let own =
+            if remote { seat::elsewhere(self.project, backend) } else { seat::here(self.project, backend) };
         let (entries, now) = (self.entries_of(&backend.name)?, Timestamp::now());
         standing.fallback = self.fallback(backend, &own, &entries)?;
         let used = on_pins(&own, standing.fallback.as_ref());
@@ -49,7 +59,9 @@ impl Keeper<'_> {
                 continue;
             }
             let overdue = entry.is_overdue(&self.project.matrix.quarantine, now);
-            standing.news.push(news(if overdue { Movement::Overdue } else { Movement::Obeyed }, listed.clone()));
+            standing
+                .news
+                .push(news(if overdue { Movement::Overdue } else { Movement::Obeyed }, listed.clone()));
             if entry.test.is_some() {
                 standing.tests.push(listed);
             } else if on_a_node || entry.device.is_some() {
@@ -64,19 +76,28 @@ impl Keeper<'_> {
 
     /// Whether a job for `backend` would only say that it is quarantined, and pass.
     pub fn would_idle(&self, backend: &Backend) -> Result<bool> {
-        let (seat, rules, now) = (seat::elsewhere(self.project, backend), &self.project.matrix.quarantine, Timestamp::now());
+        let (seat, rules, now) =
+            (seat::elsewhere(self.project, backend), &self.project.matrix.quarantine, Timestamp::now());
         let mut entries = self.entries_of(&backend.name)?;
         entries.retain(|held| held.entry.holds_for(&seat.binding));
-        let stops_all = |held: &Held| held.entry.is_whole() && held.entry.host.is_none() && !held.entry.is_expired(now);
+        let stops_all =
+            |held: &Held| held.entry.is_whole() && held.entry.host.is_none() && !held.entry.is_expired(now);
         let may_write = !crate::github::actions::is_pull_request(&self.project.env);
-        let has_work = |held: &Held| held.entry.is_overdue(rules, now) || (may_write && held.entry.is_due(&seat, rules, now));
-        Ok(entries.iter().any(stops_all) && !entries.iter().any(has_work) && !backend.required && backend.fallback.is_none())
+        let has_work = |held: &Held| {
+            held.entry.is_overdue(rules, now) || (may_write && held.entry.is_due(&seat, rules, now))
+        };
+        Ok(entries.iter().any(stops_all)
+            && !entries.iter().any(has_work)
+            && !backend.required
+            && backend.fallback.is_none())
     }
 
     pub(super) fn expire(&self, backend: Option<&str>) -> Result<Vec<QuarantineNews>> {
         let (records, now) = (self.records()?, Timestamp::now());
         let all = records.iter().flat_map(|record| super::held(self.project, record));
-        let expired = all.filter(|held| held.entry.is_expired(now) && backend.is_none_or(|name| name == held.listed.backend));
+        let expired = all.filter(|held| {
+            held.entry.is_expired(now) && backend.is_none_or(|name| name == held.listed.backend)
+        });
         expired.map(|held| self.lift(&held, "its time is up".to_owned(), false)).collect()
     }
 
@@ -87,18 +108,25 @@ impl Keeper<'_> {
         Ok(pins.filter(|pins| pins.key() != self.project.pins_of(backend).key()))
     }
 
-    pub(super) fn fallback(&mut self, backend: &Backend, own: &Seat, entries: &[Held]) -> Result<Option<Pins>> {
+    pub(super) fn fallback(
+        &mut self,
+        backend: &Backend,
+        own: &Seat,
+        entries: &[Held],
+    ) -> Result<Option<Pins>> {
         let now = Timestamp::now();
         let stopping = |seat: &Seat| {
             let all = entries.iter().map(|held| &held.entry);
-            all.filter(|entry| entry.is_whole() && entry.binds(seat) && !entry.is_expired(now)).collect::<Vec<_>>()
+            all.filter(|entry| entry.is_whole() && entry.binds(seat) && !entry.is_expired(now))
+                .collect::<Vec<_>>()
         };
         if backend.fallback.is_none() || stopping(own).is_empty() {
             return Ok(None);
         }
         // The issue comes first, so that all runners fall back alike.
         let told = stopping(own).into_iter().find_map(|entry| entry.last_good.clone());
-        let (mut told, known) = (told.and_then(|pins| serde_json::from_value::<Pins>(pins).ok()), self.last_good(backend)?);
+        let (mut told, known) =
+            (told.and_then(|pins| serde_json::from_value::<Pins>(pins).ok()), self.last_good(backend)?);
         if told != known && told.take_if(|told| !same_publishers(told, &self.project.pins)).is_some() {
             self.warn(format!(
                 "the last good pins in the issue of {} come from another source than its present pins, so they are not used",

@@ -48,7 +48,15 @@ impl Keeper<'_> {
         for login in bugs::own_logins(self.store.db())? {
             tracker.trust(&login);
         }
-        let mut courier = Courier { project: self.project, store: &self.store, tracker, issues: None, new_issues, held_back: 0, warnings: Vec::new() };
+        let mut courier = Courier {
+            project: self.project,
+            store: &self.store,
+            tracker,
+            issues: None,
+            new_issues,
+            held_back: 0,
+            warnings: Vec::new(),
+        };
         for key in &keys {
             let Err(error) = courier.deliver(key) else { continue };
             courier.warnings.push(format!(
@@ -56,7 +64,10 @@ impl Keeper<'_> {
                 courier.tracker.repo
             ));
             // Only a fault of this one issue lets the others through.
-            if error.downcast_ref::<Failure>().is_some_and(|failure| !matches!(failure.status(), Some(404 | 422))) {
+            if error
+                .downcast_ref::<Failure>()
+                .is_some_and(|failure| !matches!(failure.status(), Some(404 | 422)))
+            {
                 break;
             }
         }
@@ -83,7 +94,8 @@ struct Courier<'c> {
 
 impl Courier<'_> {
     fn deliver(&mut self, key: &str) -> Result<()> {
-        let (record, updates) = self.store.write(|tx| Ok((bugs::get(tx, key)?, outbox::waiting(tx, Some(key))?)))?;
+        let (record, updates) =
+            self.store.write(|tx| Ok((bugs::get(tx, key)?, outbox::waiting(tx, Some(key))?)))?;
         let record = record.unwrap_or_default();
         let mut issues = self.find(key, false)?;
         if let Some(link) = record.issue.as_ref().filter(|_| issues.is_empty()) {
@@ -102,14 +114,19 @@ impl Courier<'_> {
                 return Ok(());
             }
             self.new_issues -= 1;
-            let writeup = bugs::writeup(self.store.db(), key)?.unwrap_or_else(|| writeup::brief(&record.bug.backend, entry));
+            let writeup = bugs::writeup(self.store.db(), key)?
+                .unwrap_or_else(|| writeup::brief(&record.bug.backend, entry));
             issues = self.file(&record.bug, &writeup)?;
         }
         let mut duplicates = issues.split_off(1);
         duplicates.retain(|issue| issue.closed.is_none());
         let issue = self.update(issues.remove(0), &duplicates, &record.bug, &updates)?;
         for duplicate in &duplicates {
-            self.tracker.edit(duplicate, &body::duplicate_of(issue.number), Some(("closed", "not_planned")))?;
+            self.tracker.edit(
+                duplicate,
+                &body::duplicate_of(issue.number),
+                Some(("closed", "not_planned")),
+            )?;
         }
         for update in &updates {
             if let Change::Bisected { markdown } = &update.change {
@@ -132,7 +149,10 @@ impl Courier<'_> {
             self.issues = Some((self.tracker.scan(if closed_too { "all" } else { "open" })?, closed_too));
         }
         let all = self.issues.iter().flat_map(|(issues, _)| issues);
-        Ok(all.filter(|issue| issue.key.as_deref() == Some(key) && (closed_too || issue.closed.is_none())).cloned().collect())
+        Ok(all
+            .filter(|issue| issue.key.as_deref() == Some(key) && (closed_too || issue.closed.is_none()))
+            .cloned()
+            .collect())
     }
 
     /// Creates the issue once, and lists again: the answer may be lost, and another runner may have been first.
@@ -140,15 +160,23 @@ impl Courier<'_> {
         let matrix = &self.project.matrix;
         let (mut labels, mut assignees) = (matrix.github.labels.clone(), Vec::new());
         if let Some(backend) = matrix.backends.get(&bug.backend) {
-            labels.extend(backend.labels.iter().filter(|label| !matrix.github.labels.contains(label)).cloned());
+            labels
+                .extend(backend.labels.iter().filter(|label| !matrix.github.labels.contains(label)).cloned());
             assignees.clone_from(&backend.assignees);
         }
         let text = body::with_state(&writeup.markdown, bug, &matrix.quarantine);
         let mut created = self.tracker.create(&writeup.title, &text, &labels, &assignees);
         // A 422 has created nothing, and an issue matters more than who is assigned to it.
-        for (what, labels, given) in [("assignees", &labels[..], !assignees.is_empty()), ("labels", &[], !labels.is_empty())] {
-            if let Some(refusal) = created.as_ref().err().filter(|failure| given && failure.status() == Some(422)) {
-                self.warnings.push(format!("the issue of {} is filed without its {what}, since GitHub refused it: {refusal}", bug.backend));
+        for (what, labels, given) in
+            [("assignees", &labels[..], !assignees.is_empty()), ("labels", &[], !labels.is_empty())]
+        {
+            if let Some(refusal) =
+                created.as_ref().err().filter(|failure| given && failure.status() == Some(422))
+            {
+                self.warnings.push(format!(
+                    "the issue of {} is filed without its {what}, since GitHub refused it: {refusal}",
+                    bug.backend
+                ));
                 created = self.tracker.create(&writeup.title, &text, labels, &[]);
             }
         }
@@ -177,7 +205,9 @@ impl Courier<'_> {
             self.warnings.push(format!("issue #{number} was filed as `{author}`; add that to `github.authors`, or other runners will not trust it"));
         }
         if labels.iter().any(|label| !issue.labels.iter().any(|kept| kept.eq_ignore_ascii_case(label))) {
-            self.warnings.push(format!("GitHub dropped labels of issue #{number}, as it does for a token without push access"));
+            self.warnings.push(format!(
+                "GitHub dropped labels of issue #{number}, as it does for a token without push access"
+            ));
         }
         Ok(())
     }
@@ -185,7 +215,13 @@ impl Courier<'_> {
     /// Applies `updates` to the issue, and returns it as it then is.
     ///
     /// GitHub cannot refuse a write for being stale, so each is made just after a read, and is read back.
-    fn update(&mut self, mut issue: Issue, duplicates: &[Issue], own: &Bug, updates: &[Update]) -> Result<Issue> {
+    fn update(
+        &mut self,
+        mut issue: Issue,
+        duplicates: &[Issue],
+        own: &Bug,
+        updates: &[Update],
+    ) -> Result<Issue> {
         let (mut commented, mut written) = (false, None::<String>);
         for round in 0..=MAX_EDITS {
             if round > 0 {
@@ -202,7 +238,9 @@ impl Courier<'_> {
             let had_entries = !bug.entries.is_empty() || issue.state == State::Missing;
             let happened = bug.catch_up(updates, issue.closed, Timestamp::now());
             let settled = match &issue.state {
-                State::Known(stored) if written.as_ref().is_some_and(|id| stored.applied.contains(id)) => true,
+                State::Known(stored) if written.as_ref().is_some_and(|id| stored.applied.contains(id)) => {
+                    true
+                }
                 State::Known(stored) => happened.is_empty() && bug.entries.len() <= stored.entries.len(),
                 _ => happened.is_empty() && issue.closed.is_some(),
             };
@@ -217,7 +255,11 @@ impl Courier<'_> {
             if state.is_some() && !std::mem::replace(&mut commented, true) {
                 self.announce(&issue, &happened)?;
             } else if round > 0 {
-                self.tracker.edit(&issue, &body::with_state(&issue.body, &bug, &self.project.matrix.quarantine), state)?;
+                self.tracker.edit(
+                    &issue,
+                    &body::with_state(&issue.body, &bug, &self.project.matrix.quarantine),
+                    state,
+                )?;
                 written = happened.last().map(|(update, _)| update.id.clone());
             }
         }
@@ -227,8 +269,12 @@ impl Courier<'_> {
     /// The one comment that goes with closing or reopening.
     fn announce(&mut self, issue: &Issue, happened: &[(&Update, String)]) -> Result<(), Failure> {
         let reopens = issue.closed.is_some();
-        let is_cause = |change: &Change| if reopens { change.writeup().is_some() } else { matches!(change, Change::Release { .. }) };
-        let Some((update, what)) = happened.iter().rfind(|(update, _)| is_cause(&update.change)) else { return Ok(()) };
+        let is_cause = |change: &Change| {
+            if reopens { change.writeup().is_some() } else { matches!(change, Change::Release { .. }) }
+        };
+        let Some((update, what)) = happened.iter().rfind(|(update, _)| is_cause(&update.change)) else {
+            return Ok(());
+        };
         let text = match update.change.writeup() {
             Some(writeup) => format!("It is back, so this issue is reopened.\n\n{}", writeup.markdown),
             None => format!("The quarantine is over: {}", inline(what)),

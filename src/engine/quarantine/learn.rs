@@ -57,7 +57,10 @@ impl Sight {
 
 pub(super) fn is_newer(issue: &Issue) -> Option<String> {
     let State::Newer(version) = issue.state else { return None };
-    Some(format!("issue #{} holds state of version {version}, from a newer ci-orch; upgrade this one", issue.number))
+    Some(format!(
+        "issue #{} holds state of version {version}, from a newer ci-orch; upgrade this one",
+        issue.number
+    ))
 }
 
 impl Keeper<'_> {
@@ -67,7 +70,8 @@ impl Keeper<'_> {
         for login in bugs::own_logins(self.store.db())? {
             tracker.trust(&login);
         }
-        let before: BTreeMap<_, _> = bugs::all(self.store.db())?.into_iter().map(|record| (record.bug.key.clone(), record)).collect();
+        let before: BTreeMap<_, _> =
+            bugs::all(self.store.db())?.into_iter().map(|record| (record.bug.key.clone(), record)).collect();
         let mut open: BTreeMap<String, Vec<Issue>> = BTreeMap::new();
         for issue in tracker.scan("open")? {
             open.entry(issue.key.clone().unwrap_or_default()).or_default().push(issue);
@@ -80,7 +84,10 @@ impl Keeper<'_> {
 
         let (mut sights, mut unreadable) = (Vec::new(), Vec::new());
         for (key, issues) in open {
-            let own = before.get(&key).cloned().unwrap_or_else(|| Record { bug: Bug::new(&key, ""), ..Record::default() });
+            let own = before
+                .get(&key)
+                .cloned()
+                .unwrap_or_else(|| Record { bug: Bug::new(&key, ""), ..Record::default() });
             let sight = match issues.split_first() {
                 Some((issue, _)) if issue.closed.is_none() && is_newer(issue).is_some() => {
                     unreadable.extend(is_newer(issue));
@@ -121,7 +128,11 @@ impl Keeper<'_> {
         })?;
         if was_closed && record.bug.entries.is_empty() {
             let released = held(self.project, &own).into_iter().map(|held| held.listed);
-            self.closed.extend(released.map(|listed| Listed { reason: "its issue was closed".to_owned(), next_recheck: None, ..listed }));
+            self.closed.extend(released.map(|listed| Listed {
+                reason: "its issue was closed".to_owned(),
+                next_recheck: None,
+                ..listed
+            }));
         }
         Ok(())
     }

@@ -34,7 +34,12 @@ impl Keeper<'_> {
     fn check(&self, Manual { target, reason, until }: &Manual) -> Result<()> {
         let refuse = |why: String| Err(UsageError(why).into());
         self.project.backend(&target.backend)?;
-        let texts = [("reason", Some(reason)), ("test", target.test.as_ref()), ("host", target.host.as_ref()), ("device", target.device.as_ref())];
+        let texts = [
+            ("reason", Some(reason)),
+            ("test", target.test.as_ref()),
+            ("host", target.host.as_ref()),
+            ("device", target.device.as_ref()),
+        ];
         for (what, text) in texts {
             if text.is_some_and(|text| text.trim().is_empty() || text.chars().count() > MAX_CHARS) {
                 return refuse(format!("the {what} must have 1 to {MAX_CHARS} characters"));
@@ -47,7 +52,9 @@ impl Keeper<'_> {
         let suites = &self.project.matrix.suites;
         match test.split_once('/') {
             _ if target.device.is_some() => refuse("name a test or a device, not both".to_owned()),
-            Some((suite, _)) if suites.get(suite).is_none() => refuse(unknown_name("suite", suite, suites.0.iter().map(|(name, _)| name))),
+            Some((suite, _)) if suites.get(suite).is_none() => {
+                refuse(unknown_name("suite", suite, suites.0.iter().map(|(name, _)| name)))
+            }
             Some((_, name)) if !name.is_empty() => Ok(()),
             _ => refuse(format!("`{test}` is not a test; write it as SUITE/NAME, as `ci-orch list` does")),
         }
@@ -73,7 +80,11 @@ impl Keeper<'_> {
             ..Entry::default()
         };
         let key = Bug::key_of_manual(&backend, &entry);
-        self.change(&key, &backend, Change::Add { writeup: writeup::brief(&backend, &entry), entries: vec![entry.clone()] })?;
+        self.change(
+            &key,
+            &backend,
+            Change::Add { writeup: writeup::brief(&backend, &entry), entries: vec![entry.clone()] },
+        )?;
         self.flush();
         let stored = self.entries_of(&backend)?.into_iter().find(|held| held.bug == key);
         Ok(stored.map_or_else(|| entry.listed(&backend, &self.project.matrix.quarantine), |held| held.listed))
@@ -91,13 +102,20 @@ impl Keeper<'_> {
         let parts = |entry: &Entry| [entry.test.clone(), entry.host.clone(), entry.device.clone()];
         let exact = all.iter().any(|held| parts(&held.entry).each_ref() == wanted);
         let (chosen, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(|held| {
-            parts(&held.entry).iter().zip(wanted).all(|(part, wanted)| part == wanted || (!exact && wanted.is_none()))
+            parts(&held.entry)
+                .iter()
+                .zip(wanted)
+                .all(|(part, wanted)| part == wanted || (!exact && wanted.is_none()))
         });
         if chosen.is_empty() {
             let Target { backend, test, device, .. } = target.clone();
             let subject = Listed { backend, test, host, device, ..Listed::default() }.subject();
             let others = some_of(rest.iter().map(|held| held.listed.subject()), 5);
-            let others = if rest.is_empty() { "see `ci-orch quarantine list`".to_owned() } else { format!("these are: {others}") };
+            let others = if rest.is_empty() {
+                "see `ci-orch quarantine list`".to_owned()
+            } else {
+                format!("these are: {others}")
+            };
             return Err(UsageError(format!("{subject} is not quarantined; {others}")).into());
         }
         let why = format!("by hand, on {}", self.project.host);

@@ -37,7 +37,10 @@ impl Keeper<'_> {
                 self.send(None, self.project.matrix.github.max_new_issues);
             }
             if let Err(error) = self.write_rest(report, out) {
-                self.warn(format!("cannot write the outbox or an issue's draft into {}: {error:#}", shown(out)));
+                self.warn(format!(
+                    "cannot write the outbox or an issue's draft into {}: {error:#}",
+                    shown(out)
+                ));
             }
         }
         for warning in self.take_warnings() {
@@ -62,15 +65,21 @@ impl Keeper<'_> {
         let updates = outbox::waiting(self.store.db(), None)?;
         if !updates.is_empty() {
             fs::create_dir_all(out)?;
-            fs::write(out.join(OUTBOX), serde_json::to_string(&OutboxFile { version: VERSION, updates })? + "\n")?;
+            fs::write(
+                out.join(OUTBOX),
+                serde_json::to_string(&OutboxFile { version: VERSION, updates })? + "\n",
+            )?;
         }
         for record in self.records()? {
             for held in held(self.project, &record) {
                 let same = |news: &&mut crate::model::quarantine::QuarantineNews| {
-                    news.entry.subject() == held.listed.subject() && news.entry.signature == held.listed.signature && news.movement != Movement::Released
+                    news.entry.subject() == held.listed.subject()
+                        && news.entry.signature == held.listed.signature
+                        && news.movement != Movement::Released
                 };
                 for news in report.quarantine.iter_mut().filter(same) {
-                    (news.entry.issue, news.entry.issue_url) = (held.listed.issue, held.listed.issue_url.clone());
+                    (news.entry.issue, news.entry.issue_url) =
+                        (held.listed.issue, held.listed.issue_url.clone());
                     let unfiled = record.issue.is_none() && news.movement == Movement::Added;
                     news.draft = unfiled.then(|| self.draft(&record.bug, &held.entry, out)).transpose()?;
                 }
@@ -80,7 +89,8 @@ impl Keeper<'_> {
     }
 
     fn draft(&self, bug: &Bug, entry: &crate::policy::quarantine::Entry, out: &Path) -> Result<String> {
-        let writeup = bugs::writeup(self.store.db(), &bug.key)?.unwrap_or_else(|| writeup::brief(&bug.backend, entry));
+        let writeup =
+            bugs::writeup(self.store.db(), &bug.key)?.unwrap_or_else(|| writeup::brief(&bug.backend, entry));
         let text = body::with_state(&writeup.markdown, bug, &self.project.matrix.quarantine);
         let path = format!("issues/{}.md", bug.key);
         fs::create_dir_all(out.join("issues"))?;
@@ -96,15 +106,25 @@ impl Keeper<'_> {
             return Ok(());
         }
         let refuse = |why: String| UsageError(format!("{}: {why}", shown(&file)));
-        let not_one = |error| refuse(format!("it is not an outbox ({error}); name a run's report folder or its {OUTBOX}"));
+        let not_one = |error| {
+            refuse(format!("it is not an outbox ({error}); name a run's report folder or its {OUTBOX}"))
+        };
         let text = read_text(&file, MAX_OUTBOX_BYTES)?;
-        let OutboxFile::<serde::de::IgnoredAny> { version, .. } = serde_json::from_str(&text).map_err(not_one)?;
+        let OutboxFile::<serde::de::IgnoredAny> { version, .. } =
+            serde_json::from_str(&text).map_err(not_one)?;
         if version != VERSION {
-            return Err(refuse(format!("it is of version {version}, and this ci-orch reads {VERSION}; upgrade it")).into());
+            return Err(refuse(format!(
+                "it is of version {version}, and this ci-orch reads {VERSION}; upgrade it"
+            ))
+            .into());
         }
         let OutboxFile::<Vec<Update>> { updates, .. } = serde_json::from_str(&text).map_err(not_one)?;
-        if let Some(at) = updates.iter().position(|update| !body::is_key(&update.bug) || !body::is_key(&update.id)) {
-            return Err(refuse(format!("update {} is damaged; use the file as the run wrote it", at + 1)).into());
+        if let Some(at) =
+            updates.iter().position(|update| !body::is_key(&update.bug) || !body::is_key(&update.id))
+        {
+            return Err(
+                refuse(format!("update {} is damaged; use the file as the run wrote it", at + 1)).into()
+            );
         }
         updates.iter().try_for_each(|update| self.apply(update).map(drop)).context("cannot store the outbox")
     }
@@ -128,7 +148,9 @@ impl Keeper<'_> {
     pub fn comment(&mut self, backend: &str, signature: &str, markdown: &str) -> Result<Option<String>> {
         let key = Bug::key_of_signature(backend, signature);
         let record = bugs::get(self.store.db(), &key)?;
-        if self.is_read_only() || record.is_none_or(|record| record.issue.is_none() && record.bug.entries.is_empty()) {
+        if self.is_read_only()
+            || record.is_none_or(|record| record.issue.is_none() && record.bug.entries.is_empty())
+        {
             return Ok(None);
         }
         self.change(&key, backend, Change::Bisected { markdown: self.mask(markdown) })?;

@@ -9,7 +9,6 @@ use crate::engine::launch::Lab;
 use crate::engine::probe::Health;
 use crate::engine::project::shown;
 use crate::engine::rig::Rig;
-use crate::engine::trial::Trial;
 use crate::model::attempt::{Attempt, Outcome, Status};
 use crate::model::event::Event;
 use crate::model::quarantine::Listed;
@@ -55,14 +54,22 @@ impl Keeper<'_> {
             lock => lock?,
         };
         let (mut rig, mut tried) = (None, Vec::<(Plan, Result<Rounds, String>)>::new());
-        while let Some(held) = self.next_to_recheck(backend, &seat, only_due, &done)?.filter(|_| lab.cancel.signal().is_none()) {
+        while let Some(held) =
+            self.next_to_recheck(backend, &seat, only_due, &done)?.filter(|_| lab.cancel.signal().is_none())
+        {
             done.push((held.bug.clone(), held.entry.id()));
             let rounds = held.entry.rounds(&project.matrix.quarantine, held.relapses);
             let plan = (held.entry.device.clone(), held.entry.tests.clone(), rounds);
             let outcome = tried.iter().find(|(other, _)| *other == plan).map(|(_, outcome)| outcome.clone());
             let outcome = outcome.unwrap_or_else(|| {
-                self.observer.event(Event::Step(&format!("rechecking {}, {}", held.listed.subject(), count(rounds as usize, "round"))));
-                let rig = rig.get_or_insert_with(|| Rig::prepare(project, backend, &project.pins_of(backend), self.observer, &lab.cancel));
+                self.observer.event(Event::Step(&format!(
+                    "rechecking {}, {}",
+                    held.listed.subject(),
+                    count(rounds as usize, "round")
+                )));
+                let rig = rig.get_or_insert_with(|| {
+                    Rig::prepare(project, backend, &project.pins_of(backend), self.observer, &lab.cancel)
+                });
                 let rig = rig.as_ref().map_err(|error| format!("{error:#}"))?;
                 run_rounds(lab, rig, &held.entry, rounds).map_err(|error| format!("{error:#}"))
             });
@@ -75,21 +82,40 @@ impl Keeper<'_> {
         Ok(results)
     }
 
-    fn next_to_recheck(&self, backend: &Backend, seat: &Seat, only_due: bool, done: &[(String, String)]) -> Result<Option<Held>> {
+    fn next_to_recheck(
+        &self,
+        backend: &Backend,
+        seat: &Seat,
+        only_due: bool,
+        done: &[(String, String)],
+    ) -> Result<Option<Held>> {
         let (mut entries, now) = (self.entries_of(&backend.name)?, Timestamp::now());
-        let binding: Vec<Entry> = entries.iter().map(|held| held.entry.clone()).filter(|entry| entry.binds(seat) && !entry.is_expired(now)).collect();
+        let binding: Vec<Entry> = entries
+            .iter()
+            .map(|held| held.entry.clone())
+            .filter(|entry| entry.binds(seat) && !entry.is_expired(now))
+            .collect();
         entries.retain(|held| !held.entry.manual && !done.contains(&(held.bug.clone(), held.entry.id())));
         entries.sort_by_key(|held| (!held.entry.binds(seat), !held.entry.is_whole()));
         Ok(entries.into_iter().find(|Held { entry, .. }| {
             if entry.binds(seat) {
                 return !only_due || entry.is_due(seat, &self.project.matrix.quarantine, now);
             }
-            let covered = binding.iter().any(|other| other.is_whole() || (other.test.is_some() && other.test == entry.test));
+            let covered = binding
+                .iter()
+                .any(|other| other.is_whole() || (other.test.is_some() && other.test == entry.test));
             !covered && entry.is_superseded(seat, self.project.git().branch.as_deref())
         }))
     }
 
-    fn decide(&self, lab: &Lab<'_>, held: &Held, seat: &Seat, rounds: u32, outcome: Result<Rounds, String>) -> Result<Verdict> {
+    fn decide(
+        &self,
+        lab: &Lab<'_>,
+        held: &Held,
+        seat: &Seat,
+        rounds: u32,
+        outcome: Result<Rounds, String>,
+    ) -> Result<Verdict> {
         let entry = &held.entry;
         let pins = if entry.binds(seat) { "" } else { " on the new pins or settings" };
         Ok(match outcome {
@@ -105,10 +131,17 @@ impl Keeper<'_> {
             Ok(Rounds::Broke { round, why, backtrace, gone }) => {
                 let why = shorten(&self.mask(&why), 300);
                 if entry.binds(seat) {
-                    let failed = Change::RecheckFailed { entry: entry.id(), round, why: why.clone(), system: entry.system_of(seat), gone };
+                    let failed = Change::RecheckFailed {
+                        entry: entry.id(),
+                        round,
+                        why: why.clone(),
+                        system: entry.system_of(seat),
+                        gone,
+                    };
                     self.change(&held.bug, &held.listed.backend, failed)?;
                 }
-                let backtrace = backtrace.map(|file| format!("; see {}", shown(&lab.out.join(file)))).unwrap_or_default();
+                let backtrace =
+                    backtrace.map(|file| format!("; see {}", shown(&lab.out.join(file)))).unwrap_or_default();
                 Verdict::Failed(format!("failed in round {round} of {rounds}{pins}: {why}{backtrace}"))
             }
         })
@@ -123,7 +156,9 @@ fn run_rounds(lab: &Lab<'_>, rig: &Rig, entry: &Entry, rounds: u32) -> Result<Ro
         match trial.probe()? {
             Health::Well => {}
             Health::Absent(why) | Health::Unavailable(why) => anyhow::bail!(why),
-            Health::ProjectCrash(attempt) => anyhow::bail!("the probe crashed in the project's own code: {}", describe(&attempt)),
+            Health::ProjectCrash(attempt) => {
+                anyhow::bail!("the probe crashed in the project's own code: {}", describe(&attempt))
+            }
             Health::Broken { attempt, .. } => return Ok(broke(round, "the probe", &attempt, gone)),
         }
         for test in &entry.tests {
@@ -132,7 +167,9 @@ fn run_rounds(lab: &Lab<'_>, rig: &Rig, entry: &Entry, rounds: u32) -> Result<Ro
             }
             match trial.test(test)? {
                 None | Some(Attempt { status: Status::Skip, .. }) => gone.push(test.clone()),
-                Some(Attempt { status: Status::Pass | Status::XFail | Status::XPass, crash: None, .. }) => {}
+                Some(Attempt {
+                    status: Status::Pass | Status::XFail | Status::XPass, crash: None, ..
+                }) => {}
                 Some(attempt) => return Ok(broke(round, test, &attempt, gone)),
             }
         }
@@ -151,4 +188,21 @@ fn broke(round: u32, who: &str, attempt: &Attempt, gone: Vec<String>) -> Rounds 
 fn describe(attempt: &Attempt) -> String {
     let said = attempt.crash.as_ref().map(|crash| crash.headline()).or_else(|| attempt.message.clone());
     said.unwrap_or_else(|| Outcome::from(attempt.status).to_string())
+}
+
+// Stands in until engine::trial exists.
+struct Trial;
+
+impl Trial {
+    fn new(_: &Lab<'_>, _: &Rig, _: Option<&str>) -> Result<Self> {
+        anyhow::bail!("trials are not built yet")
+    }
+
+    fn probe(&mut self) -> Result<Health> {
+        anyhow::bail!("trials are not built yet")
+    }
+
+    fn test(&mut self, _: &str) -> Result<Option<Attempt>> {
+        anyhow::bail!("trials are not built yet")
+    }
 }

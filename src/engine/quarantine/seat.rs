@@ -8,8 +8,12 @@ use crate::engine::project::Project;
 use crate::model::text::short_hash;
 use crate::policy::quarantine::{Binding, Seat};
 
-const SYSTEM_FILES: [&str; 4] =
-    ["/etc/os-release", "/proc/sys/kernel/osrelease", "/sys/module/nvidia/version", "/sys/module/amdgpu/version"];
+const SYSTEM_FILES: [&str; 4] = [
+    "/etc/os-release",
+    "/proc/sys/kernel/osrelease",
+    "/sys/module/nvidia/version",
+    "/sys/module/amdgpu/version",
+];
 
 /// For tests that run on other hosts, whose systems are not known here.
 pub fn elsewhere(project: &Project, backend: &Backend) -> Seat {

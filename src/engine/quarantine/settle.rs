@@ -39,15 +39,22 @@ impl Keeper<'_> {
                 }
             }
             for (key, findings) in &by_bug {
-                let entries = findings.iter().map(|finding| self.entry(finding, backend, tested, &seat, report));
+                let entries =
+                    findings.iter().map(|finding| self.entry(finding, backend, tested, &seat, report));
                 let entries = entries.collect::<Result<Vec<_>>>()?;
-                moved.extend(self.add_found(key, backend, entries, || self.writeup(report, tested, findings, out))?);
+                moved.extend(
+                    self.add_found(key, backend, entries, || self.writeup(report, tested, findings, out))?,
+                );
             }
             // Where the tests ran here, `admit` has rechecked the new pins.
             if seat.system.is_none() && by_bug.is_empty() && !self.is_read_only() {
                 for held in self.entries_of(&backend.name)? {
                     if passed_on_new_pins(&held.entry, &seat, tested, report) {
-                        moved.push(self.lift(&held, "it passed on new pins or settings".to_owned(), false)?);
+                        moved.push(self.lift(
+                            &held,
+                            "it passed on new pins or settings".to_owned(),
+                            false,
+                        )?);
                     }
                 }
             }
@@ -70,14 +77,22 @@ impl Keeper<'_> {
         Ok(on_pins(&own, fallback.as_ref()))
     }
 
-    fn entry(&self, finding: &Finding, backend: &Backend, tested: &BackendReport, seat: &Seat, report: &Report) -> Result<Entry> {
+    fn entry(
+        &self,
+        finding: &Finding,
+        backend: &Backend,
+        tested: &BackendReport,
+        seat: &Seat,
+        report: &Report,
+    ) -> Result<Entry> {
         let mut entry = Entry::found(finding, seat, Timestamp::now());
         entry.reason = shorten(&self.mask(&entry.reason), 400);
         entry.pins = tested.pins.clone();
         entry.branch = report.run.branch.clone();
         if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() && !tested.fallback {
             // A runner with no history passes on what an earlier entry knew.
-            let inherited = self.entries_of(&backend.name)?.into_iter().rev().find_map(|held| held.entry.last_good);
+            let inherited =
+                self.entries_of(&backend.name)?.into_iter().rev().find_map(|held| held.entry.last_good);
             let pins = self.last_good(backend)?.map(serde_json::to_value).transpose()?.or(inherited);
             let is_public = |text: String| self.mask(&text) == text && !text.contains(['@', '?']);
             entry.last_good = pins.filter(|pins| is_public(pins.to_string()));
@@ -85,16 +100,34 @@ impl Keeper<'_> {
         Ok(entry)
     }
 
-    fn add_found(&self, key: &str, backend: &Backend, entries: Vec<Entry>, writeup: impl FnOnce() -> Writeup) -> Result<Vec<QuarantineNews>> {
+    fn add_found(
+        &self,
+        key: &str,
+        backend: &Backend,
+        entries: Vec<Entry>,
+        writeup: impl FnOnce() -> Writeup,
+    ) -> Result<Vec<QuarantineNews>> {
         if self.is_read_only() {
-            let listed = entries.iter().map(|entry| entry.listed(&backend.name, &self.project.matrix.quarantine));
-            return Ok(listed.map(|listed| news(Movement::Withheld, crate::model::quarantine::Listed { next_recheck: None, ..listed })).collect());
+            let listed =
+                entries.iter().map(|entry| entry.listed(&backend.name, &self.project.matrix.quarantine));
+            return Ok(listed
+                .map(|listed| {
+                    news(
+                        Movement::Withheld,
+                        crate::model::quarantine::Listed { next_recheck: None, ..listed },
+                    )
+                })
+                .collect());
         }
         let mut known = self.entries_of(&backend.name)?;
         known.retain(|held| held.bug == key);
         // What a shard has entered must not be counted again by the merge.
         let merging = !self.seats.contains_key(&backend.name);
-        let entered = |entry: &Entry| known.iter().any(|held| held.entry.covers(entry) && entry.tests.iter().all(|test| held.entry.tests.contains(test)));
+        let entered = |entry: &Entry| {
+            known.iter().any(|held| {
+                held.entry.covers(entry) && entry.tests.iter().all(|test| held.entry.tests.contains(test))
+            })
+        };
         if !(merging && entries.iter().all(entered)) {
             let add = Change::Add { entries: entries.clone(), writeup: writeup() };
             known = held(self.project, &self.change(key, &backend.name, add)?);
@@ -103,11 +136,28 @@ impl Keeper<'_> {
         Ok(known.into_iter().map(|held| news(Movement::Added, held.listed)).collect())
     }
 
-    fn writeup(&self, report: &Report, backend: &BackendReport, findings: &[&Finding], out: &Path) -> Writeup {
+    fn writeup(
+        &self,
+        report: &Report,
+        backend: &BackendReport,
+        findings: &[&Finding],
+        out: &Path,
+    ) -> Writeup {
         let tests: Vec<String> = findings.iter().flat_map(|finding| finding.tests.iter().cloned()).collect();
-        let builds = report.suites.iter().filter(|suite| suite.backend == backend.name).filter_map(|suite| suite.build.as_deref());
+        let builds = report
+            .suites
+            .iter()
+            .filter(|suite| suite.backend == backend.name)
+            .filter_map(|suite| suite.build.as_deref());
         let (compiler, read) = (self.compiler(builds), output::reader(out));
-        let sighting = Sighting { report, backend, finding: findings[0], tests: &tests, compiler: compiler.as_deref(), read: &read };
+        let sighting = Sighting {
+            report,
+            backend,
+            finding: findings[0],
+            tests: &tests,
+            compiler: compiler.as_deref(),
+            read: &read,
+        };
         let Writeup { title, markdown } = sighting.writeup();
         Writeup { title: self.mask(&title), markdown: self.mask(&markdown) }
     }
@@ -120,7 +170,8 @@ impl Keeper<'_> {
         let set = || env.get("CXX").or(env.get("CC"))?.split_whitespace().last();
         let mut command = Command::new(named.next().or_else(set).unwrap_or("cc"));
         command.arg("--version").env_clear().envs(env).current_dir(&self.project.dir);
-        let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
         let start = Instant::now();
         while matches!(child.try_wait(), Ok(None)) && start.elapsed() < Duration::from_secs(2) {
             std::thread::sleep(Duration::from_millis(5));

@@ -136,7 +136,8 @@ impl Entry {
     pub fn covers(&self, found: &Self) -> bool {
         (self.binding == found.binding && self.device == found.device)
             && (self.test.is_none() || self.test == found.test)
-            && (self.host == found.host || (found.host.is_none() && self.host.as_ref() == Some(&found.found_on)))
+            && (self.host == found.host
+                || (found.host.is_none() && self.host.as_ref() == Some(&found.found_on)))
     }
 
     pub fn is_expired(&self, now: Timestamp) -> bool {

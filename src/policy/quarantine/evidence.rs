@@ -12,7 +12,8 @@ pub fn passed_on_new_pins(entry: &Entry, seat: &Seat, backend: &BackendReport, r
         && !backend.fallback
         && backend.crash.is_none()
         && report.run.interrupted.is_none();
-    if !entry.is_superseded(seat, report.run.branch.as_deref()) || entry.crashes < entry.attempts || !healthy {
+    if !entry.is_superseded(seat, report.run.branch.as_deref()) || entry.crashes < entry.attempts || !healthy
+    {
         return false;
     }
     let mut confirmed = entry.tests.is_empty();
@@ -35,19 +36,33 @@ pub fn passed_on_new_pins(entry: &Entry, seat: &Seat, backend: &BackendReport, r
 /// Whether each of `told` comes from where a `reviewed` pin does. An issue is edited without review, so it
 /// may choose a version, but not whose code a runner loads.
 pub fn same_publishers(told: &Pins, reviewed: &Pins) -> bool {
-    told.iter().all(|pin| publisher(pin).is_some_and(|own| reviewed.iter().any(|other| publisher(other).as_ref() == Some(&own))))
+    told.iter().all(|pin| {
+        publisher(pin).is_some_and(|own| reviewed.iter().any(|other| publisher(other).as_ref() == Some(&own)))
+    })
 }
 
 fn publisher(pin: &Pin) -> Option<Vec<String>> {
     let version = pin.version.as_deref().unwrap_or_default();
-    let place = pin.url.as_ref().or(pin.root.as_ref()).map(|place| place.replace("{version}", version)).unwrap_or_default();
-    let climbs = |text: &str| text.contains('\\') || text.to_lowercase().contains("%2e") || text.contains(char::is_control);
+    let place = pin
+        .url
+        .as_ref()
+        .or(pin.root.as_ref())
+        .map(|place| place.replace("{version}", version))
+        .unwrap_or_default();
+    let climbs = |text: &str| {
+        text.contains('\\') || text.to_lowercase().contains("%2e") || text.contains(char::is_control)
+    };
     // A server and two folders, such as a repository; or the folder of a file. Versions may name folders.
     let parts: Vec<&str> = place.split('/').collect();
     let (least, most) = if place.contains("://") { (3, 5) } else { (0, usize::MAX) };
-    let fixed = parts.iter().skip(least).take_while(|part| version.is_empty() || !part.contains(version)).count() + least;
+    let fixed =
+        parts.iter().skip(least).take_while(|part| version.is_empty() || !part.contains(version)).count()
+            + least;
     let (kept, rest) = parts.split_at(fixed.min(most).min(parts.len() - 1).max(least.min(parts.len())));
-    if climbs(&place) || rest.contains(&"..") || pin.github_tag.as_ref().is_some_and(|tag| climbs(tag) || tag.contains("..")) {
+    if climbs(&place)
+        || rest.contains(&"..")
+        || pin.github_tag.as_ref().is_some_and(|tag| climbs(tag) || tag.contains(".."))
+    {
         return None;
     }
     let packages = [&pin.pypi, &pin.deb, &pin.conda].map(|name| name.clone().unwrap_or_default());

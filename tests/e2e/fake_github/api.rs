@@ -59,7 +59,12 @@ impl Repository {
 
     /// Returns its number.
     pub fn open(&mut self, author: &str, body: &str) -> usize {
-        self.issues.push(Issue { author: Some(author.to_owned()), title: "An issue".into(), body: body.to_owned(), ..Issue::default() });
+        self.issues.push(Issue {
+            author: Some(author.to_owned()),
+            title: "An issue".into(),
+            body: body.to_owned(),
+            ..Issue::default()
+        });
         self.issues.len()
     }
 
@@ -72,7 +77,10 @@ impl Repository {
     }
 
     pub(super) fn issues(&self) -> Vec<Value> {
-        (1..=self.issues.len()).filter(|number| !self.issues[number - 1].deleted).map(|number| self.json(number)).collect()
+        (1..=self.issues.len())
+            .filter(|number| !self.issues[number - 1].deleted)
+            .map(|number| self.json(number))
+            .collect()
     }
 
     fn json(&self, number: usize) -> Value {
@@ -109,30 +117,51 @@ impl Repository {
             _ => return Reply::error(401, "Bad credentials"),
         };
         if request.path == "/user" {
-            return if login.ends_with("[bot]") { Reply::error(403, "Resource not accessible by integration") } else { ok(200, user(login)) };
+            return if login.ends_with("[bot]") {
+                Reply::error(403, "Resource not accessible by integration")
+            } else {
+                ok(200, user(login))
+            };
         }
         let by_name = request.path.strip_prefix(&format!("/repos/{REPO}"));
-        let Some(rest) = by_name.or(request.path.strip_prefix(BY_ID)) else { return Reply::error(404, "Not Found") };
+        let Some(rest) = by_name.or(request.path.strip_prefix(BY_ID)) else {
+            return Reply::error(404, "Not Found");
+        };
         if self.renamed && by_name.is_some() {
             let status = if request.method == "GET" { 301 } else { 307 };
-            return Reply::error(status, "Moved Permanently").header("location", self.link(rest, request.query.iter().cloned()));
+            return Reply::error(status, "Moved Permanently")
+                .header("location", self.link(rest, request.query.iter().cloned()));
         }
-        let too_long = |field: &str, limit| request.body[field].as_str().is_some_and(|text| text.chars().count() > limit);
-        if too_long("title", 256) || too_long("body", MAX_BODY) || strings(&request.body["labels"]).iter().any(|label| label.len() > 50) {
+        let too_long = |field: &str, limit| {
+            request.body[field].as_str().is_some_and(|text| text.chars().count() > limit)
+        };
+        if too_long("title", 256)
+            || too_long("body", MAX_BODY)
+            || strings(&request.body["labels"]).iter().any(|label| label.len() > 50)
+        {
             return Reply::error(422, "Validation Failed");
         }
         let parts: Vec<&str> = rest.split('/').skip(1).collect();
-        let number = parts.get(1).and_then(|number| number.parse().ok()).filter(|number| (1..=self.issues.len()).contains(number));
+        let number = parts
+            .get(1)
+            .and_then(|number| number.parse().ok())
+            .filter(|number| (1..=self.issues.len()).contains(number));
         match (request.method.as_str(), &parts[..], number) {
             ("GET", ["issues"], _) => self.list(request, rest),
             ("POST", ["issues"], _) => self.create(login, &request.body),
-            (_, _, Some(number)) if self.issues_off || self.issue(number).deleted => Reply::error(410, "This issue was deleted"),
+            (_, _, Some(number)) if self.issues_off || self.issue(number).deleted => {
+                Reply::error(410, "This issue was deleted")
+            }
             ("GET", ["issues", _], Some(number)) => ok(200, self.json(number)),
             ("PATCH", ["issues", _], Some(number)) => self.edit(number, &request.body),
-            ("GET", ["issues", _, "comments"], Some(number)) => {
-                self.page(request, rest, self.issues[number - 1].comments.iter().map(|comment| self.comment(comment)).collect())
+            ("GET", ["issues", _, "comments"], Some(number)) => self.page(
+                request,
+                rest,
+                self.issues[number - 1].comments.iter().map(|comment| self.comment(comment)).collect(),
+            ),
+            ("POST", ["issues", _, "comments"], Some(number)) if self.issue(number).locked => {
+                Reply::error(403, "Unable to create comment because issue is locked.")
             }
-            ("POST", ["issues", _, "comments"], Some(number)) if self.issue(number).locked => Reply::error(403, "Unable to create comment because issue is locked."),
             ("POST", ["issues", _, "comments"], Some(number)) => {
                 let comment = (login.to_owned(), request.body["body"].as_str().unwrap().to_owned());
                 self.issue(number).comments.push(comment.clone());
@@ -149,13 +178,17 @@ impl Repository {
     fn list(&self, request: &Request, rest: &str) -> Reply {
         let (state, creator) = (parameter(request, "state").unwrap_or("open"), parameter(request, "creator"));
         let mut issues = self.issues();
-        issues.retain(|issue| (state == "all" || issue["state"] == state) && creator.is_none_or(|login| issue["user"]["login"] == login));
+        issues.retain(|issue| {
+            (state == "all" || issue["state"] == state)
+                && creator.is_none_or(|login| issue["user"]["login"] == login)
+        });
         issues.reverse();
         self.page(request, rest, issues)
     }
 
     fn page(&self, request: &Request, rest: &str, items: Vec<Value>) -> Reply {
-        let number = |name, default| parameter(request, name).map_or(default, |value| value.parse::<usize>().unwrap());
+        let number =
+            |name, default| parameter(request, name).map_or(default, |value| value.parse::<usize>().unwrap());
         let (size, page) = (number("per_page", 30).min(100), number("page", 1));
         let reply = ok(200, items.iter().skip((page - 1) * size).take(size).cloned().collect());
         if items.len() <= page * size {

@@ -11,7 +11,9 @@ use crate::support::{outside_data, repo};
 const FILE: &str = "github-openapi-subset.json";
 
 pub fn description() -> Option<&'static Value> {
-    static SPEC: LazyLock<Option<Value>> = LazyLock::new(|| Some(serde_json::from_slice(&std::fs::read(repo("../shared/data").join(FILE)).ok()?).unwrap()));
+    static SPEC: LazyLock<Option<Value>> = LazyLock::new(|| {
+        Some(serde_json::from_slice(&std::fs::read(repo("../shared/data").join(FILE)).ok()?).unwrap())
+    });
     SPEC.as_ref()
 }
 
@@ -42,7 +44,8 @@ fn validate(spec: &Value, schema: &Value, value: &Value, at: &str) -> Result<(),
     if !of_type || (schema["enum"].is_array() && !items(&schema["enum"]).any(|allowed| allowed == value)) {
         return Err(format!("{at} may not be {value}"));
     }
-    if let Some(missing) = items(&schema["required"]).find(|name| value.get(name.as_str().unwrap()).is_none()) {
+    if let Some(missing) = items(&schema["required"]).find(|name| value.get(name.as_str().unwrap()).is_none())
+    {
         return Err(format!("{at} lacks {missing}"));
     }
     for (name, field) in value.as_object().filter(|_| choices.is_empty()).into_iter().flatten() {
@@ -64,17 +67,21 @@ pub fn check(spec: &Value, request: &Request, reply: Option<&Reply>) -> Result<(
         _ if part.parse::<u64>().is_ok() => "{issue_number}",
         _ => part,
     });
-    let operation = spec["paths"][template.collect::<Vec<_>>().join("/")].get(request.method.to_lowercase()).ok_or("no such operation")?;
+    let operation = spec["paths"][template.collect::<Vec<_>>().join("/")]
+        .get(request.method.to_lowercase())
+        .ok_or("no such operation")?;
     for (name, text) in &request.query {
         let mut parameters = items(&operation["parameters"]).map(|parameter| resolve(spec, parameter));
-        let parameter = parameters.find(|parameter| parameter["name"] == **name).ok_or(format!("no parameter {name}"))?;
+        let parameter =
+            parameters.find(|parameter| parameter["name"] == **name).ok_or(format!("no parameter {name}"))?;
         validate(spec, &parameter["schema"], &text.parse::<i64>().map_or(json!(text), Value::from), name)?;
     }
     if let Some(body) = operation.get("requestBody") {
         validate(spec, &body["content"]["application/json"]["schema"], &request.body, "request")?;
     }
     let Some(reply) = reply else { return Ok(()) };
-    let response = operation["responses"].get(reply.status.to_string()).ok_or(format!("no status {}", reply.status))?;
+    let response =
+        operation["responses"].get(reply.status.to_string()).ok_or(format!("no status {}", reply.status))?;
     validate(spec, &resolve(spec, response)["content"]["application/json"]["schema"], &reply.body, "reply")
 }
 
