@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::{Verdict, ctest};
 use crate::model::case::{Command, Constraints};
 
 /// Kept small, since a suite may list hundreds of thousands.
@@ -26,6 +27,20 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     /// Files that define the test, beside the programs that it runs.
     pub sources: Vec<PathBuf>,
+    pub rules: Rules,
+}
+
+/// How a test gets its verdict.
+#[derive(Clone, Debug, Default)]
+pub enum Rules {
+    /// As every test of its kind of suite does.
+    #[default]
+    Usual,
+    /// From the listing, with nothing to run.
+    Settled(Box<Verdict>),
+    /// It is meant to fail, and its framework reports a pass as a failure.
+    ShouldFail,
+    Ctest(Box<ctest::Properties>),
 }
 
 static NO_PLAN: Plan = Plan {
@@ -39,6 +54,7 @@ static NO_PLAN: Plan = Plan {
     },
     timeout: None,
     sources: Vec::new(),
+    rules: Rules::Usual,
 };
 
 impl Case {
@@ -50,6 +66,19 @@ impl Case {
     /// A test with a process of its own.
     pub fn planned(name: String, plan: Plan) -> Self {
         Self { name, plan: Some(Box::new(plan)), ..Self::default() }
+    }
+
+    /// A test whose verdict is known without running it.
+    pub fn settled(name: String, verdict: Verdict) -> Self {
+        Self::batched(name).with_plan(Plan { rules: Rules::Settled(Box::new(verdict)), ..Plan::default() })
+    }
+
+    pub fn with_plan(self, plan: Plan) -> Self {
+        Self { plan: Some(Box::new(plan)), ..self }
+    }
+
+    pub fn set_sources(&mut self, sources: Vec<PathBuf>) {
+        self.plan.get_or_insert_default().sources = sources;
     }
 
     pub fn in_family(self, family: Option<Arc<str>>) -> Self {

@@ -1,0 +1,158 @@
+//! Asks a suite's framework for its tests.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::variables::Shown;
+use super::{Listed, Listing, MOST_IN_A_BATCH, files, judge, patience, runner};
+use crate::backend::{self, Device};
+use crate::config::suite::{Suite, SuiteKind};
+use crate::config::values::CommandLine;
+use crate::engine::launch::{Launch, Worker};
+use crate::engine::project::{Project, shown};
+use crate::engine::rig::Rig;
+use crate::model::attempt::{Attempt, Status};
+use crate::model::case::Command;
+use crate::suite::hooks::{self, Request};
+use crate::suite::{Case, Plan, Verdict, catch2, commands, ctest, gtest, piglit};
+
+const MOST_TESTS: usize = 2_000_000;
+
+/// An error is a mistake in the suite's set-up.
+pub fn list(worker: &mut Worker, rig: &Rig, suite: &Suite, device: Option<&Device>) -> Result<Listed> {
+    let project = worker.lab.project;
+    let hooks = match suite.kind {
+        SuiteKind::Pytest | SuiteKind::Lit => runner::install_hooks(project)?,
+        _ => PathBuf::new(),
+    };
+    let mut cases = match suite.kind {
+        SuiteKind::Selftest => selftests(rig),
+        SuiteKind::Commands => command_cases(project, suite)?,
+        SuiteKind::Piglit => piglit_cases(suite)?,
+        _ => match ask(worker, rig, suite, device, &hooks)? {
+            Ok(cases) => cases,
+            Err(attempt) => return Ok(Listed::Broke(attempt)),
+        },
+    };
+    if cases.is_empty() && suite.kind != SuiteKind::Selftest {
+        bail!("it has no tests; check its `path` and `args`");
+    }
+    if cases.len() > MOST_TESTS {
+        bail!("it has {} tests, and the limit is {MOST_TESTS}; split the suite", cases.len());
+    }
+    // A framework that lists one name twice runs both tests under it.
+    let mut seen = HashSet::with_capacity(cases.len());
+    let firsts: Vec<bool> = cases.iter().map(|case| seen.insert(&case.name)).collect();
+    let mut firsts = firsts.into_iter();
+    cases.retain(|_| firsts.next() == Some(true));
+    Ok(Listed::Tests(Listing { cases, hooks, stride: MOST_IN_A_BATCH.into() }))
+}
+
+fn selftests(rig: &Rig) -> Vec<Case> {
+    let case = |test: backend::SelfTest| Case::planned(test.name, Plan { command: test.command, ..Plan::default() });
+    backend::selftests(&rig.backend).into_iter().map(case).collect()
+}
+
+fn command_cases(project: &Project, suite: &Suite) -> Result<Vec<Case>> {
+    let named = suite.tests.0.iter().map(|(name, line)| commands::case(name.clone(), line, &suite.args));
+    let mut cases: Vec<Case> = named.collect();
+    if let Some(glob) = &suite.path {
+        for (name, program) in files::programs(glob, &project.dir)? {
+            if suite.tests.get(&name).is_some() {
+                bail!("`{name}` is both in `tests` and found by `path`; rename the one in `tests`");
+            }
+            cases.push(commands::case(name, &CommandLine::Argv(vec![program.display().to_string()]), &suite.args));
+        }
+    }
+    for case in &mut cases {
+        let folder = suite.cwd.as_deref().map_or(&*project.dir, Path::new);
+        let words = commands::words(&case.plan().command);
+        let files = words.iter().map(|word| folder.join(word).components().collect::<PathBuf>());
+        let sources = files.filter(|file| file.starts_with(&project.dir) && file.is_file()).collect();
+        case.set_sources(sources);
+    }
+    Ok(cases)
+}
+
+fn piglit_cases(suite: &Suite) -> Result<Vec<Case>> {
+    let root = suite.path.as_ref().map(PathBuf::from).or_else(files::find_piglit);
+    let root = root.context("piglit is not installed; install it, or give its folder as the suite's `path`")?;
+    let file = files::piglit_profile(&root, suite.profile.as_deref().unwrap_or("cl"))?;
+    piglit::parse_list(&files::read_listing(&file)?, &root, &suite.args).map_err(|why| anyhow!("{}: {why}", shown(&file)))
+}
+
+/// Runs the framework, which writes its list to a file: the output of a process is cut where it is long.
+fn ask(
+    worker: &mut Worker,
+    rig: &Rig,
+    suite: &Suite,
+    device: Option<&Device>,
+    hooks: &Path,
+) -> Result<Result<Vec<Case>, Box<Attempt>>> {
+    let project = worker.lab.project;
+    let path = checked_path(suite)?;
+    let file = worker.scratch_file("listing");
+    // GoogleTest puts an ending on a name that has none.
+    let file = file.with_extension(if suite.kind == SuiteKind::Catch2 { "xml" } else { "json" });
+    let env = Shown::new(project, rig, suite, device);
+    let command = match suite.kind {
+        SuiteKind::Gtest => gtest::list_command(suite, &file),
+        SuiteKind::Catch2 => catch2::list_command(suite, &file),
+        SuiteKind::Ctest => {
+            let redirect = ["/bin/sh", "-c", "exec \"$@\" >\"$0\"", &file.to_string_lossy()];
+            let command = Command::new(redirect).args(runner::find(suite, &env.env)?.argv);
+            Command { cwd: Some(path.to_owned()), ..command.args(&suite.args).args(["--show-only=json-v1"]) }
+        }
+        _ => runner::with_request(suite, &env, hooks, Request { list: Some(&file), ..Request::default() }, None)?,
+    };
+    let launch = Launch {
+        rig,
+        device,
+        suite: Some(suite),
+        name: "(listing)",
+        command: &command,
+        timeout: patience(suite),
+        sources: &[],
+        cold: false,
+        leave_device: None,
+    };
+    let launched = worker.launch(&launch, None)?;
+    let text = file.exists().then(|| files::read_listing(&file)).transpose();
+    let _ = fs::remove_file(&file);
+    let text = text?;
+    let mut cases = Vec::new();
+    let attempt = judge(project, launched, |code, output| {
+        let parsed = match (&text, suite.kind) {
+            _ if code != 0 => return Verdict::fail(format!("exit code {code}{}", last_words(output))),
+            (None, _) => Err("it wrote none".to_owned()),
+            (Some(text), SuiteKind::Gtest) => gtest::parse_list(text, suite),
+            (Some(text), SuiteKind::Catch2) => catch2::parse_list(text, suite),
+            (Some(text), SuiteKind::Ctest) => ctest::parse_list(text),
+            (Some(text), _) => hooks::parse_list(text),
+        };
+        match parsed.map(|parsed| cases = parsed) {
+            Ok(()) => Status::Pass.into(),
+            Err(why) => Verdict::fail(format!("cannot read the list of tests ({why}); is the suite's `kind` right for {}?", shown(path))),
+        }
+    });
+    Ok(if attempt.status == Status::Pass { Ok(cases) } else { Err(Box::new(attempt)) })
+}
+
+fn last_words(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    text.lines().map(str::trim).rfind(|line| !line.is_empty()).map(|line| format!(": {line}")).unwrap_or_default()
+}
+
+fn checked_path(suite: &Suite) -> Result<&Path> {
+    let path = Path::new(suite.path.as_ref().context("it has no `path` on this backend; give it one")?);
+    let wrong = match suite.kind {
+        _ if !path.exists() => "does not exist; build it first, or give the suite a `build`",
+        SuiteKind::Gtest | SuiteKind::Catch2 if !files::is_program(path) => "is not an executable file",
+        SuiteKind::Ctest if !path.is_dir() => "is not a folder; name the build folder",
+        _ => return Ok(path),
+    };
+    bail!("its `path`, {}, {wrong}", shown(path))
+}

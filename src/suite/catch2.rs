@@ -1,0 +1,83 @@
+//! Catch2: listed as XML, run a process a test, read by its closing totals, since exit codes differ by version.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{Case, Plan, Rules, Verdict};
+use crate::config::suite::Suite;
+use crate::model::attempt::Status;
+use crate::model::case::Command;
+
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("a valid pattern"));
+
+pub fn list_command(suite: &Suite, xml: &Path) -> Command {
+    Command::new(&suite.path)
+        .args(&suite.args)
+        .args(["--list-tests", "--order", "decl", "--reporter", "xml", "--out"])
+        .args([xml.display().to_string()])
+}
+
+pub fn parse_list(xml: &str, suite: &Suite) -> Result<Vec<Case>, String> {
+    let document = super::xml::parse(xml)?;
+    let tests = document.root_element().children().filter(|node| node.has_tag_name("TestCase"));
+    let case = |test: roxmltree::Node<'_, '_>| {
+        let text = |tag| test.descendants().find(|node| node.has_tag_name(tag)).and_then(|node| node.text());
+        let name = text("Name").ok_or("a test has no name")?;
+        let should_fail = text("Tags").is_some_and(|tags| tags.contains("[!shouldfail]"));
+        let plan = Plan {
+            // Only the console's reporter lets a test's own output through as it comes.
+            command: Command::new(&suite.path).args(&suite.args).args([escape(name), "--reporter=console".into()]),
+            rules: if should_fail { Rules::ShouldFail } else { Rules::Usual },
+            ..Plan::default()
+        };
+        // The instances of a template test are called `NAME - TYPE`.
+        let family = name.split_once(" - ").map(|(family, _)| family).zip(text("Line"));
+        let family = family.map(|(family, line)| format!("{family}:{line}").into());
+        Ok(Case::planned(name.to_owned(), plan).in_family(family))
+    };
+    tests.map(case).collect()
+}
+
+/// A test spec that matches this name.
+fn escape(name: &str) -> String {
+    let mut spec = String::new();
+    // This prefix negates a spec even where it is escaped.
+    let name = name.strip_prefix("exclude:").map_or_else(|| name.to_owned(), |rest| format!("*xclude:{rest}"));
+    for (at, c) in name.char_indices() {
+        if "\\,[]\"".contains(c) || (at == 0 && "-~/".contains(c)) {
+            spec.push('\\');
+        }
+        spec.push(c);
+    }
+    spec
+}
+
+pub fn judge(rules: &Rules, code: i32, output: &[u8]) -> Verdict {
+    let text = String::from_utf8_lossy(output);
+    let text = COLOUR.replace_all(&text, "");
+    let is_total = |line: &&str| line.starts_with("test cases:") || line.starts_with("All tests passed");
+    let Some(totals) = text.lines().rfind(is_total) else {
+        return Verdict::fail(format!("it exited with code {code} before Catch2 gave a verdict"));
+    };
+    let has = |what: &str| totals.split('|').any(|count| count.trim().split_once(' ').is_some_and(|(n, rest)| n != "0" && rest == what));
+    let first = |word: &str| {
+        let mut lines = text.lines().skip_while(|line| !line.ends_with(word)).take_while(|line| !line.is_empty());
+        let place = lines.next().and_then(|line| line.rsplit('/').next()).unwrap_or_default();
+        lines.take(4).fold(place.to_owned(), |reason, line| reason + " " + line.trim())
+    };
+    if has("failed") && matches!(rules, Rules::ShouldFail) {
+        Verdict::new(Status::XPass, "it is tagged [!shouldfail], and passed")
+    } else if has("failed") {
+        Verdict::fail(first("FAILED:"))
+    } else if has("skipped") && !has("passed") && matches!(code, 0 | 4) {
+        Verdict::new(Status::Skip, first("SKIPPED:"))
+    } else if code != 0 {
+        Verdict::fail(format!("it exited with code {code} after Catch2's verdict"))
+    } else if has("failed as expected") {
+        Status::XFail.into()
+    } else {
+        Status::Pass.into()
+    }
+}

@@ -1,0 +1,181 @@
+//! GoogleTest: listed as JSON, run in batches, read by its `[ RUN      ]` lines.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::lines::after;
+use super::transcript::{Mark, MarkKind, Reader};
+use super::{Case, Verdict};
+use crate::config::suite::Suite;
+use crate::model::attempt::Status;
+use crate::model::case::Command;
+
+const ENDS: [(&str, Status); 3] =
+    [("[       OK ] ", Status::Pass), ("[  FAILED  ] ", Status::Fail), ("[  SKIPPED ] ", Status::Skip)];
+
+#[derive(Deserialize)]
+struct Report<'t> {
+    #[serde(borrow, default)]
+    testsuites: Vec<Group<'t>>,
+}
+
+#[derive(Deserialize)]
+struct Group<'t> {
+    #[serde(borrow)]
+    name: Cow<'t, str>,
+    #[serde(borrow, default)]
+    testsuite: Vec<Test<'t>>,
+}
+
+#[derive(Deserialize)]
+struct Test<'t> {
+    #[serde(borrow)]
+    name: Cow<'t, str>,
+}
+
+/// Options go by variable, since an older GoogleTest ignores those but refuses a flag that it does not know.
+fn base(suite: &Suite) -> Command {
+    let mut command = Command::new(&suite.path).args(&suite.args).env("GTEST_FAIL_FAST", "1");
+    let unwanted = ["GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_BRIEF", "GTEST_REPEAT", "GTEST_OUTPUT"];
+    command.env.extend(unwanted.map(|name| (name.to_owned(), None)));
+    command.args(["--gtest_color=no"])
+}
+
+pub fn list_command(suite: &Suite, json: &Path) -> Command {
+    base(suite).args(["--gtest_list_tests".to_owned(), format!("--gtest_output=json:{}", json.display())])
+}
+
+/// `report` is for a binary that prints no `RUN` lines.
+pub fn run_command(suite: &Suite, flag_file: &Path, report: Option<&Path>) -> Command {
+    base(suite)
+        .args([format!("--gtest_flagfile={}", flag_file.display())])
+        .args(report.map(|report| format!("--gtest_output=json:{}", report.display())))
+}
+
+/// What a person would type to run one test.
+pub fn plain_command(suite: &Suite, name: &str) -> Command {
+    Command::new(&suite.path).args(&suite.args).args([filter([name])])
+}
+
+/// The flag that selects these tests. A filter has no escapes, so its own signs become wildcards.
+pub fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
+    let patterns: Vec<_> = names.into_iter().map(|name| name.replace([':', '-', '*', '\n'], "?")).collect();
+    format!("--gtest_filter={}", patterns.join(":"))
+}
+
+pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
+    let report: Report<'_> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let run_disabled = suite.args.iter().any(|arg| arg.starts_with("--gtest_also_run_disabled_tests"))
+        || suite.env.get("GTEST_ALSO_RUN_DISABLED_TESTS").is_some_and(|value| value != "0");
+    let mut cases = Vec::with_capacity(report.testsuites.iter().map(|group| group.testsuite.len()).sum());
+    let mut last_family: Option<Arc<str>> = None;
+    for group in &report.testsuites {
+        let group_name = unmangle(&group.name);
+        for test in &group.testsuite {
+            let test_name = unmangle(&test.name);
+            let family = family(&group_name, &test_name);
+            if last_family.as_deref() != family.as_deref() {
+                last_family = family.map(Arc::from);
+            }
+            let is_disabled = |name: &str| name.starts_with("DISABLED_") || name.contains("/DISABLED_");
+            let name = [&*group_name, ".", &*test_name].concat();
+            let case = if !run_disabled && (is_disabled(&group_name) || is_disabled(&test_name)) {
+                Case::settled(name, Verdict::new(Status::Skip, "disabled"))
+            } else {
+                Case::batched(name)
+            };
+            cases.push(case.in_family(last_family.clone()));
+        }
+    }
+    Ok(cases)
+}
+
+/// Where `char` is signed, GoogleTest escapes each byte of a UTF-8 name as a character of its own.
+fn unmangle(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() {
+        return name.into();
+    }
+    let bytes: Option<Vec<u8>> = name.chars().map(|c| u8::try_from(c).ok()).collect();
+    bytes.and_then(|bytes| String::from_utf8(bytes).ok()).map_or(name.into(), Cow::Owned)
+}
+
+/// `Suite.Case`, for `Prefix/Suite.Case/3` and for `Prefix/Suite/int.Case`.
+pub(super) fn family(group: &str, test: &str) -> Option<String> {
+    let (group, test) = match test.split_once('/') {
+        Some((test, _)) => (group, test),
+        None => (group.rsplit_once('/')?.0, test),
+    };
+    Some(format!("{}.{test}", group.rsplit('/').next()?))
+}
+
+/// Reads the lines of a process that was asked for `wanted`, which are places in `cases`.
+pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> Reader<'r> {
+    let places: HashMap<&str, usize> = wanted.iter().map(|&case| (&*cases[case].name, case)).collect();
+    Box::new(move |line, running| {
+        let mark = |kind| Some(Mark { keep: line.len(), kind });
+        let Some(running) = running else {
+            return match after(line, "[ RUN      ] ") {
+                Some((_, name)) => mark(MarkKind::Start(*places.get(&*name)?)),
+                None if line.starts_with(b"Note: Google Test filter = ") => mark(MarkKind::Noise),
+                None => None,
+            };
+        };
+        let (_, status) = ENDS.iter().find(|(words, _)| {
+            after(line, words).is_some_and(|(_, rest)| {
+                let after_name = rest.strip_prefix(&cases[running].name);
+                after_name.is_some_and(|rest| rest.is_empty() || rest.starts_with(" (") || rest.starts_with(", where "))
+            })
+        })?;
+        mark(MarkKind::End((*status).into()))
+    })
+}
+
+/// The first failed assertion or skip in a test's output.
+pub fn reason(output: &[u8]) -> Option<String> {
+    let text = String::from_utf8_lossy(output);
+    let mut lines = text.lines().skip_while(|line| !line.ends_with(": Failure") && !line.ends_with(": Skipped"));
+    let place = lines.next()?.rsplit_once(": ")?.0.rsplit('/').next()?;
+    let words: Vec<_> = lines.take_while(|line| !line.starts_with("[  ") && !line.ends_with(": Failure")).take(5).map(str::trim).collect();
+    Some(format!("{place}: {}", words.join(" ")))
+}
+
+/// The verdict on the one test of a process, from its JSON report.
+pub fn parse_report(json: &str) -> Option<Verdict> {
+    let report: serde_json::Value = serde_json::from_str(json).ok()?;
+    let test = report.pointer("/testsuites/0/testsuite/0")?;
+    // A test that never began has the date of second zero.
+    let began = !test["timestamp"].as_str().is_some_and(|date| date.starts_with("19"));
+    Some(match test.pointer("/failures/0/failure").and_then(|failure| failure.as_str()) {
+        Some(failure) => Verdict::fail(failure.replace('\n', " ")),
+        None if !began => Verdict::new(Status::Skip, "the binary's global set-up skipped it"),
+        None if test["result"] == "SKIPPED" || test["status"] != "RUN" => Status::Skip.into(),
+        None => Status::Pass.into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn instances_share_a_family() {
+        for (group, test) in [("Small/Sum", "Adds/3"), ("Sum", "Adds/x"), ("Sum/0", "Adds"), ("My/Sum/int", "Adds")] {
+            assert_eq!(family(group, test).as_deref(), Some("Sum.Adds"));
+        }
+        assert_eq!(family("Sum", "Adds"), None);
+    }
+
+    #[test]
+    fn only_the_running_test_can_end() {
+        let cases = [Case::batched("A.b".into())];
+        let read = reader(&cases, &[0]);
+        let kind = |line: &str| read(line.as_bytes(), Some(0)).map(|mark| mark.kind);
+        assert_eq!(kind("no newline[       OK ] A.b (0 ms)\n"), Some(MarkKind::End(Status::Pass.into())));
+        assert_eq!(kind("[  FAILED  ] A.b, where GetParam() = 1 (0 ms)\n"), Some(MarkKind::End(Status::Fail.into())));
+        assert_eq!(kind("[       OK ] A.bc (0 ms)\n"), None);
+    }
+}

@@ -1,0 +1,154 @@
+"""ci-orch's pytest plugin: lists tests, or runs the wanted ones and marks where each starts and ends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_text = os.environ.pop("CI_ORCH_REQUEST")
+REQUEST = json.loads(Path(_text[1:]).read_bytes() if _text.startswith("@") else _text)
+WANTED = {test["name"]: test["id"] for test in REQUEST["tests"]}
+FILES = {Path(test["file"]) for test in REQUEST["tests"] if test["file"]}
+NEEDED = FILES | {folder for file in FILES for folder in file.parents}
+# A test may redirect or close its own standard output.
+OUT = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
+WORST_LAST = ["", "pass", "skip", "xfail", "xpass", "fail"]
+
+listed: list[dict[str, Any]] = []
+verdicts: dict[str, tuple[str, str]] = {}
+
+
+def say(text: str) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    OUT.write(text + "\n")
+    OUT.flush()
+
+
+def name_of(nodeid: str) -> str:
+    return nodeid.encode("utf-8", "backslashreplace").decode() or "."
+
+
+def path_of(node: Any) -> str:
+    return str(node.path if hasattr(node, "path") else node.fspath)
+
+
+def judge(report: Any) -> tuple[str, str]:
+    """The status and reason of one phase of a test."""
+    expected = getattr(report, "wasxfail", None)
+    if report.failed:
+        text = report.longreprtext
+        if text.startswith(("[XPASS(strict)]", "Unexpected success")):
+            return "xpass", text
+        errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
+        crash = getattr(report.longrepr, "reprcrash", None)
+        return "fail", crash.message if crash else errors[-1] if errors else text
+    if report.skipped and expected is not None:
+        return "xfail", expected
+    if report.skipped:
+        return "skip", report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+    return "pass", "" if expected is None else "it is marked xfail, but not strictly, and passed"
+
+
+def record(name: str, report: Any) -> None:
+    status, reason = judge(report)
+    if report.failed:
+        say("\n" + report.longreprtext)
+        for title, text in report.sections:
+            say(f"---- {title} ----\n{text}")
+    # Set-up and tear-down passing prove nothing, and a skipped subtest leaves its test alone.
+    decides = report.failed or (not hasattr(report, "context") and (report.skipped or report.when == "call"))
+    if decides and WORST_LAST.index(status) > WORST_LAST.index(verdicts.get(name, ("", ""))[0]):
+        verdicts[name] = (status, reason)
+
+
+def start(name: str) -> None:
+    say(f"##ci-orch start {WANTED[name]}")
+
+
+def end(name: str) -> None:
+    status, reason = verdicts.get(name, ("fail", "pytest did not call it"))
+    say(f"##ci-orch end {WANTED[name]} {status} {' '.join(reason.split())[:300]}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: Any) -> None:
+    # ci-orch spreads the tests itself, so pytest-xdist must not.
+    if hasattr(config.option, "dist"):
+        config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    unneeded = WANTED and collection_path not in NEEDED and collection_path.name != "__init__.py"
+    return True if unneeded else None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
+    """A module that skips or cannot be imported counts as one test, and leaves the others alone."""
+    report = (yield).get_result()
+    if report.passed:
+        return
+    name = name_of(report.nodeid)
+    listed.append({"name": name, "file": path_of(collector)})
+    if name in WANTED and name not in verdicts:
+        start(name)
+        record(name, report)
+        end(name)
+    elif report.failed:
+        say(report.longreprtext)
+    report.outcome, report.result = "passed", []
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(items: list[Any]) -> Generator[None, Any, None]:
+    yield
+    if WANTED:
+        failed = any(status == "fail" for status, _ in verdicts.values())
+        items[:] = [item for item in items if name_of(item.nodeid) in WANTED and not failed]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session: Any) -> bool | None:
+    if WANTED:
+        return None
+    for item in session.items:
+        is_instance = hasattr(item, "callspec") and item.nodeid.endswith(item.name)
+        family = item.nodeid[: -len(item.name)] + item.name.split("[")[0] if is_instance else None
+        listed.append({"name": name_of(item.nodeid), "file": path_of(item), "family": family})
+    Path(REQUEST["list"]).write_text(json.dumps(listed))
+    return True
+
+
+def pytest_runtest_logstart(nodeid: str) -> None:
+    start(name_of(nodeid))
+
+
+def pytest_runtest_logreport(report: Any) -> None:
+    record(name_of(report.nodeid), report)
+
+
+def pytest_runtest_logfinish(nodeid: str) -> None:
+    end(name_of(nodeid))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_report_teststatus() -> Generator[None, Any, None]:
+    """Keeps the letters that show progress out of the logs."""
+    outcome = yield
+    if outcome.get_result():
+        category, _, word = outcome.get_result()
+        outcome.force_result((category, "", word))
+
+
+def pytest_sessionfinish(session: Any, exitstatus: int) -> None:
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        session.exitstatus = pytest.ExitCode.OK

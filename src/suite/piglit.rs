@@ -1,0 +1,154 @@
+//! piglit: listed from a profile's XML, run a process a test, read by its `PIGLIT:` lines.
+
+use std::path::Path;
+
+use super::lines::after;
+use super::{Case, Plan, Verdict};
+use crate::model::attempt::Status;
+use crate::model::case::{Command, Constraints};
+
+/// `root` is the folder that holds piglit's `bin` and `tests`.
+pub fn parse_list(xml: &str, root: &Path, args: &[String]) -> Result<Vec<Case>, String> {
+    let document = super::xml::parse(xml)?;
+    let tests = document.root_element().children().filter(|node| node.has_tag_name("Test"));
+    tests.map(|test| case(test, root, args)).collect()
+}
+
+fn case(test: roxmltree::Node<'_, '_>, root: &Path, args: &[String]) -> Result<Case, String> {
+    let name = test.attribute("name").ok_or("a test has no name")?;
+    let option = |wanted| {
+        let mut options = test.children().filter(|node| node.has_tag_name("option"));
+        options.find(|node| node.attribute("name") == Some(wanted))?.attribute("value")
+    };
+    let words = |wanted| {
+        let words = option(wanted).map(python_strings).filter(|words| !words.is_empty());
+        words.ok_or_else(|| format!("the test `{name}` has no `{wanted}`"))
+    };
+    let exclusive = option("run_concurrent") == Some("False");
+    let (mut argv, mut sources) = (Vec::new(), Vec::new());
+    match test.attribute("type").unwrap_or_default() {
+        "cl" => argv = words("command")?,
+        "cl_prog" => {
+            let source = root.join(&words("filename")?[0]);
+            argv.extend(["cl-program-tester".to_owned(), source.display().to_string()]);
+            sources.push(source);
+        }
+        other => return Err(format!("the test `{name}` is of type `{other}`; only OpenCL tests can run, as in the profile `cl`")),
+    }
+    argv[0] = root.join("bin").join(&argv[0]).display().to_string();
+    let mut command = Command::new(argv).args(args).env("PIGLIT_SOURCE_DIR", root.display().to_string());
+    for variable in test.descendants().filter(|node| node.has_tag_name("env")) {
+        if let Some((name, value)) = variable.attribute("name").zip(variable.attribute("value")) {
+            command = command.env(name, value);
+        }
+    }
+    let constraints = Constraints { exclusive, ..Constraints::default() };
+    Ok(Case::planned(name.to_owned(), Plan { command, constraints, sources, ..Plan::default() }))
+}
+
+/// The strings in a Python literal such as `['a', "it's"]`. Text without quotes stands for itself.
+fn python_strings(literal: &str) -> Vec<String> {
+    if !literal.starts_with(['[', '(', '\'', '"']) {
+        return vec![literal.to_owned()];
+    }
+    let (mut strings, mut characters) = (Vec::new(), literal.chars());
+    while let Some(quote) = characters.find(|c| "'\"".contains(*c)) {
+        let mut string = String::new();
+        while let Some(c) = characters.next().filter(|&c| c != quote) {
+            string.push(match if c == '\\' { characters.next() } else { None } {
+                Some('n') => '\n',
+                Some('t') => '\t',
+                escaped => escaped.unwrap_or(c),
+            });
+        }
+        strings.push(string);
+    }
+    strings
+}
+
+/// What a test's `PIGLIT:` lines have said so far.
+#[derive(Default)]
+pub struct Results {
+    overall: Option<String>,
+    first_failed: Option<String>,
+    passed_subtest: bool,
+    skipped_subtest: bool,
+    warned: bool,
+}
+
+impl Results {
+    pub fn line(&mut self, line: &[u8]) {
+        let Some((_, json)) = after(line, "PIGLIT: ") else { return };
+        let Ok(said) = serde_json::from_str::<serde_json::Value>(&json) else {
+            // Names are printed unescaped, so a quote in one spoils the JSON.
+            if json.ends_with("\"fail\"}}") {
+                self.first_failed.get_or_insert_with(|| json.into_owned());
+            }
+            return;
+        };
+        if let Some(result) = said["result"].as_str() {
+            self.warned |= result == "warn";
+            self.overall = Some(result.to_owned());
+        }
+        for (name, result) in said["subtest"].as_object().into_iter().flatten() {
+            match result.as_str().unwrap_or_default() {
+                "pass" => self.passed_subtest = true,
+                "warn" => self.warned = true,
+                "skip" | "notrun" => self.skipped_subtest = true,
+                _ => drop(self.first_failed.get_or_insert_with(|| name.clone())),
+            }
+        }
+    }
+
+    /// The worst that the test, its subtests and its exit code say.
+    pub fn judge(&self, code: i32) -> Verdict {
+        if let Some(subtest) = &self.first_failed {
+            return Verdict::fail(format!("the subtest `{subtest}` failed"));
+        }
+        match self.overall.as_deref() {
+            None => Verdict::fail(format!("it exited with code {code} and no PIGLIT result")),
+            Some(said @ ("pass" | "warn" | "skip")) if code != 0 => {
+                Verdict::fail(format!("it said `{said}`, and then exited with code {code}"))
+            }
+            Some("pass" | "warn" | "skip") if self.warned => Verdict::new(Status::Pass, "piglit says `warn`"),
+            Some("pass" | "skip") if self.passed_subtest => Status::Pass.into(),
+            Some("pass") if !self.skipped_subtest => Status::Pass.into(),
+            Some("pass" | "skip") => Status::Skip.into(),
+            Some(said) => Verdict::fail(format!("piglit says `{said}`")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn python_literals_are_read() {
+        assert_eq!(python_strings(r#"['a b', "it's", 'x\\y\'']"#), ["a b", "it's", r"x\y'"]);
+        assert_eq!(python_strings("plain"), ["plain"]);
+    }
+
+    #[test]
+    fn the_worst_word_wins() {
+        for (subtests, overall, code, status) in [
+            (&[][..], "pass", 0, Status::Pass),
+            (&[], "pass", 1, Status::Fail),
+            (&[], "warn", 0, Status::Pass),
+            (&[], "skip", 0, Status::Skip),
+            (&[], "fail", 0, Status::Fail),
+            (&["pass", "fail"], "pass", 0, Status::Fail),
+            (&["pass"], "fail", 1, Status::Fail),
+            (&["skip", "pass"], "skip", 0, Status::Pass),
+            (&["skip"], "pass", 0, Status::Skip),
+        ] {
+            let mut results = Results::default();
+            for subtest in subtests {
+                results.line(format!("PIGLIT: {{\"subtest\": {{\"s\" : \"{subtest}\"}}}}\n").as_bytes());
+            }
+            results.line(format!("PIGLIT: {{\"result\": \"{overall}\" }}\n").as_bytes());
+            assert_eq!(results.judge(code).status, status, "{subtests:?} {overall} {code}");
+        }
+        assert_eq!(Results::default().judge(0).status, Status::Fail);
+    }
+}

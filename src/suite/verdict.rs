@@ -1,0 +1,33 @@
+//! What a framework says about one test.
+
+use crate::model::attempt::Status;
+
+const MAX_MESSAGE_CHARS: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub status: Status,
+    /// The reason, in a line; for a pass, something worth knowing.
+    pub message: Option<String>,
+}
+
+impl Verdict {
+    pub fn new(status: Status, message: impl AsRef<str>) -> Self {
+        let line = message.as_ref().lines().map(str::trim).find(|line| !line.is_empty());
+        Self { status, message: line.map(|line| line.chars().take(MAX_MESSAGE_CHARS).collect()) }
+    }
+
+    pub fn fail(message: impl AsRef<str>) -> Self {
+        Self::new(Status::Fail, message)
+    }
+
+    pub fn is_failure(&self) -> bool {
+        !matches!(self.status, Status::Pass | Status::Skip | Status::XFail)
+    }
+}
+
+impl From<Status> for Verdict {
+    fn from(status: Status) -> Self {
+        Self { status, message: None }
+    }
+}
