@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use self::files::find_piglit;
+pub use self::files::is_program;
 pub use self::listing::list;
 use super::launch::{Launch, Launched, Worker};
 use super::project::Project;
