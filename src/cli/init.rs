@@ -45,7 +45,11 @@ struct Entry {
 pub fn run(args: Args, global: &Global) -> Result<u8> {
     let file = global.matrix.clone().unwrap_or_else(|| PathBuf::from("matrix.yaml"));
     if file.exists() && !args.force {
-        return Err(UsageError(format!("{} exists already; `ci-orch init --force` replaces it", shown(&file))).into());
+        return Err(UsageError(format!(
+            "{} exists already; `ci-orch init --force` replaces it",
+            shown(&file)
+        ))
+        .into());
     }
     let folder = file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", shown(folder)))?;
@@ -63,7 +67,8 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let first_backend = pins.own_backends.first().map_or("fpgaemu", |entry| &entry.name).to_owned();
     let backends = add(&mut text, pins.own_backends.into_iter().chain(runtimes::on_host()));
     // The starter's second suite needs the emulator.
-    let smoke = starter_suites.split_inclusive("\n\n").next().unwrap_or_default().trim_end().to_owned() + "\n";
+    let smoke =
+        starter_suites.split_inclusive("\n\n").next().unwrap_or_default().trim_end().to_owned() + "\n";
     let mut suites_text = if text.contains("[fpga]") { starter_suites.to_owned() } else { smoke };
     let suites = add(&mut suites_text, suites::find(&folder));
     text += &format!("\nsuites:\n{suites_text}{}", if suites.is_empty() { OWN_SUITE_HINT } else { "" });
@@ -89,7 +94,8 @@ fn add(section: &mut String, entries: impl IntoIterator<Item = Entry>) -> Vec<St
         let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         let plain = Some(plain.trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or("tests");
         let names = (1..).map(|n| if n == 1 { plain.to_owned() } else { format!("{plain}-{n}") });
-        let mut free = names.filter(|name| !section.lines().any(|line| line == format!("  {}:", scalar(name))));
+        let mut free =
+            names.filter(|name| !section.lines().any(|line| line == format!("  {}:", scalar(name))));
         let name = free.next().unwrap_or_default();
         *section += &format!("\n  {}:\n", scalar(&name));
         section.extend(keys.iter().map(|key| format!("    {key}\n")));

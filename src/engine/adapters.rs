@@ -76,7 +76,9 @@ pub fn run(worker: &mut Worker, work: &Work, progress: &mut dyn FnMut(Progress))
     }
     match (work.suite.kind, cases.first()) {
         (_, None) => Ok(()),
-        (SuiteKind::Gtest | SuiteKind::Pytest | SuiteKind::Lit, _) => batch::run(worker, work, cases, progress),
+        (SuiteKind::Gtest | SuiteKind::Pytest | SuiteKind::Lit, _) => {
+            batch::run(worker, work, cases, progress)
+        }
         (_, Some(&case)) => single::run(worker, work, case, progress),
     }
 }
@@ -84,7 +86,8 @@ pub fn run(worker: &mut Worker, work: &Work, progress: &mut dyn FnMut(Progress))
 /// The most tests that one process may run. A folder, a cache or strays of a test's own need a process too.
 pub fn batch_limit(suite: &Suite) -> usize {
     let can = matches!(suite.kind, SuiteKind::Gtest | SuiteKind::Pytest | SuiteKind::Lit);
-    let apart = suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
+    let apart =
+        suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
     if can && suite.batch && !apart { MOST_IN_A_BATCH } else { 1 }
 }
 

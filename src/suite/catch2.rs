@@ -28,7 +28,9 @@ pub fn parse_list(xml: &str, suite: &Suite) -> Result<Vec<Case>, String> {
         let should_fail = text("Tags").is_some_and(|tags| tags.contains("[!shouldfail]"));
         let plan = Plan {
             // Only the console's reporter lets a test's own output through as it comes.
-            command: Command::new(&suite.path).args(&suite.args).args([escape(name), "--reporter=console".into()]),
+            command: Command::new(&suite.path)
+                .args(&suite.args)
+                .args([escape(name), "--reporter=console".into()]),
             rules: if should_fail { Rules::ShouldFail } else { Rules::Usual },
             ..Plan::default()
         };
@@ -44,7 +46,8 @@ pub fn parse_list(xml: &str, suite: &Suite) -> Result<Vec<Case>, String> {
 fn escape(name: &str) -> String {
     let mut spec = String::new();
     // This prefix negates a spec even where it is escaped.
-    let name = name.strip_prefix("exclude:").map_or_else(|| name.to_owned(), |rest| format!("*xclude:{rest}"));
+    let name =
+        name.strip_prefix("exclude:").map_or_else(|| name.to_owned(), |rest| format!("*xclude:{rest}"));
     for (at, c) in name.char_indices() {
         if "\\,[]\"".contains(c) || (at == 0 && "-~/".contains(c)) {
             spec.push('\\');
@@ -61,9 +64,14 @@ pub fn judge(rules: &Rules, code: i32, output: &[u8]) -> Verdict {
     let Some(totals) = text.lines().rfind(is_total) else {
         return Verdict::fail(format!("it exited with code {code} before Catch2 gave a verdict"));
     };
-    let has = |what: &str| totals.split('|').any(|count| count.trim().split_once(' ').is_some_and(|(n, rest)| n != "0" && rest == what));
+    let has = |what: &str| {
+        totals
+            .split('|')
+            .any(|count| count.trim().split_once(' ').is_some_and(|(n, rest)| n != "0" && rest == what))
+    };
     let first = |word: &str| {
-        let mut lines = text.lines().skip_while(|line| !line.ends_with(word)).take_while(|line| !line.is_empty());
+        let mut lines =
+            text.lines().skip_while(|line| !line.ends_with(word)).take_while(|line| !line.is_empty());
         let place = lines.next().and_then(|line| line.rsplit('/').next()).unwrap_or_default();
         lines.take(4).fold(place.to_owned(), |reason, line| reason + " " + line.trim())
     };

@@ -54,7 +54,10 @@ struct Property {
 
 impl Test {
     fn get(&self, name: &str) -> &Value {
-        self.properties.iter().find(|property| property.name == name).map_or(&Value::Null, |property| &property.value)
+        self.properties
+            .iter()
+            .find(|property| property.name == name)
+            .map_or(&Value::Null, |property| &property.value)
     }
 
     fn list(&self, name: &str) -> Vec<String> {
@@ -135,17 +138,23 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
 
 /// `gtest_discover_tests` makes a test of each instance of a parameterised one.
 fn family(command: &[String]) -> Option<std::sync::Arc<str>> {
-    let (group, test) = command.iter().find_map(|arg| arg.strip_prefix("--gtest_filter="))?.split_once('.')?;
+    let (group, test) =
+        command.iter().find_map(|arg| arg.strip_prefix("--gtest_filter="))?.split_once('.')?;
     super::gtest::family(group, test).map(Into::into)
 }
 
 fn resources(groups: &Value) -> Vec<Vec<(String, u64)>> {
     let need = |need: &Value| Some((need[".type"].as_str()?.to_owned(), need["slots"].as_u64()?));
-    let group = |group: &Value| group["requirements"].as_array().into_iter().flatten().filter_map(need).collect();
+    let group =
+        |group: &Value| group["requirements"].as_array().into_iter().flatten().filter_map(need).collect();
     groups.as_array().into_iter().flatten().map(group).collect()
 }
 
-fn properties(test: &Test, compiler: &Compiler, resources: Vec<Vec<(String, u64)>>) -> Result<Properties, String> {
+fn properties(
+    test: &Test,
+    compiler: &Compiler,
+    resources: Vec<Vec<(String, u64)>>,
+) -> Result<Properties, String> {
     let after_match = test.get("TIMEOUT_AFTER_MATCH");
     Ok(Properties {
         will_fail: test.get("WILL_FAIL") == true,
@@ -153,7 +162,8 @@ fn properties(test: &Test, compiler: &Compiler, resources: Vec<Vec<(String, u64)
         pass: compiler.compile(test.list("PASS_REGULAR_EXPRESSION"))?,
         fail: compiler.compile(test.list("FAIL_REGULAR_EXPRESSION"))?,
         skip: compiler.compile(test.list("SKIP_REGULAR_EXPRESSION"))?,
-        timeout_after: Some(compiler.compile(strings(&after_match["regex"]))?).zip(timeout(&after_match["timeout"])),
+        timeout_after: Some(compiler.compile(strings(&after_match["regex"]))?)
+            .zip(timeout(&after_match["timeout"])),
         required_files: test.list("REQUIRED_FILES"),
         environment: test.list("ENVIRONMENT"),
         modifications: test.list("ENVIRONMENT_MODIFICATION"),
@@ -191,7 +201,8 @@ impl<'p> Judge<'p> {
         }
         let line_start = self.output.len().saturating_sub(4096);
         self.output.extend(bytes.iter().filter(|&&byte| byte != b'\r'));
-        let new_limit = waiting.filter(|(patterns, _)| patterns.find(&self.output, line_start, false).is_some());
+        let new_limit =
+            waiting.filter(|(patterns, _)| patterns.find(&self.output, line_start, false).is_some());
         self.retimed |= new_limit.is_some();
         if self.output.len() > 2 * WINDOW {
             self.search(false);
@@ -235,7 +246,9 @@ mod tests {
     #[test]
     fn a_match_deep_in_a_flood_counts_and_anchors_keep_their_meaning() {
         let patterns = |pattern: &str| Compiler::default().compile(vec![pattern.to_owned()]).unwrap();
-        for (fail, status) in [("ERROR", Status::Fail), ("^x", Status::Pass), ("x$", Status::Pass), ("end$", Status::Fail)] {
+        for (fail, status) in
+            [("ERROR", Status::Fail), ("^x", Status::Pass), ("x$", Status::Pass), ("end$", Status::Fail)]
+        {
             let properties = Properties { fail: patterns(fail), ..Properties::default() };
             let mut judge = Judge::new(&properties);
             let flood = vec![b'x'; WINDOW];

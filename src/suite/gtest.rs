@@ -127,7 +127,9 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> Reader<'r> {
         let (_, status) = ENDS.iter().find(|(words, _)| {
             after(line, words).is_some_and(|(_, rest)| {
                 let after_name = rest.strip_prefix(&cases[running].name);
-                after_name.is_some_and(|rest| rest.is_empty() || rest.starts_with(" (") || rest.starts_with(", where "))
+                after_name.is_some_and(|rest| {
+                    rest.is_empty() || rest.starts_with(" (") || rest.starts_with(", where ")
+                })
             })
         })?;
         mark(MarkKind::End((*status).into()))
@@ -137,9 +139,14 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> Reader<'r> {
 /// The first failed assertion or skip in a test's output.
 pub fn reason(output: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(output);
-    let mut lines = text.lines().skip_while(|line| !line.ends_with(": Failure") && !line.ends_with(": Skipped"));
+    let mut lines =
+        text.lines().skip_while(|line| !line.ends_with(": Failure") && !line.ends_with(": Skipped"));
     let place = lines.next()?.rsplit_once(": ")?.0.rsplit('/').next()?;
-    let words: Vec<_> = lines.take_while(|line| !line.starts_with("[  ") && !line.ends_with(": Failure")).take(5).map(str::trim).collect();
+    let words: Vec<_> = lines
+        .take_while(|line| !line.starts_with("[  ") && !line.ends_with(": Failure"))
+        .take(5)
+        .map(str::trim)
+        .collect();
     Some(format!("{place}: {}", words.join(" ")))
 }
 
@@ -163,7 +170,9 @@ mod tests {
 
     #[test]
     fn instances_share_a_family() {
-        for (group, test) in [("Small/Sum", "Adds/3"), ("Sum", "Adds/x"), ("Sum/0", "Adds"), ("My/Sum/int", "Adds")] {
+        for (group, test) in
+            [("Small/Sum", "Adds/3"), ("Sum", "Adds/x"), ("Sum/0", "Adds"), ("My/Sum/int", "Adds")]
+        {
             assert_eq!(family(group, test).as_deref(), Some("Sum.Adds"));
         }
         assert_eq!(family("Sum", "Adds"), None);
@@ -175,7 +184,10 @@ mod tests {
         let read = reader(&cases, &[0]);
         let kind = |line: &str| read(line.as_bytes(), Some(0)).map(|mark| mark.kind);
         assert_eq!(kind("no newline[       OK ] A.b (0 ms)\n"), Some(MarkKind::End(Status::Pass.into())));
-        assert_eq!(kind("[  FAILED  ] A.b, where GetParam() = 1 (0 ms)\n"), Some(MarkKind::End(Status::Fail.into())));
+        assert_eq!(
+            kind("[  FAILED  ] A.b, where GetParam() = 1 (0 ms)\n"),
+            Some(MarkKind::End(Status::Fail.into()))
+        );
         assert_eq!(kind("[       OK ] A.bc (0 ms)\n"), None);
     }
 }

@@ -62,7 +62,15 @@ pub fn pytest_command(runner: Command, suite: &Suite, hooks: &Path, python_path:
     let folders = python_path.into_iter().filter(|path| !path.is_empty()).map(str::to_owned);
     let folders: Vec<_> = folders.chain([hooks.display().to_string()]).collect();
     runner
-        .args(["-p", "ci_orch_pytest", "-q", "--no-header", "--no-summary", "-o", "cache_dir=$TMPDIR/pytest-cache"])
+        .args([
+            "-p",
+            "ci_orch_pytest",
+            "-q",
+            "--no-header",
+            "--no-summary",
+            "-o",
+            "cache_dir=$TMPDIR/pytest-cache",
+        ])
         .args(&suite.path)
         .args(&suite.args)
         // Captured output would be lost in a crash.
@@ -80,7 +88,10 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
     let case = |entry: Entry| {
         let plan = Plan {
             sources: entry.file.into_iter().collect(),
-            timeout: entry.timeout.filter(|&limit| limit > 0.0).and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
+            timeout: entry
+                .timeout
+                .filter(|&limit| limit > 0.0)
+                .and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
             constraints: Constraints { locks: entry.lock.into_iter().collect(), ..Constraints::default() },
             ..Plan::default()
         };

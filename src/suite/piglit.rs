@@ -33,7 +33,11 @@ fn case(test: roxmltree::Node<'_, '_>, root: &Path, args: &[String]) -> Result<C
             argv.extend(["cl-program-tester".to_owned(), source.display().to_string()]);
             sources.push(source);
         }
-        other => return Err(format!("the test `{name}` is of type `{other}`; only OpenCL tests can run, as in the profile `cl`")),
+        other => {
+            return Err(format!(
+                "the test `{name}` is of type `{other}`; only OpenCL tests can run, as in the profile `cl`"
+            ));
+        }
     }
     argv[0] = root.join("bin").join(&argv[0]).display().to_string();
     let mut command = Command::new(argv).args(args).env("PIGLIT_SOURCE_DIR", root.display().to_string());

@@ -132,7 +132,14 @@ impl State<'_> {
                 if running.is_none() && !self.has_failed() && self.seen.insert(case) =>
             {
                 let (output, offsets) = (Vec::new(), self.offset..=u64::MAX);
-                self.segments.push(Segment { case, verdict: None, output, started: now, duration: now, offsets });
+                self.segments.push(Segment {
+                    case,
+                    verdict: None,
+                    output,
+                    started: now,
+                    duration: now,
+                    offsets,
+                });
                 self.inside.push(&line[..keep]);
                 true
             }
@@ -221,9 +228,11 @@ mod tests {
 
     #[test]
     fn each_test_gets_its_own_output_however_it_is_chunked() {
-        let text = b"hello\n##ci-orch start 0\none##ci-orch end 0 pass\nsetup\n##ci-orch start 2\ntwo\nlast words";
+        let text =
+            b"hello\n##ci-orch start 0\none##ci-orch end 0 pass\nsetup\n##ci-orch start 2\ntwo\nlast words";
         for chunk in 1..text.len() {
-            let expected = vec![(0, Some(Status::Pass), "one".into()), (2, None, "setup\ntwo\nlast words".into())];
+            let expected =
+                vec![(0, Some(Status::Pass), "one".into()), (2, None, "setup\ntwo\nlast words".into())];
             assert_eq!(read(text, chunk), (expected, String::new()));
         }
     }
@@ -232,7 +241,8 @@ mod tests {
     fn nothing_counts_twice_or_after_a_failure() {
         let text = "##ci-orch start 0\n##ci-orch end 0 pass\n##ci-orch start 0\n##ci-orch start 7\n\
                     ##ci-orch start 1\n##ci-orch end 0 pass\n##ci-orch end 1 fail\n##ci-orch start 2\n";
-        let statuses: Vec<_> = read(text.as_bytes(), 9).0.into_iter().map(|(case, status, _)| (case, status)).collect();
+        let statuses: Vec<_> =
+            read(text.as_bytes(), 9).0.into_iter().map(|(case, status, _)| (case, status)).collect();
         assert_eq!(statuses, [(0, Some(Status::Pass)), (1, Some(Status::Fail))]);
     }
 

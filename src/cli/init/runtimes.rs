@@ -23,7 +23,11 @@ pub fn pins(folder: &Path) -> FoundPins {
     let fits = |file: String| {
         let path = folder.join(&file);
         if !path.exists() {
-            return (!file.contains('/')).then_some(FoundPins { file, is_new: true, own_backends: Vec::new() });
+            return (!file.contains('/')).then_some(FoundPins {
+                file,
+                is_new: true,
+                own_backends: Vec::new(),
+            });
         }
         // Other tools use this file name too.
         let pins = Pins::parse(&read_text(&path, MAX_FILE_BYTES).ok()?, &path).ok()?;
@@ -40,18 +44,31 @@ fn intel_backends(pins: &Pins) -> Vec<Entry> {
         let present: Vec<_> = wanted.iter().copied().filter(|name| pins.get(name).is_some()).collect();
         let runtimes = format!("runtimes: [{}]", present.join(", "));
         let keys = [&keys[..1], &[runtimes], &keys[1..]].concat();
-        pins.get(needed).map(|_| Entry { name: name.into(), what: format!("the pins {}", present.join(", ")), keys })
+        pins.get(needed).map(|_| Entry {
+            name: name.into(),
+            what: format!("the pins {}", present.join(", ")),
+            keys,
+        })
     };
     let opencl = |pin: &str, library: &str, more: &str| {
         // Intel's wheels keep their libraries in lib, and its release archives in x64.
         let is_package = pins.get(pin).is_some_and(|pin| pin.pypi.is_some() || pin.conda.is_some());
         let icd = format!("icd: ${{backend.prefix}}/{}/{library}", if is_package { "lib" } else { "x64" });
-        ["kind: opencl".to_owned(), icd].into_iter().chain(more.lines().map(str::to_owned)).collect::<Vec<_>>()
+        ["kind: opencl".to_owned(), icd]
+            .into_iter()
+            .chain(more.lines().map(str::to_owned))
+            .collect::<Vec<_>>()
     };
-    let emulator = opencl("fpgaemu", "libintelocl_emu.so", "expect: {device: FPGA Emulation}\nfeatures: [fpga]");
+    let emulator =
+        opencl("fpgaemu", "libintelocl_emu.so", "expect: {device: FPGA Emulation}\nfeatures: [fpga]");
     let gpu = ["kind: level-zero", "optional: true"].map(str::to_owned);
     [
-        backend("ocl-cpu", "oclcpu", &["oclcpu", "cmplr_lib", "tbb"], &opencl("oclcpu", "libintelocl.so", "")),
+        backend(
+            "ocl-cpu",
+            "oclcpu",
+            &["oclcpu", "cmplr_lib", "tbb"],
+            &opencl("oclcpu", "libintelocl.so", ""),
+        ),
         backend("fpgaemu", "fpgaemu", &["oclcpu", "fpgaemu", "cmplr_lib", "tbb"], &emulator),
         backend("level-zero", "compute_runtime", &["compute_runtime", "igc", "cm", "level_zero"], &gpu),
     ]
@@ -62,8 +79,10 @@ fn intel_backends(pins: &Pins) -> Vec<Entry> {
 
 /// A backend for each OpenCL runtime that is registered on this host.
 pub fn on_host() -> Vec<Entry> {
-    let folder = std::env::var_os("OCL_ICD_VENDORS").map_or_else(|| "/etc/OpenCL/vendors".into(), PathBuf::from);
-    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let folder =
+        std::env::var_os("OCL_ICD_VENDORS").map_or_else(|| "/etc/OpenCL/vendors".into(), PathBuf::from);
+    let mut files: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     files.sort();
     let backend = |file: PathBuf| {
         let name = file.file_name()?.to_str()?.strip_suffix(".icd")?;

@@ -14,8 +14,16 @@ use crate::model::text::count;
 
 const MOST_DEPTH: usize = 8;
 const MOST_FILES: usize = 500_000;
-const NOT_THE_PROJECTS: [&str; 8] =
-    ["CMakeFiles", "_deps", "node_modules", "site-packages", "target", "third_party", "third-party", "Output"];
+const NOT_THE_PROJECTS: [&str; 8] = [
+    "CMakeFiles",
+    "_deps",
+    "node_modules",
+    "site-packages",
+    "target",
+    "third_party",
+    "third-party",
+    "Output",
+];
 /// Each kind of binary, and what every one of them holds, or links to.
 const MARKS: [(&str, &str); 2] =
     [("gtest", r"\[ RUN {6}\] |libgtest[.d]"), ("catch2", r"N5Catch\d|libCatch2")];
@@ -30,8 +38,15 @@ pub fn find(root: &Path) -> Vec<Entry> {
 
     let (builds, mut registered) = (outermost(folders_with(&["CTestTestfile.cmake"])), String::new());
     for build in &builds {
-        let is_list = |file: &&PathBuf| name_of(file) == "CTestTestfile.cmake" || name_of(file).ends_with("include.cmake");
-        let lists: String = files.iter().filter(|file| file.starts_with(build)).filter(is_list).map(|file| read(file)).collect();
+        let is_list = |file: &&PathBuf| {
+            name_of(file) == "CTestTestfile.cmake" || name_of(file).ends_with("include.cmake")
+        };
+        let lists: String = files
+            .iter()
+            .filter(|file| file.starts_with(build))
+            .filter(is_list)
+            .map(|file| read(file))
+            .collect();
         if lists.contains("add_test(") || lists.contains("include(") {
             found.push(entry("ctest", "ctest", build));
             registered += &lists;
@@ -42,7 +57,8 @@ pub fn find(root: &Path) -> Vec<Entry> {
         found.push(entry("ctest", "ctest", Path::new("build")));
         found[0].keys.push("build: cmake -S . -B build && cmake --build build".into());
     }
-    let is_registered = |file: &Path| ["\"", "["].iter().any(|end| registered.contains(&format!("/{}{end}", name_of(file))));
+    let is_registered =
+        |file: &Path| ["\"", "["].iter().any(|end| registered.contains(&format!("/{}{end}", name_of(file))));
 
     // A source folder with a template for a site configuration only works from its build folder.
     let templates = folders_with(&["lit.site.cfg.py.in", "lit.site.cfg.in"]);
@@ -50,7 +66,8 @@ pub fn find(root: &Path) -> Vec<Entry> {
     for folder in outermost(lit_folders.difference(&templates).copied().collect()) {
         found.push(entry("lit", "lit", folder));
     }
-    let piglits = folders_with(&["cl.xml", "cl.xml.gz"]).into_iter().filter(|folder| name_of(folder) == "tests");
+    let piglits =
+        folders_with(&["cl.xml", "cl.xml.gz"]).into_iter().filter(|folder| name_of(folder) == "tests");
     let piglits: Vec<_> = piglits.filter_map(Path::parent).collect();
     found.extend(piglits.iter().map(|folder| entry("piglit", "piglit", folder)));
 
@@ -62,7 +79,11 @@ pub fn find(root: &Path) -> Vec<Entry> {
         let top = file.parent().and_then(|folder| folder.iter().next()).map_or(Path::new(""), Path::new);
         if (name.starts_with("test_") && name.ends_with(".py")) || name.ends_with("_test.py") {
             python.extend(Some(top).filter(|_| !builds.contains(&top)));
-        } else if is_program(&root.join(file)) && !name.contains(".so") && name != "ci-orch" && !is_registered(file) {
+        } else if is_program(&root.join(file))
+            && !name.contains(".so")
+            && name != "ci-orch"
+            && !is_registered(file)
+        {
             match kind_of_binary(&root.join(file), &marks) {
                 Some(kind) => found.push(entry(name, kind, file)),
                 None if name.contains("test") && name_of(top).starts_with("test") => {
@@ -74,9 +95,16 @@ pub fn find(root: &Path) -> Vec<Entry> {
     }
     found.extend(outermost(python).into_iter().map(|folder| entry("pytest", "pytest", folder)));
     if !programs.is_empty() {
-        let line = |(name, file): (&std::borrow::Cow<'_, str>, &&PathBuf)| format!("  {}: [{}]", scalar(name), scalar(&file.to_string_lossy()));
-        let keys = ["kind: commands".to_owned(), "tests:".to_owned()].into_iter().chain(programs.iter().map(line));
-        found.push(Entry { name: "programs".into(), what: count(programs.len(), "executable"), keys: keys.collect() });
+        let line = |(name, file): (&std::borrow::Cow<'_, str>, &&PathBuf)| {
+            format!("  {}: [{}]", scalar(name), scalar(&file.to_string_lossy()))
+        };
+        let keys =
+            ["kind: commands".to_owned(), "tests:".to_owned()].into_iter().chain(programs.iter().map(line));
+        found.push(Entry {
+            name: "programs".into(),
+            what: count(programs.len(), "executable"),
+            keys: keys.collect(),
+        });
     }
     found
 }
@@ -95,17 +123,28 @@ fn name_of(path: &Path) -> &str {
 fn files(root: &Path) -> Vec<PathBuf> {
     let is_the_projects = |entry: &walkdir::DirEntry| {
         let name = name_of(entry.path());
-        let is_environment = || ["pyvenv.cfg", "conda-meta"].iter().any(|sign| entry.path().join(sign).exists());
+        let is_environment =
+            || ["pyvenv.cfg", "conda-meta"].iter().any(|sign| entry.path().join(sign).exists());
         entry.depth() == 0
-            || !(name.starts_with('.') || NOT_THE_PROJECTS.contains(&name) || (entry.file_type().is_dir() && is_environment()))
+            || !(name.starts_with('.')
+                || NOT_THE_PROJECTS.contains(&name)
+                || (entry.file_type().is_dir() && is_environment()))
     };
-    let entries = WalkDir::new(root).max_depth(MOST_DEPTH).sort_by_file_name().into_iter().filter_entry(is_the_projects);
+    let entries = WalkDir::new(root)
+        .max_depth(MOST_DEPTH)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_the_projects);
     let files = entries.flatten().filter(|entry| entry.file_type().is_file()).take(MOST_FILES);
     files.filter_map(|entry| Some(entry.path().strip_prefix(root).ok()?.to_owned())).collect()
 }
 
 fn outermost(folders: BTreeSet<&Path>) -> Vec<&Path> {
-    folders.iter().copied().filter(|folder| !folder.ancestors().skip(1).any(|outer| folders.contains(outer))).collect()
+    folders
+        .iter()
+        .copied()
+        .filter(|folder| !folder.ancestors().skip(1).any(|outer| folders.contains(outer)))
+        .collect()
 }
 
 fn kind_of_binary(path: &Path, marks: &RegexSet) -> Option<&'static str> {

@@ -16,7 +16,12 @@ use crate::model::text::count;
 const STRIDE_AFTER_A_FAILURE: usize = 1024;
 const MOST_NAMED_IN_A_LOG: usize = 200;
 
-pub fn run(worker: &mut Worker, work: &Work, mut cases: Vec<usize>, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+pub fn run(
+    worker: &mut Worker,
+    work: &Work,
+    mut cases: Vec<usize>,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<()> {
     let stride = work.listing.stride.load(Ordering::Relaxed);
     cases.truncate(stride);
     // Frameworks run tests in the order that they list them.
@@ -39,7 +44,9 @@ struct Batch<'a, 'l> {
 
 impl Batch<'_, '_> {
     fn round(&mut self, cases: &[usize], searching: bool) -> Result<Round> {
-        Round::run(self.worker, self.work, cases, searching, &mut |case| (self.progress)(Progress::Started(case)))
+        Round::run(self.worker, self.work, cases, searching, &mut |case| {
+            (self.progress)(Progress::Started(case))
+        })
     }
 
     /// `None` where it was cancelled.
@@ -47,14 +54,17 @@ impl Batch<'_, '_> {
         Ok(self.round(&[case], false)?.sole_attempt(self.worker, self.work, case))
     }
 
-    fn finish(&mut self, case: usize, attempt: Attempt) {
+    fn finish(&mut self, case: usize, mut attempt: Attempt) {
+        if let Some(crash) = &mut attempt.crash {
+            crash.belongs_to(&format!("{}/{}", self.work.suite.name, self.work.case(case).name));
+        }
         (self.progress)(Progress::Finished(case, attempt));
     }
 
     /// Gives the results of those tests that ended, and that are `cleared`.
     fn finish_ended(&mut self, round: Round, cleared: impl Fn(usize) -> bool) {
-        let ended = round.ended_attempts(self.worker, self.work);
-        ended.filter(|(case, _)| cleared(*case)).for_each(|(case, attempt)| (self.progress)(Progress::Finished(case, attempt)));
+        let ended = round.ended_attempts(self.worker.lab, self.work);
+        ended.filter(|(case, _)| cleared(*case)).for_each(|(case, attempt)| self.finish(case, attempt));
     }
 
     fn run(&mut self, cases: &[usize]) -> Result<()> {
@@ -92,10 +102,13 @@ impl Batch<'_, '_> {
         // A hang would cost its whole time limit again.
         let again = attempt.status != Status::Timeout && !attempt.stuck;
         let alone = if again { self.alone(case)? } else { None };
-        let after = format!("after {} in the same process, which its log names", count(before.len(), "other test"));
+        let after =
+            format!("after {} in the same process, which its log names", count(before.len(), "other test"));
         match alone {
             Some(alone) if alone.status == attempt.status => return Ok(confirmed(alone, &attempt)),
-            Some(alone) if alone.status == Status::Pass => attempt.notes.push(format!("it passes alone; this came {after}")),
+            Some(alone) if alone.status == Status::Pass => {
+                attempt.notes.push(format!("it passes alone; this came {after}"))
+            }
             Some(alone) if alone.status == Status::Crash => return Ok(confirmed(alone, &attempt)),
             _ => attempt.notes.push(format!("this came {after}")),
         }
@@ -128,7 +141,9 @@ impl Batch<'_, '_> {
                         continue 'halving;
                     }
                     Ending::Clean => cleared.extend_from_slice(half),
-                    Ending::Outside(other) | Ending::InTest(_, other) => evidence.notes.extend(also_seen(&other)),
+                    Ending::Outside(other) | Ending::InTest(_, other) => {
+                        evidence.notes.extend(also_seen(&other))
+                    }
                 }
             }
             break;
@@ -158,7 +173,11 @@ impl Batch<'_, '_> {
 
     fn roll_call(&self, cases: &[usize]) -> Vec<u8> {
         let named = &cases[cases.len().saturating_sub(MOST_NAMED_IN_A_LOG)..];
-        let which = if named.len() < cases.len() { format!(", the last {} being", named.len()) } else { String::new() };
+        let which = if named.len() < cases.len() {
+            format!(", the last {} being", named.len())
+        } else {
+            String::new()
+        };
         let mut text = format!("[ci-orch: this process had run {}{which}:\n", count(cases.len(), "test"));
         text.extend(named.iter().flat_map(|&case| ["  ", &self.work.case(case).name, "\n"]));
         self.worker.lab.project.secrets.mask_bytes((text + "]\n").into_bytes())

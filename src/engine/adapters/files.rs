@@ -32,23 +32,31 @@ pub fn read_listing(path: &Path) -> Result<String> {
         reader.take(MAX_LISTING_BYTES + 1).read_to_end(&mut bytes).with_context(context)?;
     }
     if size.max(bytes.len() as u64) > MAX_LISTING_BYTES {
-        bail!("its list of tests is larger than the limit of {} MiB; split the suite", MAX_LISTING_BYTES >> 20);
+        bail!(
+            "its list of tests is larger than the limit of {} MiB; split the suite",
+            MAX_LISTING_BYTES >> 20
+        );
     }
-    Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 /// The programs that `glob` names, each with its path from the folder before the first wildcard.
 pub fn programs(glob: &str, matrix_dir: &Path) -> Result<Vec<(String, PathBuf)>> {
     let whole = Path::new(glob);
     if whole.is_file() {
-        return Ok(vec![(whole.file_name().unwrap_or_default().to_string_lossy().into_owned(), whole.into())]);
+        return Ok(vec![(
+            whole.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            whole.into(),
+        )]);
     }
     // The matrix's own folder may have a name that looks like a pattern.
     let own_part = whole.strip_prefix(matrix_dir).ok().and_then(Path::to_str).unwrap_or(glob);
     let (folder, pattern) = if whole.is_dir() { (glob, "*") } else { commands::split_glob(own_part) };
     let folder = matrix_dir.join(folder);
     let matcher = globset::GlobBuilder::new(pattern).literal_separator(true).build();
-    let matcher = matcher.with_context(|| format!("its `path`, {own_part}, is not a glob"))?.compile_matcher();
+    let matcher =
+        matcher.with_context(|| format!("its `path`, {own_part}, is not a glob"))?.compile_matcher();
     let depth = if pattern.contains("**") { 64 } else { pattern.matches('/').count() + 1 };
     let mut found = Vec::new();
     for entry in walkdir::WalkDir::new(&folder).max_depth(depth).sort_by_file_name().into_iter().flatten() {
@@ -76,11 +84,13 @@ pub fn piglit_profile(root: &Path, profile: &str) -> Result<PathBuf> {
     if let Some(file) = named.into_iter().find(|file| file.is_file()) {
         return Ok(file);
     }
-    let entries = fs::read_dir(&tests)
-        .with_context(|| format!("its `path`, {}, is not piglit's folder, which has `bin` and `tests`", shown(root)))?;
+    let entries = fs::read_dir(&tests).with_context(|| {
+        format!("its `path`, {}, is not piglit's folder, which has `bin` and `tests`", shown(root))
+    })?;
     let name = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
-        Some(name.trim_end_matches(".gz").strip_suffix(".xml")?.to_owned()).filter(|name| !name.ends_with(".meta"))
+        Some(name.trim_end_matches(".gz").strip_suffix(".xml")?.to_owned())
+            .filter(|name| !name.ends_with(".meta"))
     };
     bail!(unknown_name("piglit profile", profile, entries.flatten().filter_map(name)))
 }

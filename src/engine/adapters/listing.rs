@@ -52,7 +52,8 @@ pub fn list(worker: &mut Worker, rig: &Rig, suite: &Suite, device: Option<&Devic
 }
 
 fn selftests(rig: &Rig) -> Vec<Case> {
-    let case = |test: backend::SelfTest| Case::planned(test.name, Plan { command: test.command, ..Plan::default() });
+    let case =
+        |test: backend::SelfTest| Case::planned(test.name, Plan { command: test.command, ..Plan::default() });
     backend::selftests(&rig.backend).into_iter().map(case).collect()
 }
 
@@ -64,7 +65,11 @@ fn command_cases(project: &Project, suite: &Suite) -> Result<Vec<Case>> {
             if suite.tests.get(&name).is_some() {
                 bail!("`{name}` is both in `tests` and found by `path`; rename the one in `tests`");
             }
-            cases.push(commands::case(name, &CommandLine::Argv(vec![program.display().to_string()]), &suite.args));
+            cases.push(commands::case(
+                name,
+                &CommandLine::Argv(vec![program.display().to_string()]),
+                &suite.args,
+            ));
         }
     }
     for case in &mut cases {
@@ -79,9 +84,11 @@ fn command_cases(project: &Project, suite: &Suite) -> Result<Vec<Case>> {
 
 fn piglit_cases(suite: &Suite) -> Result<Vec<Case>> {
     let root = suite.path.as_ref().map(PathBuf::from).or_else(files::find_piglit);
-    let root = root.context("piglit is not installed; install it, or give its folder as the suite's `path`")?;
+    let root =
+        root.context("piglit is not installed; install it, or give its folder as the suite's `path`")?;
     let file = files::piglit_profile(&root, suite.profile.as_deref().unwrap_or("cl"))?;
-    piglit::parse_list(&files::read_listing(&file)?, &root, &suite.args).map_err(|why| anyhow!("{}: {why}", shown(&file)))
+    piglit::parse_list(&files::read_listing(&file)?, &root, &suite.args)
+        .map_err(|why| anyhow!("{}: {why}", shown(&file)))
 }
 
 /// Runs the framework, which writes its list to a file: the output of a process is cut where it is long.
@@ -106,7 +113,13 @@ fn ask(
             let command = Command::new(redirect).args(runner::find(suite, &env.env)?.argv);
             Command { cwd: Some(path.to_owned()), ..command.args(&suite.args).args(["--show-only=json-v1"]) }
         }
-        _ => runner::with_request(suite, &env, hooks, Request { list: Some(&file), ..Request::default() }, None)?,
+        _ => runner::with_request(
+            suite,
+            &env,
+            hooks,
+            Request { list: Some(&file), ..Request::default() },
+            None,
+        )?,
     };
     let launch = Launch {
         rig,
@@ -135,7 +148,10 @@ fn ask(
         };
         match parsed.map(|parsed| cases = parsed) {
             Ok(()) => Status::Pass.into(),
-            Err(why) => Verdict::fail(format!("cannot read the list of tests ({why}); is the suite's `kind` right for {}?", shown(path))),
+            Err(why) => Verdict::fail(format!(
+                "cannot read the list of tests ({why}); is the suite's `kind` right for {}?",
+                shown(path)
+            )),
         }
     });
     Ok(if attempt.status == Status::Pass { Ok(cases) } else { Err(Box::new(attempt)) })
@@ -143,7 +159,11 @@ fn ask(
 
 fn last_words(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
-    text.lines().map(str::trim).rfind(|line| !line.is_empty()).map(|line| format!(": {line}")).unwrap_or_default()
+    text.lines()
+        .map(str::trim)
+        .rfind(|line| !line.is_empty())
+        .map(|line| format!(": {line}"))
+        .unwrap_or_default()
 }
 
 fn checked_path(suite: &Suite) -> Result<&Path> {

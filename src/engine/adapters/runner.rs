@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::Work;
 use super::files::is_program;
 use super::variables::Shown;
-use super::Work;
 use crate::config::suite::{Suite, SuiteKind};
 use crate::config::values::CommandLine;
 use crate::engine::project::Project;
@@ -30,10 +30,13 @@ pub fn find(suite: &Suite, env: &Env) -> Result<Command> {
         (None, _) => (&["ctest"], "CMake"),
     };
     let folders = env.get("PATH").map_or("", String::as_str);
-    let is_on_path = |name: &&&str| std::env::split_paths(folders).any(|folder| is_program(&folder.join(name)));
+    let is_on_path =
+        |name: &&&str| std::env::split_paths(folders).any(|folder| is_program(&folder.join(name)));
     match names.iter().find(is_on_path) {
         Some(name) => Ok(Command::new([*name])),
-        None => bail!("`{}` is not on PATH; install {package}, or name it with the suite's `runner`", names[0]),
+        None => {
+            bail!("`{}` is not on PATH; install {package}, or name it with the suite's `runner`", names[0])
+        }
     }
 }
 
@@ -78,7 +81,8 @@ pub fn with_request<'a>(
 ) -> Result<Command> {
     let runner = find(suite, &shown.env)?;
     let command = if suite.kind == SuiteKind::Lit {
-        request.dropped = shown.unrelated().into_iter().filter(|name| !request.forced.contains(name)).collect();
+        request.dropped =
+            shown.unrelated().into_iter().filter(|name| !request.forced.contains(name)).collect();
         request.forced.extend(shown.ours());
         request.lock = suite.path.as_deref();
         hooks::lit_command(runner, suite, hooks)

@@ -49,8 +49,10 @@ pub fn run(worker: &mut Worker, work: &Work, place: usize, progress: &mut dyn Fn
     progress(Progress::Started(place));
 
     // These two read as the output comes, since a log keeps only its start and end.
-    let mut by_ctest = if let Rules::Ctest(properties) = rules { Some(ctest::Judge::new(properties)) } else { None };
-    let mut by_piglit = (work.suite.kind == SuiteKind::Piglit).then(|| (Lines::default(), piglit::Results::default()));
+    let mut by_ctest =
+        if let Rules::Ctest(properties) = rules { Some(ctest::Judge::new(properties)) } else { None };
+    let mut by_piglit =
+        (work.suite.kind == SuiteKind::Piglit).then(|| (Lines::default(), piglit::Results::default()));
     let reads = by_ctest.is_some() || by_piglit.is_some();
     let mut read = |bytes: &[u8]| {
         if let Some((lines, results)) = &mut by_piglit {
@@ -58,7 +60,8 @@ pub fn run(worker: &mut Worker, work: &Work, place: usize, progress: &mut dyn Fn
         }
         by_ctest.as_mut().and_then(|judge| judge.feed(bytes)).map_or(Watch::Continue, Watch::RestartTimeout)
     };
-    let mut launched = worker.launch(&work.launch(place, &command), if reads { Some(&mut read) } else { None })?;
+    let mut launched =
+        worker.launch(&work.launch(place, &command), if reads { Some(&mut read) } else { None })?;
     if launched.end == End::Cancelled {
         return Ok(());
     }

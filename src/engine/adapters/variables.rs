@@ -9,9 +9,15 @@ use crate::engine::rig::Rig;
 use crate::model::case::Env;
 
 /// Each of these hides all devices but some, which are then numbered from zero.
-const MASKS: [&str; 5] =
-    ["CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
-const SELECTORS: [&str; 4] = ["OCL_ICD_VENDORS", "ONEAPI_DEVICE_SELECTOR", "ZE_ENABLE_ALT_DRIVERS", "CI_ORCH_DEVICE"];
+const MASKS: [&str; 5] = [
+    "CUDA_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+];
+const SELECTORS: [&str; 4] =
+    ["OCL_ICD_VENDORS", "ONEAPI_DEVICE_SELECTOR", "ZE_ENABLE_ALT_DRIVERS", "CI_ORCH_DEVICE"];
 
 /// The environment that a suite's tests get on one device.
 pub struct Shown<'a> {
@@ -55,7 +61,8 @@ impl<'a> Shown<'a> {
     /// The names of the caller's variables that have no bearing on the backend.
     pub fn unrelated(&self) -> Vec<&str> {
         let caches = backend::cache_variables(Path::new("/"));
-        let matters = |name: &str| self.is_ours(name) || backend::steers_runtime(name) || caches.contains_key(name);
+        let matters =
+            |name: &str| self.is_ours(name) || backend::steers_runtime(name) || caches.contains_key(name);
         self.caller.keys().map(String::as_str).filter(|name| !matters(name)).chain(["PWD"]).collect()
     }
 }

@@ -22,15 +22,19 @@ impl Properties {
     pub fn variables(&self, around: &Surroundings<'_>) -> Result<(Changes, Vec<String>), String> {
         let mut set: BTreeMap<String, Option<String>> = BTreeMap::new();
         for entry in &self.environment {
-            let (name, value) = entry.split_once('=').map_or((&**entry, None), |(name, value)| (name, Some(value)));
+            let (name, value) =
+                entry.split_once('=').map_or((&**entry, None), |(name, value)| (name, Some(value)));
             set.insert(name.to_owned(), value.map(str::to_owned));
         }
         let unmodified = set.clone();
         for entry in &self.modifications {
-            let unknown = || format!("ENVIRONMENT_MODIFICATION has `{entry}`, which is not NAME=OPERATION:VALUE");
+            let unknown =
+                || format!("ENVIRONMENT_MODIFICATION has `{entry}`, which is not NAME=OPERATION:VALUE");
             let (name, change) = entry.split_once('=').ok_or_else(unknown)?;
             let (operation, value) = change.split_once(':').ok_or_else(unknown)?;
-            let within = |set: &BTreeMap<_, Option<_>>| set.get(name).cloned().unwrap_or_else(|| around.env.get(name).cloned());
+            let within = |set: &BTreeMap<_, Option<_>>| {
+                set.get(name).cloned().unwrap_or_else(|| around.env.get(name).cloned())
+            };
             let old: String = within(&set).unwrap_or_default();
             let new = match operation.rsplit_once('_') {
                 None if operation == "set" => Some(value.to_owned()),
@@ -54,30 +58,45 @@ impl Properties {
         let mut refused = Vec::new();
         set.retain(|name, value| {
             // An empty mask hides every device, which takes none from another test.
-            let moves = (around.pinned)(name) && value.as_ref() != around.env.get(name) && value.as_deref() != Some("");
+            let moves = (around.pinned)(name)
+                && value.as_ref() != around.env.get(name)
+                && value.as_deref() != Some("");
             refused.extend(moves.then(|| name.clone()));
             !moves
         });
         // CMake projects often bake in the library path of the day that they were configured.
-        if let Some((Some(own), backend)) = set.get_mut("LD_LIBRARY_PATH").zip(around.env.get("LD_LIBRARY_PATH")) {
+        if let Some((Some(own), backend)) =
+            set.get_mut("LD_LIBRARY_PATH").zip(around.env.get("LD_LIBRARY_PATH"))
+        {
             let missing = backend.split(':').filter(|folder| !own.split(':').any(|known| known == *folder));
-            *own = std::iter::once(&**own).chain(missing).filter(|folder| !folder.is_empty()).collect::<Vec<_>>().join(":");
+            *own = std::iter::once(&**own)
+                .chain(missing)
+                .filter(|folder| !folder.is_empty())
+                .collect::<Vec<_>>()
+                .join(":");
         }
-        set.extend(self.resource_variables(around.device).into_iter().map(|(name, value)| (name, Some(value))));
+        set.extend(
+            self.resource_variables(around.device).into_iter().map(|(name, value)| (name, Some(value))),
+        );
         Ok((set.into_iter().collect(), refused))
     }
 
     /// Every group gets the test's one device. Without devices this is CTest without a resource file.
     fn resource_variables(&self, device: Option<&str>) -> Env {
         let Some(device) = device.filter(|_| !self.resources.is_empty()) else { return Env::new() };
-        let mut env = Env::from([("CTEST_RESOURCE_GROUP_COUNT".to_owned(), self.resources.len().to_string())]);
+        let mut env =
+            Env::from([("CTEST_RESOURCE_GROUP_COUNT".to_owned(), self.resources.len().to_string())]);
         for (number, group) in self.resources.iter().enumerate() {
             let mut kinds: BTreeMap<&str, Vec<String>> = BTreeMap::new();
             for (kind, slots) in group {
                 kinds.entry(kind).or_default().push(format!("id:{device},slots:{slots}"));
             }
             let name = format!("CTEST_RESOURCE_GROUP_{number}");
-            env.extend(kinds.iter().map(|(kind, given)| (format!("{name}_{}", kind.to_uppercase()), given.join(";"))));
+            env.extend(
+                kinds
+                    .iter()
+                    .map(|(kind, given)| (format!("{name}_{}", kind.to_uppercase()), given.join(";"))),
+            );
             env.insert(name, kinds.into_keys().collect::<Vec<_>>().join(","));
         }
         env

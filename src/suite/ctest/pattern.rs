@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -21,8 +20,11 @@ impl Compiler {
             if let Some(compiled) = known.get(&pattern) {
                 return Ok(compiled.clone());
             }
-            let regex = RegexBuilder::new(&translate(&pattern)).unicode(false).dot_matches_new_line(true).build();
-            let regex = regex.map_err(|_| format!("`{pattern}` is not a regular expression; mend this test's properties"))?;
+            let regex =
+                RegexBuilder::new(&translate(&pattern)).unicode(false).dot_matches_new_line(true).build();
+            let regex = regex.map_err(|_| {
+                format!("`{pattern}` is not a regular expression; mend this test's properties")
+            })?;
             Ok(known.entry(pattern.clone()).or_insert(Arc::new((pattern, regex))).clone())
         };
         patterns.into_iter().map(compile).collect::<Result<_, _>>().map(Patterns)
@@ -46,7 +48,7 @@ impl Patterns {
 /// CMake has no counted repeats and no classes such as `\d`, and a backslash in brackets is itself.
 fn translate(pattern: &str) -> String {
     let mut regex = String::new();
-    let literal = |regex: &mut String, byte: u8| drop(write!(regex, "\\x{byte:02x}"));
+    let literal = |regex: &mut String, byte: u8| regex.push_str(&format!("\\x{byte:02x}"));
     let mut bytes = pattern.bytes().peekable();
     while let Some(byte) = bytes.next() {
         match byte {

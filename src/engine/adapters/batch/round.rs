@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::config::suite::SuiteKind;
 use crate::engine::adapters::{Work, files, judge, patience, runner};
-use crate::engine::launch::{Fault, Launch, Launched, Worker};
+use crate::engine::launch::{Fault, Lab, Launch, Launched, Worker};
 use crate::engine::project::Project;
 use crate::model::attempt::{Attempt, Status};
 use crate::model::case::Command;
@@ -50,7 +50,8 @@ impl Round {
         started: &mut dyn FnMut(usize),
     ) -> Result<Self> {
         let command = work.wrap(command(worker, work, cases)?);
-        let sources: BTreeSet<&PathBuf> = cases.iter().flat_map(|&case| &work.case(case).plan().sources).collect();
+        let sources: BTreeSet<&PathBuf> =
+            cases.iter().flat_map(|&case| &work.case(case).plan().sources).collect();
         let sources: Vec<PathBuf> = sources.into_iter().cloned().collect();
         let name = match cases.len() - 1 {
             0 => work.case(cases[0]).name.clone(),
@@ -112,7 +113,9 @@ impl Round {
     }
 
     pub fn has_failed(&self) -> bool {
-        self.ended.last().is_some_and(|(segment, _)| segment.verdict.as_ref().is_some_and(Verdict::is_failure))
+        self.ended
+            .last()
+            .is_some_and(|(segment, _)| segment.verdict.as_ref().is_some_and(Verdict::is_failure))
     }
 
     /// How the process ended, apart from the tests that ended in it.
@@ -124,7 +127,8 @@ impl Round {
         let mut whole = self.launched.clone();
         if let Some(open) = self.open.take() {
             (whole.output, whole.duration) = (project.secrets.mask_bytes(open.output), open.duration);
-            let cut_short = |code, _: &[u8]| Verdict::fail(format!("it ended its process, with exit code {code}"));
+            let cut_short =
+                |code, _: &[u8]| Verdict::fail(format!("it ended its process, with exit code {code}"));
             let mut attempt = judge(project, whole, cut_short);
             attempt.command = Some(plain_line(project, work, open.case));
             return Ending::InTest(open.case, attempt);
@@ -167,10 +171,14 @@ impl Round {
     }
 
     /// The results of the tests that ended. What the process as a whole left behind goes to the last.
-    pub fn ended_attempts<'a>(self, worker: &Worker<'a>, work: &'a Work) -> impl Iterator<Item = (usize, Attempt)> + use<'a> {
+    pub fn ended_attempts<'a>(
+        self,
+        lab: &'a Lab,
+        work: &'a Work,
+    ) -> impl Iterator<Item = (usize, Attempt)> + use<'a> {
         let Self { mut launched, ended, .. } = self;
-        let (project, total) = (worker.lab.project, ended.len());
-        worker.lab.add_strays(work.rig, work.suite, std::mem::take(&mut launched.stray_files));
+        let (project, total) = (lab.project, ended.len());
+        lab.add_strays(work.rig, work.suite, std::mem::take(&mut launched.stray_files));
         let clean = matches!(launched.end, End::Exited(0 | 1));
         launched.command.clear();
         ended.into_iter().enumerate().map(move |(number, (segment, faults))| {
@@ -180,7 +188,10 @@ impl Round {
                 part.notes.extend(launched.faults.iter().filter_map(crash_note));
                 part.leaked_processes = launched.leaked_processes;
                 if part.leaked_processes > 0 && total > 1 {
-                    part.notes.push(format!("any of the {} in its batch may have left the processes", count(total, "test")));
+                    part.notes.push(format!(
+                        "any of the {} in its batch may have left the processes",
+                        count(total, "test")
+                    ));
                 }
             }
             (segment.case, ended_attempt(project, work, segment, part))
@@ -211,21 +222,24 @@ pub fn plain_line(project: &Project, work: &Work, case: usize) -> String {
 
 fn ended_attempt(project: &Project, work: &Work, segment: Segment, part: Launched) -> Attempt {
     let (output, duration) = (project.secrets.mask_bytes(segment.output), segment.duration);
-    let mut attempt = judge(project, Launched { end: End::Exited(0), output, duration, ..part }, |_, output| {
-        match segment.verdict.unwrap_or_else(|| Status::Fail.into()) {
+    let mut attempt =
+        judge(project, Launched { end: End::Exited(0), output, duration, ..part }, |_, output| match segment
+            .verdict
+            .unwrap_or_else(|| Status::Fail.into())
+        {
             Verdict { status, .. } if work.suite.kind == SuiteKind::Gtest && status != Status::Pass => {
                 Verdict::new(status, gtest::reason(output).unwrap_or_default())
             }
             verdict => verdict,
-        }
-    });
+        });
     attempt.command = attempt.command.map(|_| plain_line(project, work, segment.case));
     attempt
 }
 
 /// For a process that exited 0 without a word about its one test.
 fn unmarked_verdict(worker: &Worker, work: &Work) -> Verdict {
-    let report = (work.suite.kind == SuiteKind::Gtest).then(|| files::read_listing(&worker.scratch_file(GTEST_REPORT)));
+    let report = (work.suite.kind == SuiteKind::Gtest)
+        .then(|| files::read_listing(&worker.scratch_file(GTEST_REPORT)));
     let verdict = report.and_then(|report| gtest::parse_report(&report.ok()?));
     verdict.unwrap_or_else(|| Verdict::fail("it was listed, but its process exited 0 without running it"))
 }
