@@ -133,6 +133,11 @@ impl Environment {
             && self.per_device.iter().all(|(name, value)| within(name, &value.replace(DEVICE_ID, &device.id)))
     }
 
+    /// The masks that ci-orch was started with, for a message.
+    pub fn inherited_masks(&self) -> String {
+        self.inherited.iter().map(|(name, mask)| format!("{name}=`{mask}`")).collect::<Vec<_>>().join(" and ")
+    }
+
     /// Whether the matrix has variables that only a process with a device gets.
     pub fn varies_by_device(&self) -> bool {
         !self.per_device.is_empty()

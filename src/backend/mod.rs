@@ -2,6 +2,7 @@
 
 mod child;
 mod environment;
+mod health;
 mod installed;
 pub mod protocol;
 mod selftest;
@@ -10,6 +11,8 @@ mod variables;
 pub use child::child_main;
 #[allow(unused_imports)]
 pub use environment::{Environment, is_gpu};
+#[allow(unused_imports)]
+pub use health::{Signal, Signals};
 pub use installed::Installed;
 #[allow(unused_imports)]
 pub use selftest::{SelfTest, selftests};

@@ -41,7 +41,7 @@ pub(super) enum Work {
     AtomicSum,
     /// One kernel sends the sums to another through an FPGA channel.
     Channel,
-    /// The same through a blocking pipe.
+    /// The same through a pipe.
     Pipe,
 }
 

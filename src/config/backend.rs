@@ -36,7 +36,7 @@ pub struct Backend {
     pub expect: Expect,
     /// Runs after the built-in probe. Exit 0 is healthy, 77 is no device.
     pub probe: Option<CommandLine>,
-    /// How long a probe may take.
+    /// How long a probe may take: by default 60s for the built-in one, and 30s for `probe`.
     pub probe_timeout: Option<Span>,
     /// More error strings and kernel-log lines to watch for, tried before the built-in ones.
     #[serde(default)]
@@ -106,6 +106,8 @@ pub struct HealthSignals {
     pub output: Vec<HealthSignal>,
     /// Searched for in what the kernel logs during a run.
     pub kernel_log: Vec<HealthSignal>,
+    /// An absolute path to read the kernel's log from, where `/dev/kmsg` is closed to this user.
+    pub kernel_log_file: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -40,17 +40,17 @@ kernel void receive(BUFFERS) {
 #endif
 
 #ifdef PIPE
-kernel void send(BUFFERS, write_only pipe uint __attribute__((blocking)) sums) {
+kernel void send(BUFFERS, write_only pipe uint sums) {
     for (int i = 0; i < ITEMS; i++) {
         uint sum = a[i] + b[i];
-        write_pipe(sums, &sum);
+        while (write_pipe(sums, &sum) != 0) {}
     }
 }
 
-kernel void receive(BUFFERS, read_only pipe uint __attribute__((blocking)) sums) {
+kernel void receive(BUFFERS, read_only pipe uint sums) {
     for (int i = 0; i < ITEMS; i++) {
         uint sum;
-        read_pipe(sums, &sum);
+        while (read_pipe(sums, &sum) != 0) {}
         out[i] = sum;
     }
 }

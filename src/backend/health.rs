@@ -1,0 +1,157 @@
+//! Error strings and kernel-log lines that hint at a sick backend. A hint is only ever a reason to probe.
+
+mod kernel_log;
+mod tables;
+
+use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use regex::Regex;
+
+use self::kernel_log::KernelLog;
+use super::is_gpu;
+use crate::config::backend::{Backend, BackendKind, HealthSignal, Suspect};
+
+/// The most signals taken from one text, and characters from one line.
+const MOST_SIGNALS: usize = 8;
+const LONGEST_LINE: usize = 300;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Signal {
+    pub line: String,
+    /// False where the line points at the test.
+    pub probe: bool,
+}
+
+/// The matrix's patterns, then built-in ones. The first that matches a line decides.
+struct Table {
+    own: Vec<HealthSignal>,
+    built_in: Vec<(Suspect, &'static str)>,
+    /// Most runs never need these.
+    compiled: OnceLock<Vec<(Suspect, Regex)>>,
+}
+
+impl Table {
+    fn new(own: &[HealthSignal], built_in: Vec<(Suspect, &'static str)>) -> Self {
+        Self { own: own.to_vec(), built_in, compiled: OnceLock::new() }
+    }
+
+    fn search(&self, text: &str) -> Vec<Signal> {
+        let mut signals: Vec<Signal> = Vec::new();
+        for line in text.lines() {
+            let Some((suspect, at)) = self.classify(line) else { continue };
+            let start = line.floor_char_boundary(at.saturating_sub(LONGEST_LINE / 2));
+            let line = line[start..].trim().chars().filter(|c| !c.is_control()).take(LONGEST_LINE).collect();
+            let signal = Signal { line, probe: suspect != Suspect::Test };
+            // A flood of the test's own errors must not crowd out the backend's.
+            let alike = signals.iter().filter(|other| other.probe == signal.probe).count();
+            if alike < MOST_SIGNALS && !signals.contains(&signal) {
+                signals.push(signal);
+            }
+        }
+        signals
+    }
+
+    fn classify(&self, line: &str) -> Option<(Suspect, usize)> {
+        let compile = |&(suspect, pattern)| Some((suspect, Regex::new(pattern).ok()?));
+        let built_in = self.compiled.get_or_init(|| self.built_in.iter().filter_map(compile).collect());
+        let own = self.own.iter().map(|signal| (signal.suspect, &signal.pattern.0));
+        let mut patterns = own.chain(built_in.iter().map(|(suspect, pattern)| (*suspect, pattern)));
+        patterns.find_map(|(suspect, pattern)| Some((suspect, pattern.find(line)?.start())))
+    }
+}
+
+/// Watches one backend, from now on.
+pub struct Signals {
+    output: Table,
+    kernel: Table,
+    log: Option<Mutex<KernelLog>>,
+}
+
+impl Signals {
+    pub fn new(backend: &Backend) -> Self {
+        // The log is the whole machine's, so a backend hears only of the GPUs that it might be using.
+        let drivers: &[_] = match backend.kind {
+            BackendKind::Cuda => &[tables::NVIDIA_LOG],
+            BackendKind::LevelZero => &[tables::INTEL_LOG],
+            BackendKind::Opencl if !is_gpu(backend) && backend.devices.is_empty() => &[],
+            _ => &[tables::NVIDIA_LOG, tables::INTEL_LOG, tables::AMD_LOG],
+        };
+        let health = &backend.health;
+        let listens = !drivers.is_empty() || !health.kernel_log.is_empty();
+        let file = Path::new(health.kernel_log_file.as_deref().unwrap_or(kernel_log::DEVICE));
+        Self {
+            output: Table::new(&health.output, tables::OUTPUT.to_vec()),
+            kernel: Table::new(&health.kernel_log, drivers.concat()),
+            log: listens.then(|| KernelLog::open(file).ok()).flatten().map(Mutex::new),
+        }
+    }
+
+    pub fn in_output(&self, output: &[u8]) -> Vec<Signal> {
+        self.output.search(&String::from_utf8_lossy(output))
+    }
+
+    /// What the kernel has logged since the last call; nothing where this user may not read its log.
+    pub fn in_kernel_log(&self) -> Vec<Signal> {
+        let news = self.log.as_ref().map(|log| log.lock().unwrap_or_else(PoisonError::into_inner).news());
+        self.kernel.search(&news.unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::tables::{AMD_LOG, INTEL_LOG, NVIDIA_LOG, OUTPUT};
+    use super::*;
+    use crate::config::values::Pattern;
+
+    fn probes(table: &Table, line: &str) -> Option<bool> {
+        table.search(line).first().map(|signal| signal.probe)
+    }
+
+    #[test]
+    fn every_pattern_compiles() {
+        for (_, pattern) in [OUTPUT, NVIDIA_LOG, INTEL_LOG, AMD_LOG].concat() {
+            Regex::new(pattern).unwrap();
+        }
+    }
+
+    #[test]
+    fn errors_are_told_from_the_tests_own_and_from_healthy_chatter() {
+        let table = Table::new(&[], OUTPUT.to_vec());
+        for (line, expected) in [
+            ("RuntimeError: No CUDA GPUs are available", Some(true)),
+            ("level_zero backend failed with error: 20 (UR_RESULT_ERROR_DEVICE_LOST)", Some(true)),
+            ("zeCommandQueueSynchronize: 1879048193", Some(true)),
+            ("HW Exception by GPU node-2 (Agent handle: 0x1) reason :GPU Hang", Some(true)),
+            ("No device of requested type 'info::device_type::gpu' available.", Some(true)),
+            ("CUDA error 700: an illegal memory access was encountered", Some(false)),
+            ("CUDA error: driver shutting down", Some(false)),
+            ("accelerator_selector()  : No device of requested type available", None),
+            ("Number of platforms    10", None),
+            ("expected 3, got 4", None),
+        ] {
+            assert_eq!(probes(&table, line), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn an_xid_that_a_test_causes_is_not_the_gpus_fault() {
+        let table = Table::new(&[], [NVIDIA_LOG, AMD_LOG].concat());
+        for (xid, probe) in [(13, false), (31, false), (43, false), (79, true), (48, true), (131, true)] {
+            let line = format!("NVRM: Xid (PCI:0000:3b:00): {xid}, pid=31, name=test, details");
+            assert_eq!(probes(&table, &line), Some(probe), "{line}");
+        }
+        assert_eq!(probes(&table, "NVRM: loading NVIDIA UNIX x86_64 Kernel Module"), None);
+    }
+
+    #[test]
+    fn the_matrix_comes_first_and_floods_are_cut() {
+        let own = [HealthSignal { pattern: Pattern::parse("expected:").unwrap(), suspect: Suspect::Test }];
+        let table = Table::new(&own, OUTPUT.to_vec());
+        assert_eq!(probes(&table, "expected: ZE_RESULT_ERROR_DEVICE_LOST"), Some(false));
+        let flood: String = (0..99).map(|n| format!("{n} misaligned address\n")).collect();
+        let signals = table.search(&format!("{flood}{} CUDA_ERROR_NO_DEVICE", "é".repeat(999)));
+        assert_eq!(signals.len(), MOST_SIGNALS + 1);
+        assert!(signals[MOST_SIGNALS].line.ends_with("CUDA_ERROR_NO_DEVICE"));
+    }
+}

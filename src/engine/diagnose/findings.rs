@@ -1,0 +1,71 @@
+//! Reads the kernel, file and line out of what the tools print.
+
+use regex::Regex;
+
+const LONGEST_FINDING: usize = 400;
+
+/// The groups of the first match.
+fn groups<'t, const N: usize>(pattern: &str, text: &'t str) -> Option<[&'t str; N]> {
+    let found = Regex::new(pattern).ok()?.captures(text)?;
+    Some(std::array::from_fn(|index| found.get(index + 1).map_or("", |group| group.as_str().trim())))
+}
+
+/// For example `misaligned address in kernel scale, at a.cu:7`.
+fn finding(what: &str, kernel: &str, place: &str) -> String {
+    let kernel = kernel.split('(').next().filter(|name| !name.is_empty()).unwrap_or(kernel);
+    let place = if place.is_empty() { String::new() } else { format!(", at {place}") };
+    format!("{what} in kernel {kernel}{place}")
+        .chars()
+        .filter(|c| !c.is_control())
+        .take(LONGEST_FINDING)
+        .collect()
+}
+
+/// Whether a test reports a fault in a kernel: by its text, its name, or its number as GoogleTest shows it.
+pub fn mentions_device_fault(output: &str) -> bool {
+    let pattern = "illegal (memory access|instruction)|misaligned address|device-side assert|unspecified launch failure\
+        |cudaError(Illegal|Misaligned|Assert|LaunchFailure|HardwareStack|InvalidPc|InvalidAddressSpace)\
+        |CUDA_ERROR_(ILLEGAL_|MISALIGNED_|ASSERT|LAUNCH_FAILED|HARDWARE_STACK|INVALID_PC|INVALID_ADDRESS_SPACE)\
+        |(Which is:|[Ee]rror|[Ee]rror code|code=) ?7(00|10|1[4-9])([^0-9]|$)";
+    groups::<0>(pattern, output).is_some()
+}
+
+/// A failed `assert` in a kernel says all by itself.
+pub fn of_device_assert(output: &str) -> Option<String> {
+    let pattern = r"(?m)^(.+?:[0-9]+): (.+): block: \[[0-9,]+\], thread: \[[0-9,]+\] Assertion (.+) failed";
+    let [place, function, condition] = groups(pattern, output)?;
+    Some(finding(&format!("assertion {condition} failed"), function.trim_start_matches("void "), place))
+}
+
+pub fn of_sanitizer(text: &str) -> Option<String> {
+    let pattern =
+        r"(?m)^=+ (\S.*)\n=+ +at (.+?)(?:\+0x[0-9a-f]+)?(?: in (\S+:[0-9]+))?\r?\n((?:=+ +\S.*\n)*)";
+    let [what, function, place, rest] = groups(pattern, text)?;
+    // The kernel is the outermost of the device's frames.
+    let outermost = rest.lines().rfind(|line| line.contains("Device Frame:"));
+    let kernel =
+        outermost.and_then(|line| groups(r"Device Frame: ?(.+?)(?:\+0x[0-9a-f]+| in \S+$|$)", line.trim()));
+    let cause = groups(r" is (misaligned|out of bounds)", rest).map(|[cause]| format!(" ({cause})"));
+    Some(finding(
+        &format!("{what}{}", cause.unwrap_or_default()),
+        kernel.map_or(function, |[name]| name),
+        place,
+    ))
+}
+
+pub fn of_gpu_core(text: &str) -> Option<String> {
+    let frames =
+        Regex::new(r"(?m)^#[0-9]+ +(?:0x[0-9a-f]+ in )?(.+?)(?:<<<.*>>>)? \(.*?\)(?: at (\S+:[0-9]+))?\r?$")
+            .ok()?;
+    let frames: Vec<_> = frames.captures_iter(text).collect();
+    let place = frames.iter().find_map(|frame| frame.get(2)).map_or("", |place| place.as_str());
+    let kernel = frames.iter().rfind(|frame| frame[0].contains("<<<"))?.get(1)?.as_str();
+    let what = groups(r"CUDA Exception: (.+)", text).map_or("still running", |[what]| what);
+    Some(finding(what, kernel, place))
+}
+
+pub fn of_oclgrind(text: &str) -> Option<String> {
+    let pattern = r"(?m)^(\S.*)\n\s*Kernel: (.+)\n(?:\s+\S.*\n){0,4}?\s+At line ([0-9]+).* of (.+):";
+    let [what, kernel, line, file] = groups(pattern, text)?;
+    Some(finding(what.split(" at ").next().unwrap_or(what), kernel, &format!("{file}:{line}")))
+}
