@@ -10,7 +10,7 @@ use crate::config::suite::Isolation;
 use crate::model::case::Env;
 
 /// One process tree to run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     /// A program without a `/` is looked up on the job's own `PATH`.
     pub argv: Vec<String>,
@@ -22,11 +22,22 @@ pub struct Job {
     pub memory: Option<u64>,
     pub trace: bool,
     /// With the test's private folders among `writable`.
+    #[serde(with = "IsolationFields")]
     pub isolation: Isolation,
     /// Where cores go; made only when needed. Never inside a report.
     pub snapshot_dir: PathBuf,
     /// Take a snapshot of whoever creates this file or opens it to write.
+    /// A relative path stands for every path that ends with it.
     pub watch_file: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Isolation")]
+struct IsolationFields {
+    network: bool,
+    files: bool,
+    writable: Vec<String>,
+    tmp: bool,
 }
 
 /// What the reader of a job's output wants next.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::maps::Maps;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// With the signal's name.
@@ -25,6 +27,81 @@ pub struct Snapshot {
     pub lit_test: Option<String>,
     /// How many bytes the job had printed before it.
     pub output_offset: u64,
+    pub(super) stacks: Stacks,
+    /// The core file, or why there is none.
+    pub(super) core: Result<PathBuf, String>,
+    /// Deletes the core with the snapshot, since it holds the test's secrets.
+    #[serde(skip)]
+    pub(super) core_guard: Option<CoreGuard>,
+}
+
+impl Snapshot {
+    /// The mangled function and the file of each frame of the first thread, without asking gdb.
+    pub fn top(&self) -> impl Iterator<Item = (Option<&str>, Option<&str>)> {
+        let frames = self.stacks.threads.iter().take(1).flat_map(|thread| &thread.frames);
+        frames.map(|frame| {
+            (frame.function.as_deref(), self.stacks.maps.place(frame.address).map(|(path, _)| path))
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct CoreGuard(pub PathBuf);
+
+impl Drop for CoreGuard {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+/// The most frames that are kept of one thread.
+pub(super) const MAX_FRAMES: usize = 64;
+
+/// What the supervisor's own unwinder saw.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Stacks {
+    /// The thread that faulted or wrote comes first.
+    pub threads: Vec<Thread>,
+    /// The mappings of code, and the start of each file.
+    pub maps: Maps,
+    /// The files that the frames are in.
+    pub files: Vec<CodeFile>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Thread {
+    pub tid: i32,
+    pub name: String,
+    pub frames: Vec<Frame>,
+    /// Equal for equal stacks, wherever their files were loaded. `None` where unwinding broke off.
+    pub key: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Frame {
+    pub address: u64,
+    /// As the symbol table has it.
+    pub function: Option<String>,
+    /// The frame that the kernel puts below a signal handler.
+    pub is_signal: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct CodeFile {
+    pub path: String,
+    pub build_id: Option<String>,
+    pub stamp: Stamp,
+}
+
+/// Changes when a file is rewritten or replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Stamp(u64, u64, i64, i64);
+
+impl From<&std::fs::Metadata> for Stamp {
+    fn from(file: &std::fs::Metadata) -> Self {
+        use std::os::unix::fs::MetadataExt;
+        Self(file.ino(), file.size(), file.mtime(), file.mtime_nsec())
+    }
 }
 
 /// Tells which of lit's tests a process belongs to.

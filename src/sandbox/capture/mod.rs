@@ -1,0 +1,185 @@
+//! Takes a snapshot of a process: its stacks by our own unwinder, and a small core for gdb.
+
+mod core;
+mod image;
+mod memory;
+mod pages;
+mod unwind;
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use self::image::Process;
+pub use self::memory::Memory;
+use self::unwind::Unwound;
+use super::procfs;
+use super::snapshot::{Cause, Frame, LIT_TEST_VARIABLE, Snapshot, Stacks, Thread};
+use super::sys::{self, Pid, Registers};
+
+/// The most that one job's cores may take on disk. Later snapshots have their stacks, and no core.
+const CORE_BUDGET: u64 = 128 << 20;
+/// The most snapshots of one job's descendants.
+const MAX_SNAPSHOTS: usize = 2000;
+/// How long a thread may take to stop. One that waits inside a driver never does.
+const STOPPING: Duration = Duration::from_secs(2);
+
+/// What to take a snapshot of.
+pub struct Subject {
+    pub pid: Pid,
+    /// The thread to list first.
+    pub first: Option<Pid>,
+    pub cause: Cause,
+    pub signal: i32,
+}
+
+/// Takes one job's snapshots, within its limits.
+pub struct Recorder<'a> {
+    dir: &'a Path,
+    taken: usize,
+    missed: usize,
+    core_bytes: u64,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(dir: &'a Path) -> Self {
+        Self { dir, taken: 0, missed: 0, core_bytes: 0 }
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let note = || format!("{} more snapshots were not taken; the limit is {MAX_SNAPSHOTS}", self.missed);
+        (self.missed > 0).then(note).into_iter().collect()
+    }
+
+    /// Leaves the process's threads stopped; each stop is reported to the tracer as any other.
+    pub fn record(&mut self, subject: &Subject, root: Pid) -> Option<Snapshot> {
+        let is_root = subject.pid == root;
+        if self.taken >= MAX_SNAPSHOTS && !is_root {
+            self.missed += 1;
+            return None;
+        }
+        let mut threads = freeze(subject.pid);
+        threads.sort_by_key(|(tid, _)| (Some(*tid) != subject.first, *tid != subject.pid));
+        let tid = threads.first()?.0;
+        self.taken += 1;
+        let process = Process::open(tid);
+        let unwound: Vec<Unwound> = threads.iter().map(|(_, at)| unwind::unwind(&process, at)).collect();
+        let has_jit = unwound.iter().any(|stack| stack.meets_jit);
+        let variable = format!("{LIT_TEST_VARIABLE}=");
+        Some(Snapshot {
+            cause: subject.cause.clone(),
+            is_root,
+            exe: executable(tid),
+            argv: procfs::strings(tid, "cmdline"),
+            ancestors: ancestors(subject.pid),
+            lit_test: procfs::strings(tid, "environ")
+                .iter()
+                .find_map(|v| v.strip_prefix(&variable))
+                .map(Into::into),
+            output_offset: 0,
+            core: self.write_core(&process, subject, &threads, has_jit),
+            stacks: stacks(&process, &threads, &unwound),
+            core_guard: None,
+        })
+    }
+
+    fn write_core(
+        &mut self,
+        process: &Process,
+        subject: &Subject,
+        threads: &[(Pid, Registers)],
+        has_jit: bool,
+    ) -> Result<PathBuf, String> {
+        let ranges = pages::select(process, threads, has_jit);
+        let size: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        if self.core_bytes + size > CORE_BUDGET {
+            return Err(format!("this test's cores reached their limit of {} MiB", CORE_BUDGET >> 20));
+        }
+        self.core_bytes += size;
+        core::write(self.dir, process, subject, threads, &ranges)
+            .map_err(|error| format!("no core could be written to {}: {error}", self.dir.display()))
+    }
+}
+
+/// Stops the threads of a process, and returns their registers. Never waits for a status: the main loop does.
+pub fn freeze(pid: Pid) -> Vec<(Pid, Registers)> {
+    let started = Instant::now();
+    let (mut frozen, mut seen) = (Vec::new(), HashSet::new());
+    // A thread may start another before it stops.
+    loop {
+        let mut waiting: Vec<Pid> =
+            procfs::threads(pid).into_iter().filter(|&tid| seen.insert(tid)).collect();
+        if waiting.is_empty() {
+            return frozen;
+        }
+        let mut stops = |tid| Registers::of(tid).map(|registers| frozen.push((tid, registers))).is_some();
+        waiting.retain(|&tid| !stops(tid));
+        let (mut waiting, untraced): (Vec<Pid>, _) =
+            waiting.iter().partition(|&&t| sys::interrupt(t).is_ok());
+        while !waiting.is_empty() && started.elapsed() < STOPPING {
+            std::thread::sleep(Duration::from_micros(50));
+            waiting.retain(|&tid| !stops(tid) && procfs::is_running(tid));
+        }
+        let others = waiting.into_iter().chain(untraced).filter(|&tid| procfs::is_running(tid));
+        frozen.extend(others.map(|tid| (tid, position_in_kernel(tid).unwrap_or_default())));
+        if started.elapsed() >= STOPPING {
+            return frozen;
+        }
+    }
+}
+
+/// For a thread that is blocked and cannot be stopped, `/proc` still tells the two registers that matter most.
+fn position_in_kernel(tid: Pid) -> Option<Registers> {
+    let text = procfs::text(tid, "syscall");
+    let mut words = text.split_whitespace().rev().map(|word| u64::from_str_radix(word.get(2..)?, 16).ok());
+    Some(Registers::from_position(words.next()??, words.next()??))
+}
+
+/// The `(pc, sp)` at which signals interrupted a thread whose handlers still run, and whether that is all.
+pub fn interruptions(tid: Pid, registers: &Registers) -> (Vec<(u64, u64)>, bool) {
+    let stack = unwind::unwind(&Process::open(tid), registers);
+    (stack.interruptions, stack.reached_start)
+}
+
+fn executable(tid: Pid) -> PathBuf {
+    let path = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+    let path = path.to_string_lossy();
+    path.strip_suffix(" (deleted)").unwrap_or(&path).into()
+}
+
+fn ancestors(pid: Pid) -> Vec<Vec<String>> {
+    let parents = std::iter::successors(procfs::parent(pid), |&pid| procfs::parent(pid));
+    let below_us = parents.take_while(|&pid| pid != std::process::id() as Pid).take(64);
+    below_us.map(|pid| procfs::strings(pid, "cmdline")).collect()
+}
+
+fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) -> Stacks {
+    let names = process.function_names(unwound.iter().flat_map(|stack| &stack.steps).map(|step| step.inside));
+    let thread = |(&(tid, _), stack): (&(Pid, Registers), &Unwound)| Thread {
+        tid,
+        name: procfs::text(tid, &format!("task/{tid}/comm")).trim_end().to_owned(),
+        frames: (stack.steps.iter())
+            .map(|step| Frame {
+                address: step.address,
+                function: names.get(&step.inside).cloned(),
+                is_signal: step.is_signal,
+            })
+            .collect(),
+        key: key(process, stack),
+    };
+    Stacks {
+        threads: threads.iter().zip(unwound).map(thread).collect(),
+        maps: process.maps.of_code(),
+        files: process.files_used(),
+    }
+}
+
+fn key(process: &Process, stack: &Unwound) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    for step in &stack.steps {
+        let (path, offset) = process.maps.place(step.address)?;
+        (path, offset, process.image_at(step.address)?.stamp).hash(&mut hasher);
+    }
+    (stack.reached_start || stack.is_cut).then(|| hasher.finish())
+}

@@ -1,0 +1,154 @@
+//! Chooses the little of a process's memory that gdb needs for a backtrace.
+
+use std::ops::Range;
+
+use super::image::Process;
+use super::memory::PAGE;
+use crate::sandbox::maps::VDSO;
+use crate::sandbox::procfs;
+use crate::sandbox::sys::{Pid, Registers};
+
+/// Of the first thread's stack, and of each other's; counted from the newest frame.
+const FIRST_STACK: u64 = 8 << 20;
+const OTHER_STACK: u64 = 256 << 10;
+/// Of generated code and its symbols.
+const JIT_BYTES: u64 = 32 << 20;
+/// Lists in a crashed process may loop.
+const LIST_LENGTH: usize = 4096;
+
+/// Sorted ranges of whole pages that do not touch.
+pub fn select(process: &Process, threads: &[(Pid, Registers)], has_jit: bool) -> Vec<Range<u64>> {
+    let mut pages = Pages { process, wanted: Vec::new() };
+    for (index, (_, registers)) in threads.iter().enumerate() {
+        let limit = if index == 0 { FIRST_STACK } else { OTHER_STACK };
+        pages.stack(registers.sp(), limit);
+        // A handler may run on a stack of its own.
+        for (_, sp) in super::unwind::unwind(process, registers).interruptions {
+            pages.stack(sp, limit);
+        }
+    }
+    // Each image's first page has its headers and its build id.
+    process.image_starts().for_each(|start| pages.add(start, PAGE));
+    for mapping in &process.maps.0 {
+        if mapping.path == VDSO || mapping.is_file() && mapping.is_writable() && mapping.path.contains("/ld-")
+        {
+            pages.add(mapping.start, mapping.end - mapping.start);
+        }
+    }
+    pages.libraries();
+    if has_jit {
+        pages.generated_code();
+    }
+    merge(pages.wanted)
+}
+
+struct Pages<'a> {
+    process: &'a Process,
+    wanted: Vec<Range<u64>>,
+}
+
+impl Pages<'_> {
+    /// Adds the part that is mapped and readable.
+    fn add(&mut self, address: u64, length: u64) {
+        let (mut start, end) = (address & !(PAGE - 1), address.saturating_add(length));
+        while start < end
+            && let Some(mapping) = self.process.maps.at(start).filter(|mapping| mapping.is_readable())
+        {
+            self.wanted.push(start..end.min(mapping.end).next_multiple_of(PAGE));
+            start = mapping.end;
+        }
+    }
+
+    fn stack(&mut self, sp: u64, limit: u64) {
+        const RED_ZONE: u64 = 128;
+        // After an overflow, the pointer is below its stack by up to a frame.
+        let mut above =
+            self.process.maps.0.iter().filter(|mapping| mapping.end > sp && mapping.is_writable());
+        if let Some(stack) = above.next().filter(|mapping| mapping.start <= sp.saturating_add(FIRST_STACK)) {
+            let start = sp.saturating_sub(RED_ZONE).max(stack.start);
+            self.add(start, limit.min(stack.end - start));
+        }
+    }
+
+    /// The loader's list of libraries, and the way to it from the program's headers.
+    fn libraries(&mut self) -> Option<()> {
+        const DT_DEBUG: u64 = 21;
+        let memory = &self.process.memory;
+        let auxv = procfs::bytes(self.process.tid, "auxv");
+        let auxv: Vec<u64> = auxv.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+        let given = |key: u64| auxv.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
+        let (table, count): (u64, u64) = (given(libc::AT_PHDR as _)?, given(libc::AT_PHNUM as _)?);
+        let header = |kind: u32| {
+            let mut headers = (0..count.min(64)).filter_map(|index| memory.words::<7>(table + 56 * index));
+            headers
+                .find(|header| header[0] as u32 == kind)
+                .map(|[_, _, address, _, _, size, _]| (address, size))
+        };
+        let bias = table.wrapping_sub(header(libc::PT_PHDR)?.0);
+        let (dynamic, size) = header(libc::PT_DYNAMIC)?;
+        let (dynamic, size) = (dynamic.wrapping_add(bias), size.min(16 * PAGE));
+        self.add(dynamic, size);
+        let mut entries = (0..size / 16).filter_map(|index| memory.words(dynamic.wrapping_add(16 * index)));
+        let [_, debug] = entries.find(|&[tag, _]| tag == DT_DEBUG)?;
+        self.add(debug, 64);
+        let [_version, mut library] = memory.words(debug)?;
+        for _ in 0..LIST_LENGTH {
+            let [_bias, name, _dynamic, next, _previous] = memory.words(library)?;
+            self.add(library, 40);
+            self.add(name, 512);
+            library = next;
+        }
+        Some(())
+    }
+
+    /// Kernels that a runtime compiled into memory, and the symbol files that it offers a debugger for them.
+    fn generated_code(&mut self) {
+        let process = self.process;
+        let mut left = JIT_BYTES;
+        let mut add = |address, length: u64| {
+            if let Some(rest) = left.checked_sub(length.max(PAGE)) {
+                left = rest;
+                self.add(address, length);
+            }
+        };
+        let images = process.image_starts().filter_map(|start| process.image_at(start));
+        for descriptor in images.filter_map(|image| image.variable("__jit_debug_descriptor")) {
+            add(descriptor, 24);
+            let mut entry = process.memory.word(descriptor.wrapping_add(16)).unwrap_or(0);
+            for _ in 0..LIST_LENGTH {
+                let Some([next, _previous, symbols, size]) = process.memory.words(entry) else { break };
+                add(entry, 32);
+                add(symbols, size);
+                entry = next;
+            }
+        }
+        // Code first. Its unwind tables are in read-only memory.
+        for is_code in [true, false] {
+            let generated = process.maps.0.iter().filter(|m| m.is_anonymous() && m.is_readable());
+            for mapping in generated.filter(|m| m.is_executable() == is_code && (is_code || !m.is_writable()))
+            {
+                add(mapping.start, mapping.end - mapping.start);
+            }
+        }
+    }
+}
+
+fn merge(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        if touches {
+            last.end = last.end.max(next.end);
+        }
+        touches
+    });
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ranges_that_touch_become_one() {
+        assert_eq!(super::merge(vec![8..9, 0..4, 1..2, 4..5]), [0..5, 8..9]);
+    }
+}

@@ -1,0 +1,172 @@
+//! Walks an x86-64 stack by its `.eh_frame` rules. It tells equal crashes from different ones, finds
+//! signal handlers that have not returned, and stands in for gdb.
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, EvaluationResult, LittleEndian, Location,
+    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
+};
+
+use super::image::Process;
+use crate::sandbox::snapshot::MAX_FRAMES;
+use crate::sandbox::sys::Registers;
+
+/// Registers by their DWARF numbers.
+type State = [u64; 17];
+type Rules<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+const SP: usize = 7;
+const PC: usize = 16;
+
+/// `mov $SYS_rt_sigreturn, %rax; syscall`, where every handler returns to.
+const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+pub struct Step {
+    pub address: u64,
+    /// An address within the frame's function: a call that never returns can be its last instruction.
+    pub inside: u64,
+    pub is_signal: bool,
+}
+
+#[derive(Default)]
+pub struct Unwound {
+    pub steps: Vec<Step>,
+    /// The `(pc, sp)` below each signal handler.
+    pub interruptions: Vec<(u64, u64)>,
+    pub reached_start: bool,
+    /// There are more frames than are kept.
+    pub is_cut: bool,
+    /// It broke off in code that no file holds.
+    pub meets_jit: bool,
+}
+
+enum Caller {
+    Is(State),
+    /// This is the thread's first function.
+    Nobody,
+}
+
+pub fn unwind(process: &Process, registers: &Registers) -> Unwound {
+    let mut stack = Unwound::default();
+    let mut context = UnwindContext::new();
+    let mut state = registers.by_dwarf_number();
+    let mut is_return_address = false;
+    while stack.steps.len() < MAX_FRAMES {
+        let address = state[PC];
+        let inside = address.wrapping_sub(is_return_address.into());
+        let code = process.maps.at(inside).filter(|mapping| mapping.is_executable());
+        let mut bytes = [0; SIGNAL_RETURN.len()];
+        let is_signal =
+            code.is_some() && process.memory.read(address, &mut bytes) > 0 && bytes == SIGNAL_RETURN;
+        stack.steps.push(Step { address, inside, is_signal });
+        let caller = match code {
+            Some(_) if is_signal => interrupted(process, &state),
+            Some(_) => by_rules(process, &state, inside, &mut context),
+            None if is_return_address => None,
+            None => after_wild_call(process, &state),
+        };
+        match caller {
+            Some(Caller::Is(caller)) if caller[PC] != 0 || is_signal => state = caller,
+            ended => {
+                stack.reached_start = ended.is_some();
+                stack.meets_jit = code.is_some_and(|mapping| mapping.is_anonymous());
+                return stack;
+            }
+        }
+        if is_signal {
+            stack.interruptions.push((state[PC], state[SP]));
+        }
+        is_return_address = !is_signal;
+    }
+    stack.is_cut = true;
+    stack
+}
+
+/// The registers that the kernel saved in the `ucontext_t` on the stack.
+fn interrupted(process: &Process, state: &State) -> Option<Caller> {
+    const REGISTERS_IN_CONTEXT: u64 = 40;
+    let saved: State = process.memory.words(state[SP].wrapping_add(REGISTERS_IN_CONTEXT))?;
+    Some(Caller::Is([13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16].map(|index| saved[index])))
+}
+
+/// A call through a bad pointer has pushed its return address, and done nothing else.
+fn after_wild_call(process: &Process, state: &State) -> Option<Caller> {
+    let mut caller = *state;
+    (caller[PC], caller[SP]) = (process.memory.word(state[SP])?, state[SP].wrapping_add(8));
+    process.maps.at(caller[PC]).filter(|mapping| mapping.is_executable()).map(|_| Caller::Is(caller))
+}
+
+fn by_rules(process: &Process, state: &State, pc: u64, context: &mut UnwindContext<usize>) -> Option<Caller> {
+    let image = process.image_at(pc)?;
+    let (address, bytes) = image.eh_frame()?;
+    let rules = EhFrame::new(bytes, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(address);
+    let function = match image.eh_frame_hdr() {
+        Some((address, bytes)) => {
+            let bases = bases.clone().set_eh_frame_hdr(address);
+            let index = EhFrameHdr::new(bytes, LittleEndian).parse(&bases, 8).ok()?;
+            index.table()?.fde_for_address(&rules, &bases, pc, EhFrame::cie_from_offset).ok()?
+        }
+        None => rules.fde_for_address(&bases, pc, EhFrame::cie_from_offset).ok()?,
+    };
+    let row = function.unwind_info_for_address(&rules, &bases, context, pc).ok()?;
+    let evaluate =
+        |expression, frame| evaluate(process, state, &rules, function.cie().encoding(), expression, frame);
+    let frame = match *row.cfa() {
+        CfaRule::RegisterAndOffset { register, offset } => {
+            value(state, register)?.wrapping_add_signed(offset)
+        }
+        CfaRule::Expression(expression) => evaluate(expression, None)?,
+    };
+    if matches!(row.register(Register(PC as u16)), None | Some(RegisterRule::Undefined)) {
+        return Some(Caller::Nobody);
+    }
+    let mut caller = *state;
+    caller[SP] = frame;
+    for (register, rule) in row.registers() {
+        let Some(slot) = caller.get_mut(usize::from(register.0)) else { continue };
+        *slot = match *rule {
+            RegisterRule::Offset(offset) => process.memory.word(frame.wrapping_add_signed(offset))?,
+            RegisterRule::ValOffset(offset) => frame.wrapping_add_signed(offset),
+            RegisterRule::Register(other) => value(state, other)?,
+            RegisterRule::Expression(expression) => {
+                process.memory.word(evaluate(expression, Some(frame))?)?
+            }
+            RegisterRule::ValExpression(expression) => evaluate(expression, Some(frame))?,
+            _ => continue,
+        };
+    }
+    Some(Caller::Is(caller))
+}
+
+fn value(state: &State, register: Register) -> Option<u64> {
+    state.get(usize::from(register.0)).copied()
+}
+
+fn evaluate(
+    process: &Process,
+    state: &State,
+    rules: &Rules,
+    encoding: gimli::Encoding,
+    expression: UnwindExpression<usize>,
+    frame: Option<u64>,
+) -> Option<u64> {
+    let mut evaluation = expression.get(rules).ok()?.evaluation(encoding);
+    evaluation.set_max_iterations(256);
+    frame.into_iter().for_each(|frame| evaluation.set_initial_value(frame));
+    let mut next = evaluation.evaluate();
+    loop {
+        next = match next.ok()? {
+            EvaluationResult::Complete => break,
+            EvaluationResult::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Value::Generic(value(state, register)?))
+            }
+            EvaluationResult::RequiresMemory { address, .. } => {
+                evaluation.resume_with_memory(Value::Generic(process.memory.word(address)?))
+            }
+            _ => return None,
+        };
+    }
+    match evaluation.as_result().first()?.location {
+        Location::Address { address } => Some(address),
+        _ => None,
+    }
+}

@@ -1,0 +1,207 @@
+//! ci-orch's side of the sandbox: starts supervisors, hands them jobs and keeps the time.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use super::cancel::Cancel;
+use super::job::{End, Finished, Job, Watch};
+use super::snapshot::{CoreGuard, Snapshot};
+use super::wire::{Channel, Done, Reply, Request, SUPERVISE, TRACED, UNTRACED};
+use crate::config::matrix::SandboxMode;
+
+/// How soon a timeout or a cancellation is noticed.
+const TICK: Duration = Duration::from_millis(25);
+/// How long a supervisor may take to end a job before it is killed itself.
+const STOP_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Namespaces,
+    Process,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Process => "process",
+        }
+    }
+
+    /// Tries the whole set-up, since some hosts allow a namespace and then refuse its mounts.
+    pub fn choose(wanted: SandboxMode) -> Result<Self> {
+        let trial = || Supervisor::start(Self::Namespaces, false).map(|_| Self::Namespaces);
+        match wanted {
+            SandboxMode::Process => Ok(Self::Process),
+            SandboxMode::Auto => Ok(trial().unwrap_or(Self::Process)),
+            SandboxMode::Namespaces => {
+                trial().context("this host refuses `sandbox: namespaces`; use `sandbox: auto` or `process`")
+            }
+        }
+    }
+}
+
+/// Runs one job at a time. Nothing that a job started is left when `run` returns.
+pub struct Sandbox {
+    mode: Mode,
+    /// For untraced and traced jobs, started on first use. They differ in a filter that cannot be taken off.
+    supervisors: [Option<Supervisor>; 2],
+}
+
+impl Sandbox {
+    pub fn start(mode: Mode) -> Result<Self> {
+        Ok(Self { mode, supervisors: [None, None] })
+    }
+
+    /// `watch` sees all output as it comes, whatever the cap leaves out.
+    pub fn run(
+        &mut self,
+        job: &Job,
+        cancel: &Cancel,
+        watch: Option<&mut dyn FnMut(&[u8]) -> Watch>,
+    ) -> Result<Finished> {
+        if cancel.signal().is_some() {
+            return Ok(finished(bare(End::Cancelled, Duration::ZERO), Vec::new()));
+        }
+        let slot = &mut self.supervisors[usize::from(job.trace)];
+        let request = Request::Run { job, stream_output: watch.is_some() };
+        // One that has died since its last job is replaced.
+        let waiting = slot.take().and_then(|mut idle| idle.channel.send(&request).is_ok().then_some(idle));
+        let mut supervisor = match waiting {
+            Some(supervisor) => supervisor,
+            None => {
+                let mut new = Supervisor::start(self.mode, job.trace)?;
+                new.channel
+                    .send(&request)
+                    .context("cannot hand a test to the sandbox; paths must be UTF-8")?;
+                new
+            }
+        };
+        let started = Instant::now();
+        let mut snapshots = Vec::new();
+        let done = match supervisor.follow(job.timeout, cancel, watch, &mut snapshots)? {
+            Some(done) => {
+                *slot = (!done.stuck).then_some(supervisor);
+                done
+            }
+            None => Done {
+                notes: vec!["the test's supervisor was killed, and the test with it".to_owned()],
+                ..bare(End::Signaled(libc::SIGKILL), started.elapsed())
+            },
+        };
+        Ok(finished(done, snapshots))
+    }
+}
+
+fn bare(end: End, duration: Duration) -> Done {
+    let (output, mapped, notes) = Default::default();
+    Done { end, duration, output, leaked_processes: 0, stuck: false, mapped, notes }
+}
+
+fn finished(done: Done, snapshots: Vec<Snapshot>) -> Finished {
+    let Done { end, duration, output, leaked_processes, stuck, mapped, notes } = done;
+    let mapped = mapped.into_iter().map(PathBuf::from).collect();
+    Finished { end, duration, output, snapshots, leaked_processes, stuck, mapped, notes }
+}
+
+struct Supervisor {
+    process: Child,
+    channel: Channel,
+}
+
+impl Supervisor {
+    fn start(mode: Mode, traced: bool) -> Result<Self> {
+        let (near, far) = UnixStream::pair().context("cannot make a socket for the sandbox")?;
+        near.set_read_timeout(Some(TICK))?;
+        // This path stays right when the binary is replaced during a run.
+        let process = Command::new("/proc/self/exe")
+            .arg0("ci-orch")
+            .args([SUPERVISE, mode.as_str(), if traced { TRACED } else { UNTRACED }])
+            // A test can read its parent's environment.
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"))
+            .stdin(OwnedFd::from(far))
+            .stdout(Stdio::null())
+            // Ctrl-C is for ci-orch, which then ends the tests in order.
+            .process_group(0)
+            .spawn()
+            .context("cannot start the sandbox's supervisor")?;
+        let mut supervisor = Self { process, channel: Channel::new(near) };
+        match supervisor.channel.receive().context("the sandbox's supervisor ended as it started")? {
+            Reply::Failed(why) => bail!("cannot set up the sandbox: {why}"),
+            _ => Ok(supervisor),
+        }
+    }
+
+    /// Reads replies until the job has ended. `None` if the supervisor ended first.
+    fn follow(
+        &mut self,
+        timeout: Duration,
+        cancel: &Cancel,
+        mut watch: Option<&mut dyn FnMut(&[u8]) -> Watch>,
+        snapshots: &mut Vec<Snapshot>,
+    ) -> Result<Option<Done>> {
+        let (mut since, mut allowed) = (Instant::now(), timeout);
+        let mut stopped: Option<Instant> = None;
+        loop {
+            if self.channel.fill().is_err() {
+                return Ok(None);
+            }
+            while let Some(reply) = self.channel.take().context("cannot read the supervisor's reply")? {
+                match reply {
+                    Reply::Ready => {}
+                    Reply::Failed(why) => bail!("the sandbox failed: {why}"),
+                    Reply::Done(done) => return Ok(Some(done)),
+                    Reply::Snapshot(mut snapshot) => {
+                        snapshot.core_guard = snapshot.core.clone().ok().map(CoreGuard);
+                        snapshots.push(*snapshot);
+                    }
+                    Reply::Output(bytes) => {
+                        if let Some(Watch::RestartTimeout(limit)) = watch.as_mut().map(|watch| watch(&bytes))
+                        {
+                            (since, allowed) = (Instant::now(), limit);
+                        }
+                    }
+                }
+            }
+            let end = match stopped {
+                Some(when) if when.elapsed() > STOP_LIMIT => return Ok(None),
+                None if cancel.signal().is_some() => End::Cancelled,
+                None if since.elapsed() >= allowed => End::TimedOut,
+                _ => continue,
+            };
+            stopped = Some(Instant::now());
+            if self.channel.send(&Request::<&Job>::Stop(end)).is_err() {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Waits a bounded time for the supervisor to close its end, which it does by exiting.
+    fn has_left(&mut self) -> bool {
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_secs(3) {
+            if self.channel.fill().is_err() {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        let _ = self.channel.socket.shutdown(std::net::Shutdown::Write);
+        if !self.has_left() {
+            let _: io::Result<()> = self.process.kill();
+        }
+        let _ = self.process.wait();
+    }
+}

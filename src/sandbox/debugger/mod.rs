@@ -1,0 +1,130 @@
+//! Turns snapshots into text, with gdb where it works, and once for equal stacks.
+
+mod gdb;
+mod text;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use self::gdb::Gdb;
+use self::text::Line;
+use super::cancel::Cancel;
+use super::client::Sandbox;
+use super::job::Job;
+use super::snapshot::{Cause, Snapshot, Stamp, Thread};
+
+/// How often gdb runs for one faulting stack because the other threads stood somewhere new.
+const RUNS_PER_STACK: u32 = 3;
+/// Stacks remembered at most.
+const REMEMBERED: usize = 4096;
+
+pub struct Backtrace {
+    /// In gdb's words, with the memory map after it.
+    pub text: String,
+    /// Why it is missing, or poorer than usual.
+    pub degraded: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Debugger {
+    gdb: Gdb,
+    cancel: Cancel,
+    /// What gdb printed, by a stack's key.
+    known: Mutex<HashMap<u64, Arc<Vec<Line>>>>,
+    /// How often gdb has run, by the first thread's key. Held meanwhile, so that equal crashes wait for it.
+    runs: Mutex<HashMap<u64, Arc<Mutex<u32>>>>,
+}
+
+impl Debugger {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives up on gdb once `cancel` is cancelled.
+    pub fn cancelled_by(self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.clone(), ..self }
+    }
+
+    /// Where gdb is, or that it is missing.
+    pub fn program(&self) -> Result<&std::path::Path, String> {
+        self.gdb.program()
+    }
+
+    pub fn backtrace(&self, snapshot: &Snapshot) -> Backtrace {
+        let threads = &snapshot.stacks.threads;
+        let first_key = threads.first().and_then(|thread| thread.key);
+        let runs = first_key
+            .map_or_else(Arc::default, |key| Arc::clone(bounded(&self.runs).entry(key).or_default()));
+        let mut runs = lock(&runs);
+        let recall = |thread: &Thread| lock(&self.known).get(&thread.key?).cloned();
+        let mut lines: Vec<_> = threads.iter().map(recall).collect();
+        let mut degraded = None;
+        let is_enough = lines.first().is_some_and(Option::is_some) && *runs >= RUNS_PER_STACK;
+        if !is_enough && lines.iter().any(Option::is_none) {
+            *runs += 1;
+            match self.ask_gdb(snapshot) {
+                Ok(mut printed) => {
+                    for (thread, lines) in threads.iter().zip(&mut lines) {
+                        *lines = printed.remove(&thread.tid).map(Arc::new);
+                        bounded(&self.known).extend(thread.key.zip(lines.clone()));
+                    }
+                }
+                Err(why) => degraded = Some(format!("{why}, so frames have no source lines")),
+            }
+        }
+        drop(runs);
+        Backtrace { text: text::render(snapshot, &lines), degraded }
+    }
+
+    fn ask_gdb(&self, snapshot: &Snapshot) -> Result<HashMap<i32, Vec<Line>>, String> {
+        let core = snapshot.core.as_ref()?;
+        // gdb would name the frames after whatever has that path now.
+        let now = |path: &str| std::fs::metadata(path).ok().map(|file| Stamp::from(&file));
+        let first = snapshot.top().filter_map(|(_, path)| path).collect::<Vec<_>>();
+        let matters = |path: &str| first.contains(&path) || snapshot.exe.as_os_str() == path;
+        if let Some(file) =
+            snapshot.stacks.files.iter().find(|f| matters(&f.path) && now(&f.path) != Some(f.stamp))
+        {
+            return Err(format!("{} was deleted or changed before gdb could read it", file.path));
+        }
+        let output = self.gdb.read_core(snapshot, core, &self.cancel)?;
+        let printed = text::parse(&output, &snapshot.stacks.maps);
+        // gdb exits with 0 when it fails.
+        match snapshot.stacks.threads.first() {
+            Some(thread) if printed.contains_key(&thread.tid) => Ok(printed),
+            _ => Err(format!("gdb gave no stack ({})", text::last_words(&output))),
+        }
+    }
+
+    /// For a job that died of a fault and left no snapshot: runs it again, watched.
+    pub fn rerun(&self, sandbox: &mut Sandbox, job: &Job, cancel: &Cancel) -> Backtrace {
+        const SECOND_RUN: &str = "the crash was not traced, so this stack is from a second run";
+        if !job.trace
+            && let Ok(finished) = sandbox.run(&Job { trace: true, ..job.clone() }, cancel, None)
+            && let Some(crash) = finished.snapshots.iter().rfind(|s| matches!(s.cause, Cause::Fault(_)))
+        {
+            let Backtrace { text, degraded } = self.backtrace(crash);
+            let degraded =
+                degraded.map_or_else(|| SECOND_RUN.to_owned(), |why| format!("{SECOND_RUN}; {why}"));
+            return Backtrace { text, degraded: Some(degraded) };
+        }
+        let (text, degraded) = match self.gdb.run_job(sandbox, job, cancel) {
+            Ok(text) => (text, format!("{SECOND_RUN}, under gdb")),
+            Err(why) => (String::new(), format!("the crash was not traced, and {why}")),
+        };
+        Backtrace { text, degraded: Some(degraded) }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Locks a cache that is about to grow, and empties it if it is full.
+fn bounded<T>(cache: &Mutex<HashMap<u64, T>>) -> MutexGuard<'_, HashMap<u64, T>> {
+    let mut cache = lock(cache);
+    if cache.len() >= REMEMBERED {
+        cache.clear();
+    }
+    cache
+}

@@ -1,0 +1,166 @@
+//! Reads the stacks that gdb prints, and prints a snapshot in the same shape.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use crate::sandbox::maps::Maps;
+use crate::sandbox::snapshot::{Cause, Frame, Snapshot};
+
+/// A line of a stack, with its address set apart so that it fits any process with the same stack.
+#[derive(Debug, PartialEq)]
+pub enum Line {
+    Placed { before: String, path: String, offset: u64, after: String },
+    Plain(String),
+}
+
+impl Line {
+    fn parse(line: &str, maps: &Maps) -> Self {
+        let placed = || {
+            let (before, rest) = line.split_once("0x").filter(|(before, _)| before.trim_end().len() <= 4)?;
+            let (address, after) = rest.split_once(' ')?;
+            let (path, offset) = maps.place(u64::from_str_radix(address, 16).ok()?)?;
+            Some(Self::Placed { before: before.into(), path: path.into(), offset, after: after.into() })
+        };
+        placed().unwrap_or_else(|| Self::Plain(line.to_owned()))
+    }
+
+    fn render(&self, maps: &Maps) -> String {
+        match self {
+            Self::Placed { before, path, offset, after } => {
+                format!("{before}{:#018x} {after}", maps.base_of(path).unwrap_or(0).wrapping_add(*offset))
+            }
+            Self::Plain(line) => line.clone(),
+        }
+    }
+}
+
+/// The lines of each thread that has a frame, by its id.
+pub fn parse(output: &str, maps: &Maps) -> HashMap<i32, Vec<Line>> {
+    let mut threads: HashMap<i32, Vec<Line>> = HashMap::new();
+    let mut current = None;
+    for line in output.lines() {
+        if let Some(header) = line.strip_prefix("Thread ") {
+            let id = ["LWP ", "process "].iter().find_map(|word| header.split_once(word)).map(|(_, id)| id);
+            current = id.and_then(|id| id.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+        } else if let Some(tid) = current {
+            let is_ending = line.starts_with("Backtrace stopped") || line.starts_with("(More stack frames");
+            if line.starts_with('#') || is_ending && threads.contains_key(&tid) {
+                threads.entry(tid).or_default().push(Line::parse(line, maps));
+            }
+        }
+    }
+    threads
+}
+
+/// `lines` has gdb's lines for each thread; our own unwinder's frames stand in where it has none.
+pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<Line>>>]) -> String {
+    let stacks = &snapshot.stacks;
+    let mut text = String::new();
+    if let Cause::Fault(signal) = &snapshot.cause {
+        let _ = writeln!(text, "Program terminated with signal {signal}.");
+        let _ =
+            stacks.threads.first().map(|first| writeln!(text, "[Current thread is 1 (LWP {})]", first.tid));
+    }
+    for (index, (thread, lines)) in stacks.threads.iter().zip(lines).enumerate() {
+        let _ = writeln!(text, "\nThread {} (LWP {} {:?}):", index + 1, thread.tid, thread.name);
+        let _ = match lines {
+            Some(lines) => lines.iter().try_for_each(|line| writeln!(text, "{}", line.render(&stacks.maps))),
+            None => (thread.frames.iter().enumerate()).try_for_each(|(number, frame)| {
+                writeln!(text, "#{number:<2} {}", describe(frame, &stacks.maps))
+            }),
+        };
+    }
+    text.push_str("\nMemory map:\n");
+    let _ = stacks.maps.0.iter().try_for_each(|mapping| writeln!(text, "{mapping}"));
+    text.push_str("\nBuild ids:\n");
+    for file in &stacks.files {
+        let _ = writeln!(text, "{} {}", file.build_id.as_deref().unwrap_or("none"), file.path);
+    }
+    text
+}
+
+fn describe(frame: &Frame, maps: &Maps) -> String {
+    if frame.is_signal {
+        return "<signal handler called>".to_owned();
+    }
+    let demangled = |name: &str| cpp_demangle::Symbol::new(name).ok()?.demangle().ok();
+    let name = frame.function.as_deref().unwrap_or("??");
+    let name = name.starts_with("_Z").then(|| demangled(name)).flatten().unwrap_or_else(|| name.to_owned());
+    let from = maps.place(frame.address).map(|(path, _)| format!(" from {path}")).unwrap_or_default();
+    format!("{:#018x} in {} (){from}", frame.address, name.replace(char::is_control, "?"))
+}
+
+/// The stacks of a program that ran under gdb, with the table of `info proc mappings` as a memory map.
+pub fn of_live_run(output: &str) -> Option<String> {
+    let is_stack =
+        |line: &&str| ["#", "Thread ", "Program ", "[Current thread"].iter().any(|s| line.starts_with(s));
+    let mapping = |line: &str| {
+        let mut rest = line.trim();
+        let mut number = || {
+            let (word, after) = rest.split_once(char::is_whitespace)?;
+            rest = after.trim_start();
+            u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
+        };
+        let (start, end, _size, offset) = (number()?, number()?, number()?, number()?);
+        // Before version 12, gdb leaves the permissions out.
+        let (permissions, path) = rest.split_at(rest.find('/')?);
+        let permissions = Some(permissions.trim()).filter(|p| !p.is_empty()).unwrap_or("r-xp");
+        Some(format!("{start:x}-{end:x} {permissions} {offset:x} 00:00 0 {path}\n"))
+    };
+    let mut text: String = output.lines().filter(is_stack).flat_map(|line| [line, "\n"]).collect();
+    text.push_str("\nMemory map:\n");
+    let maps = Maps::parse(&output.lines().filter_map(mapping).collect::<String>()).of_code();
+    let _ = maps.0.iter().try_for_each(|mapping| writeln!(text, "{mapping}"));
+    (output.contains(" received signal ") && text.contains("\n#0 ")).then_some(text)
+}
+
+/// The last thing that gdb said, short enough for a sentence.
+pub fn last_words(output: &str) -> String {
+    let line = output.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it printed nothing");
+    line.chars().filter(|c| !c.is_control()).take(200).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn library_at(start: u64) -> Maps {
+        Maps::parse(&format!("{start:x}-{:x} r-xp 00000000 00:00 1 /lib/liba.so", start + 0x1000))
+    }
+
+    #[test]
+    fn a_stack_is_printed_with_the_addresses_of_the_process_that_reuses_it() {
+        let output = "#0  0x0000000000001010 in f () at a.c:1\n\nThread 1 (Thread 0x7f (LWP 42)):\n\
+            #0  0x0000000000001010 in f () at a.c:1\nwarning: noise\n#1  <signal handler called>\n\
+            Thread 2 (LWP 43):\nBacktrace stopped: no registers\n";
+        let threads = parse(output, &library_at(0x1000));
+        let again: Vec<_> = threads[&42].iter().map(|line| line.render(&library_at(0x7000))).collect();
+        assert_eq!(again, ["#0  0x0000000000007010 in f () at a.c:1", "#1  <signal handler called>"]);
+        assert_eq!(threads.len(), 1);
+    }
+
+    #[test]
+    fn our_own_frames_read_like_gdbs() {
+        let frame = Frame { address: 0x1010, function: Some("_ZN2ns3runEi".into()), is_signal: false };
+        assert_eq!(
+            describe(&frame, &library_at(0x1000)),
+            "0x0000000000001010 in ns::run(int) () from /lib/liba.so"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_output_can_be_read(output in "(Thread |LWP |#|0x|1010|[0-9é ]|/|\n|r-xp){0,40}") {
+            let maps = library_at(0x1000);
+            for line in parse(&output, &maps).values().flatten() {
+                prop_assert!(line.render(&maps).starts_with('#'));
+            }
+            prop_assert_eq!(of_live_run(&output), None);
+        }
+    }
+}

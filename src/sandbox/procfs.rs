@@ -1,0 +1,108 @@
+//! What `/proc` says of a process. It may have gone, so everything here has an empty answer.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+
+use super::sys::Pid;
+
+pub fn bytes(pid: Pid, name: &str) -> Vec<u8> {
+    let mut content = Vec::with_capacity(8192);
+    // Through `take`, no time goes to asking for a size that /proc does not know.
+    let _ =
+        File::open(format!("/proc/{pid}/{name}")).and_then(|f| f.take(u64::MAX).read_to_end(&mut content));
+    content
+}
+
+pub fn text(pid: Pid, name: &str) -> String {
+    String::from_utf8(bytes(pid, name))
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
+}
+
+/// The strings of `cmdline` or `environ`.
+pub fn strings(pid: Pid, name: &str) -> Vec<String> {
+    text(pid, name).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// A file of `Name: value` lines.
+pub struct Fields(String);
+
+impl Fields {
+    pub fn status(tid: Pid) -> Self {
+        Self(text(tid, "status"))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    pub fn pid(&self, name: &str) -> Option<Pid> {
+        self.get(name)?.parse().ok()
+    }
+
+    /// Whether the signal set `name` holds `signal`.
+    pub fn has_signal(&self, name: &str, signal: i32) -> bool {
+        let set = self.get(name).and_then(|set| u64::from_str_radix(set, 16).ok());
+        set.is_some_and(|set| set >> (signal - 1) & 1 == 1)
+    }
+
+    fn size(&self, name: &str) -> Option<u64> {
+        Some(self.get(name)?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    }
+}
+
+fn numbered(dir: &str) -> Vec<Pid> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn threads(pid: Pid) -> Vec<Pid> {
+    numbered(&format!("/proc/{pid}/task"))
+}
+
+/// The state's letter and the parent.
+fn stat(tid: Pid) -> Option<(char, Pid)> {
+    let text = text(tid, "stat");
+    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
+    Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
+}
+
+pub fn parent(pid: Pid) -> Option<Pid> {
+    stat(pid).map(|(_, parent)| parent)
+}
+
+pub fn is_running(tid: Pid) -> bool {
+    stat(tid).is_some_and(|(state, _)| !matches!(state, 'Z' | 'X'))
+}
+
+/// A thread that still has the process's memory; the main one may have left early.
+pub fn live_thread(pid: Pid) -> Option<Pid> {
+    threads(pid).into_iter().find(|&tid| is_running(tid))
+}
+
+/// Every process below this one, parents before their children.
+pub fn descendants() -> Vec<Pid> {
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for pid in numbered("/proc") {
+        children.entry(parent(pid).unwrap_or_default()).or_default().push(pid);
+    }
+    let mut found = children.remove(&(std::process::id() as Pid)).unwrap_or_default();
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Whether these processes hold more than `limit` bytes together, files on disk aside.
+pub fn hold_more_than(pids: &[Pid], limit: u64) -> bool {
+    let sum =
+        |fields: &Fields, names: [&str; 3]| names.iter().map(|name| fields.size(name)).sum::<Option<u64>>();
+    let resident = |pid| sum(&Fields::status(pid), ["RssAnon", "RssShmem", "VmSwap"]);
+    // Slower to read, but it counts a page that forked children share only once.
+    let share = |pid| sum(&Fields(text(pid, "smaps_rollup")), ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
+    let live: Vec<Pid> = pids.iter().filter_map(|&pid| live_thread(pid)).collect();
+    live.iter().filter_map(|&pid| resident(pid)).sum::<u64>() > limit
+        && live.iter().filter_map(|&pid| share(pid).or_else(|| resident(pid))).sum::<u64>() > limit
+}

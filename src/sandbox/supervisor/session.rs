@@ -1,0 +1,281 @@
+//! One job, from its start until nothing of it is left.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, kill};
+
+use super::Host;
+use super::output::Capped;
+use super::spawn::NOT_STARTED;
+use super::tracer::{self, Tracer};
+use crate::sandbox::capture::{Recorder, Subject};
+use crate::sandbox::job::{End, Job};
+use crate::sandbox::procfs;
+use crate::sandbox::snapshot::Cause;
+use crate::sandbox::sys::{self, Pid, Registers, Waited};
+use crate::sandbox::wire::{Channel, Done, Reply, Request};
+
+/// How long the others may outlast the first process before they count as leaked.
+const LINGER: Duration = Duration::from_millis(200);
+/// Between SIGTERM and SIGKILL.
+const CLEAN_UP: Duration = Duration::from_secs(1);
+/// How long a process may outlast SIGKILL before it counts as stuck.
+const DYING: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The most processes of a hung tree whose stacks are taken.
+const HUNG_PROCESSES: usize = 64;
+
+pub fn run(host: &mut Host, channel: &mut Channel, job: &Job, stream_output: bool) -> io::Result<Done> {
+    let started = Instant::now();
+    let tracer = Tracer::new(job);
+    let mut untraced = (job.trace && !host.traced).then(|| "this processor is not supported".to_owned());
+    let spawned = host.spawner.spawn(job, host.terminal.reset()?, |pid| {
+        if host.traced {
+            untraced = tracer.attach(pid, host.filter.pass).err().map(|e| format!("ptrace is denied: {e}"));
+        }
+    });
+    let mut session = Session {
+        host,
+        channel,
+        job,
+        stream_output,
+        root: *spawned.as_ref().unwrap_or(&0),
+        tracer,
+        recorder: Recorder::new(&job.snapshot_dir),
+        output: Capped::default(),
+        end: spawned.err().map(|error| (End::NotStarted(format!("cannot start: {error}")), started)),
+        client_gone: false,
+        is_empty: false,
+    };
+    session.wait_for_end();
+    let (leaked_processes, stuck) = session.clear();
+    session.drain_output();
+
+    let (end, ended) = session.end.unwrap_or((End::Cancelled, started));
+    let mut notes = session.recorder.notes();
+    if !matches!(end, End::Exited(0)) {
+        notes.extend(untraced.map(|why| format!("crashes were not watched for, since {why}")));
+    }
+    let (output, mapped) = (session.output.finish(), session.tracer.mapped.into_iter().collect());
+    Ok(Done { end, duration: ended - started, output, leaked_processes, stuck, mapped, notes })
+}
+
+struct Session<'a> {
+    host: &'a mut Host,
+    channel: &'a mut Channel,
+    job: &'a Job,
+    stream_output: bool,
+    root: Pid,
+    tracer: Tracer<'a>,
+    recorder: Recorder<'a>,
+    output: Capped,
+    /// How and when the job ended. The first cause stays.
+    end: Option<(End, Instant)>,
+    client_gone: bool,
+    /// No child and no traced thread is left.
+    is_empty: bool,
+}
+
+impl Session<'_> {
+    fn wait_for_end(&mut self) {
+        let (mut next_weighing, mut was_over) = (Instant::now() + POLL_INTERVAL, false);
+        while self.end.is_none() {
+            // A request may have come in one piece with the job.
+            self.read_requests(false);
+            let Some(limit) = self.job.memory.filter(|_| self.end.is_none()) else {
+                self.turn(self.end.as_ref().map(|_| Duration::ZERO));
+                continue;
+            };
+            self.turn(Some(next_weighing.saturating_duration_since(Instant::now())));
+            let now = Instant::now();
+            if now >= next_weighing {
+                let is_over = procfs::hold_more_than(&procfs::descendants(), limit);
+                // Twice in a row, since a child of vfork shows its parent's memory for a moment.
+                if is_over && was_over {
+                    self.finish(End::OutOfMemory);
+                }
+                was_over = is_over;
+                // On a host with many processes, looking must stay a small share of the time.
+                next_weighing =
+                    Instant::now() + POLL_INTERVAL.max(now.elapsed() * if is_over { 1 } else { 10 });
+            }
+        }
+    }
+
+    /// Ends what is left. Returns how many processes had leaked, and whether one cannot be ended.
+    fn clear(&mut self) -> (u32, bool) {
+        let mut leaked = 0;
+        let end = self.end.as_ref().map(|(end, _)| end.clone());
+        if matches!(end, Some(End::Exited(_) | End::Signaled(_) | End::NotStarted(_))) {
+            if self.empties_within(LINGER) {
+                return (0, false);
+            }
+            leaked = procfs::descendants().into_iter().filter_map(procfs::live_thread).count() as u32;
+        }
+        if end == Some(End::TimedOut) && Registers::SUPPORTED {
+            self.record_hang();
+        }
+        // What goes wrong from here on is our doing.
+        self.tracer.stop_looking();
+        if matches!(end, Some(End::TimedOut | End::Cancelled)) && !self.client_gone {
+            // Nor does it count as progress.
+            self.drain_output();
+            self.stream_output = false;
+            self.signal_all(Signal::SIGTERM);
+            self.empties_within(CLEAN_UP);
+        }
+        let started = Instant::now();
+        while !self.is_empty && started.elapsed() < DYING {
+            self.signal_all(Signal::SIGKILL);
+            self.empties_within(POLL_INTERVAL);
+        }
+        (leaked, !self.is_empty)
+    }
+
+    fn empties_within(&mut self, limit: Duration) -> bool {
+        let deadline = Instant::now() + limit;
+        if !self.is_empty {
+            self.reap();
+        }
+        while !self.is_empty
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            self.turn(Some(left));
+        }
+        self.is_empty
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // For the first process of a namespace, -1 means all others in it.
+        let everyone = self.host.in_namespaces && std::process::id() == 1;
+        for pid in if everyone { vec![-1] } else { procfs::descendants() } {
+            let _ = kill(nix::unistd::Pid::from_raw(pid), signal);
+        }
+    }
+
+    fn finish(&mut self, end: End) {
+        self.end.get_or_insert_with(|| (end, Instant::now()));
+    }
+
+    /// Waits for something to happen, and deals with it.
+    fn turn(&mut self, limit: Option<Duration>) {
+        let host = &*self.host;
+        // A source that is absent is stood in for by the first.
+        let signals = host.child_signals.as_fd();
+        let requests = (!self.client_gone).then(|| self.channel.socket.as_fd());
+        let sources = [Some(signals), Some(host.terminal.reader()), requests, host.filter.listener()];
+        let mut polled = sources.map(|source| PollFd::new(source.unwrap_or(signals), PollFlags::POLLIN));
+        let rounded_up =
+            limit.map(|limit| u16::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(u16::MAX));
+        let _ = poll(&mut polled, PollTimeout::from(rounded_up));
+        let [children, output, requests, notices] =
+            std::array::from_fn(|index| sources[index].is_some() && polled[index].any() == Some(true));
+        if output {
+            self.read_output();
+        }
+        if children || notices {
+            let _ = self.host.child_signals.read_signal();
+        }
+        if notices {
+            let mut met = None;
+            self.host.filter.answer(|tid| met = self.tracer.release(tid).map(|status| (tid, status)));
+            met.into_iter().for_each(|(tid, status)| self.on_status(tid, status));
+        }
+        if children || notices {
+            self.reap();
+        }
+        if requests {
+            self.read_requests(true);
+        }
+    }
+
+    fn read_requests(&mut self, readable: bool) {
+        if readable && self.channel.fill().is_err() {
+            self.client_gone = true;
+            self.finish(End::Cancelled);
+        }
+        while let Ok(Some(Request::<Job>::Stop(end))) = self.channel.take() {
+            self.finish(end);
+        }
+    }
+
+    fn send(&mut self, reply: &Reply) {
+        // A client that has gone is noticed on reading.
+        let _ = self.channel.send(reply);
+    }
+
+    /// Returns whether there was any.
+    fn read_output(&mut self) -> bool {
+        let bytes = self.host.terminal.read();
+        self.output.push(bytes);
+        let any = !bytes.is_empty();
+        if any && self.stream_output {
+            let reply = Reply::Output(bytes.to_vec());
+            self.send(&reply);
+        }
+        any
+    }
+
+    /// Reads all that was printed before now. Bounded, since others may go on printing.
+    fn drain_output(&mut self) {
+        let _ = (0..32).all(|_| self.read_output());
+    }
+
+    fn reap(&mut self) {
+        // Bounded, so that a storm of signals cannot keep a timeout waiting.
+        for _ in 0..256 {
+            match sys::wait(-1) {
+                Waited::Status(tid, status) => self.on_status(tid, status),
+                Waited::NotYet => return,
+                Waited::NoChildren => return self.is_empty = true,
+            }
+        }
+        let _ = nix::sys::signal::raise(Signal::SIGCHLD);
+    }
+
+    fn on_status(&mut self, tid: Pid, status: i32) {
+        if libc::WIFSTOPPED(status) {
+            if let Some(subject) = self.tracer.examine(tid, status) {
+                self.record(&subject);
+            }
+            return self.tracer.resume(tid, status);
+        }
+        let died_of = self.tracer.forget(tid);
+        if tid == self.root && self.end.is_none() {
+            let end = match died_of {
+                // Even if another thread's `exit` overtook the fault while we held it.
+                Some(signal) => End::Signaled(signal),
+                None if libc::WIFSIGNALED(status) => End::Signaled(libc::WTERMSIG(status)),
+                None => match libc::WEXITSTATUS(status) {
+                    NOT_STARTED => self
+                        .host
+                        .spawner
+                        .complaint(self.job)
+                        .map_or(End::Exited(NOT_STARTED), End::NotStarted),
+                    code => End::Exited(code),
+                },
+            };
+            self.finish(end);
+        }
+    }
+
+    fn record_hang(&mut self) {
+        let mut tree = procfs::descendants();
+        tree.sort_by_key(|&pid| pid != self.root);
+        for pid in tree.into_iter().take(HUNG_PROCESSES) {
+            tracer::adopt(pid, self.host.filter.pass);
+            self.record(&Subject { pid, first: None, cause: Cause::Hang, signal: 0 });
+        }
+    }
+
+    fn record(&mut self, subject: &Subject) {
+        if let Some(mut snapshot) = self.recorder.record(subject, self.root) {
+            self.drain_output();
+            snapshot.output_offset = self.output.total;
+            self.send(&Reply::Snapshot(Box::new(snapshot)));
+        }
+    }
+}

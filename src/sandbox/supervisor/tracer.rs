@@ -1,0 +1,207 @@
+//! Follows every thread of a job, and tells a crash from a fault that the program recovers from.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::writes;
+use crate::sandbox::capture::{self, Subject};
+use crate::sandbox::job::{Job, is_fault, signal_name};
+use crate::sandbox::maps;
+use crate::sandbox::procfs::{self, Fields};
+use crate::sandbox::snapshot::Cause;
+use crate::sandbox::sys::{self, Pid, Registers, Resume, Waited};
+
+const FOLLOW: i32 = libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEEXIT
+    | libc::PTRACE_O_EXITKILL;
+/// How many handled faults are remembered for a thread; a handler can fault in turn.
+const NESTING: usize = 4;
+
+/// Why a thread stopped.
+#[derive(PartialEq)]
+enum Stop {
+    Signal(i32),
+    JobControl,
+    Call,
+    Exit,
+    Other,
+}
+
+impl Stop {
+    fn of(status: i32) -> Self {
+        match (status >> 16, libc::WSTOPSIG(status)) {
+            (0, signal) if signal == libc::SIGTRAP | 0x80 => Self::Call,
+            (0, signal) => Self::Signal(signal),
+            (libc::PTRACE_EVENT_EXIT, _) => Self::Exit,
+            (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Self::JobControl,
+            _ => Self::Other,
+        }
+    }
+
+    /// The signal that the thread was about to get, or 0.
+    fn signal(&self) -> i32 {
+        if let Self::Signal(signal) = self { *signal } else { 0 }
+    }
+}
+
+/// The latest faults of one thread that went to a handler, oldest first.
+struct Handled {
+    pid: Pid,
+    faults: Vec<(i32, Registers)>,
+}
+
+pub struct Tracer<'a> {
+    job: &'a Job,
+    looking: bool,
+    handled: HashMap<Pid, Handled>,
+    /// Processes whose crash is recorded, with the signal that ends them, if one does.
+    crashed: HashMap<Pid, Option<i32>>,
+    pub mapped: BTreeSet<String>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(job: &'a Job) -> Self {
+        Self { job, looking: true, handled: HashMap::new(), crashed: HashMap::new(), mapped: BTreeSet::new() }
+    }
+
+    pub fn attach(&self, root: Pid, pass: u32) -> io::Result<()> {
+        // Stepping from call to call can begin only at a stop, which the program's start then gives.
+        let stepping = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
+        sys::seize(root, FOLLOW | if self.job.watch_file.is_some() { stepping } else { 0 }, pass)
+    }
+
+    /// From now on, no stop is worth a snapshot.
+    pub fn stop_looking(&mut self) {
+        self.looking = false;
+    }
+
+    /// What to take a snapshot of, before the thread goes on from this stop.
+    pub fn examine(&mut self, tid: Pid, status: i32) -> Option<Subject> {
+        let stop = Stop::of(status);
+        if stop == Stop::Exit && sys::is_main_thread(tid) {
+            self.note_files(tid);
+        }
+        match stop {
+            _ if !self.looking => None,
+            Stop::Signal(signal) if is_fault(signal) => self.on_fault(tid, signal),
+            Stop::Exit if !self.handled.is_empty() => self.on_exit(tid),
+            Stop::Call if writes::is_about_to_write(tid, self.job.watch_file.as_deref()?) => {
+                let pid = Fields::status(tid).pid("Tgid")?;
+                Some(Subject { pid, first: Some(tid), cause: Cause::Wrote, signal: 0 })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn resume(&self, tid: Pid, status: i32) {
+        let how = match Stop::of(status) {
+            Stop::JobControl => Resume::Listen,
+            stop if self.looking && self.job.watch_file.is_some() => Resume::ToNextCall(stop.signal()),
+            stop => Resume::Continue(stop.signal()),
+        };
+        sys::resume(tid, how);
+    }
+
+    /// For a thread that has ended. Returns the fault that was fatal to its process, if it was the main one.
+    pub fn forget(&mut self, tid: Pid) -> Option<i32> {
+        self.handled.remove(&tid);
+        self.crashed.remove(&tid).flatten()
+    }
+
+    /// Stops tracing a thread. Returns its status if it ended instead.
+    pub fn release(&mut self, tid: Pid) -> Option<i32> {
+        sys::interrupt(tid).ok()?;
+        if sys::is_main_thread(tid) {
+            self.note_files(tid);
+        }
+        let started = Instant::now();
+        while started.elapsed() < Duration::from_secs(5) {
+            match sys::wait(tid) {
+                Waited::Status(_, status) if libc::WIFSTOPPED(status) => {
+                    sys::resume(tid, Resume::Detach(Stop::of(status).signal()));
+                    break;
+                }
+                Waited::Status(_, status) => return Some(status),
+                Waited::NotYet if procfs::is_running(tid) => std::thread::sleep(Duration::from_micros(50)),
+                _ => break,
+            }
+        }
+        None
+    }
+
+    fn note_files(&mut self, pid: Pid) {
+        for path in maps::code_files(&procfs::text(pid, "maps")) {
+            if !self.mapped.contains(path) {
+                self.mapped.insert(path.to_owned());
+            }
+        }
+    }
+
+    /// A fault that nothing handles is a crash at once. The kernel has by now dropped the handler of a
+    /// thread that faults with the signal blocked.
+    fn on_fault(&mut self, tid: Pid, signal: i32) -> Option<Subject> {
+        let status = Fields::status(tid);
+        let pid = status.pid("Tgid")?;
+        if self.crashed.contains_key(&pid) || status.has_signal("SigIgn", signal) {
+            return None;
+        }
+        if status.has_signal("SigCgt", signal) {
+            let faults = &mut self.handled.entry(tid).or_insert(Handled { pid, faults: Vec::new() }).faults;
+            faults.drain(..faults.len().saturating_sub(NESTING - 1));
+            faults.push((signal, Registers::of(tid)?));
+            return None;
+        }
+        self.crashed.insert(pid, Some(signal));
+        // A handler that aborts does not turn its SIGSEGV into another bug.
+        let first = Registers::of(tid).and_then(|registers| self.fault_being_handled(tid, &registers));
+        Some(crash(pid, tid, first.unwrap_or(signal)))
+    }
+
+    /// A process that ends while a thread is inside a fault's handler has crashed too.
+    fn on_exit(&mut self, tid: Pid) -> Option<Subject> {
+        if Registers::of(tid)?.call() == libc::SYS_exit as u64 {
+            return None;
+        }
+        let pid = Fields::status(tid).pid("Tgid")?;
+        let suspects: Vec<Pid> = self.handled.iter().filter(|(_, h)| h.pid == pid).map(|(&t, _)| t).collect();
+        if suspects.is_empty() || self.crashed.contains_key(&pid) {
+            return None;
+        }
+        let threads = capture::freeze(pid);
+        let exit_call = |registers: &Registers| registers.call() == libc::SYS_exit_group as u64;
+        let succeeds = threads.iter().any(|(_, r)| exit_call(r) && r.call_arguments()[0] as u8 == 0);
+        let found = threads.iter().find_map(|(tid, registers)| {
+            // A clean exit that finds another thread in its handler may have cut a recovery short.
+            (suspects.contains(tid) && (exit_call(registers) || !succeeds)).then_some(())?;
+            Some(crash(pid, *tid, self.fault_being_handled(*tid, registers)?))
+        });
+        self.handled.retain(|_, handled| handled.pid != pid);
+        self.crashed.extend(found.as_ref().map(|_| (pid, None)));
+        found
+    }
+
+    /// The signal of the outermost fault whose handler this thread has not left.
+    fn fault_being_handled(&self, tid: Pid, registers: &Registers) -> Option<i32> {
+        let faults = &self.handled.get(&tid)?.faults;
+        let (interrupted, is_whole) = capture::interruptions(tid, registers);
+        let on_stack = faults.iter().find(|(_, at)| interrupted.contains(&(at.pc(), at.sp())));
+        // Where the stack cannot be read: a signal is blocked while its handler runs.
+        let blocked =
+            || faults.last().filter(|(s, _)| !is_whole && Fields::status(tid).has_signal("SigBlk", *s));
+        on_stack.or_else(blocked).map(|(signal, _)| *signal)
+    }
+}
+
+fn crash(pid: Pid, tid: Pid, signal: i32) -> Subject {
+    Subject { pid, first: Some(tid), cause: Cause::Fault(signal_name(signal)), signal }
+}
+
+/// Traces those threads of a process that are not traced yet, where that is allowed.
+pub fn adopt(pid: Pid, pass: u32) {
+    for tid in procfs::threads(pid) {
+        let _ = sys::seize(tid, libc::PTRACE_O_EXITKILL, pass);
+    }
+}

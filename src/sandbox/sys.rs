@@ -1,0 +1,230 @@
+//! The system calls that have no safe wrapper, or none that knows real-time signals.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use libc::{c_int, c_long, c_void};
+
+pub type Pid = i32;
+
+fn checked(result: c_long) -> io::Result<c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Takes the descriptor that a call has just made.
+fn owned(result: c_long) -> io::Result<OwnedFd> {
+    // SAFETY: every caller passes a new descriptor, which nothing else owns.
+    checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as c_int) })
+}
+
+pub enum Waited {
+    Status(Pid, c_int),
+    NotYet,
+    NoChildren,
+}
+
+/// Never blocks: a main thread that has become a zombie is not reported while other threads live.
+pub fn wait(pid: Pid) -> Waited {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    match unsafe { libc::waitpid(pid, &mut status, libc::__WALL | libc::WNOHANG) } {
+        0 => Waited::NotYet,
+        ..0 => Waited::NoChildren,
+        pid => Waited::Status(pid, status),
+    }
+}
+
+pub fn is_main_thread(tid: Pid) -> bool {
+    // SAFETY: no memory is passed, and signal 0 sends nothing.
+    let result = unsafe { libc::syscall(libc::SYS_tgkill, tid, tid, 0) };
+    !checked(result).is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+}
+
+/// A ptrace request whose data is a number.
+fn command(request: c_long, tid: Pid, data: c_int, pass: u32) -> io::Result<()> {
+    let (tid, data, pass) = (c_long::from(tid), c_long::from(data), pass as c_long);
+    // SAFETY: the requests of this module's callers take no pointers.
+    checked(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, 0 as c_long, data, pass) }).map(drop)
+}
+
+/// `pass` goes in the fifth argument, which the kernel ignores and the supervisor's own filter knows.
+pub fn seize(tid: Pid, options: c_int, pass: u32) -> io::Result<()> {
+    command(libc::PTRACE_SEIZE as c_long, tid, options, pass)
+}
+
+pub fn interrupt(tid: Pid) -> io::Result<()> {
+    command(libc::PTRACE_INTERRUPT as c_long, tid, 0, 0)
+}
+
+pub enum Resume {
+    Continue(c_int),
+    ToNextCall(c_int),
+    /// Stay stopped for job control, as without a tracer.
+    Listen,
+    Detach(c_int),
+}
+
+/// Fails only where the thread has been killed meanwhile, which `wait` will report.
+pub fn resume(tid: Pid, how: Resume) {
+    let (request, signal) = match how {
+        Resume::Continue(signal) => (libc::PTRACE_CONT, signal),
+        Resume::ToNextCall(signal) => (libc::PTRACE_SYSCALL, signal),
+        Resume::Listen => (libc::PTRACE_LISTEN, 0),
+        Resume::Detach(signal) => (libc::PTRACE_DETACH, signal),
+    };
+    let _ = command(request as c_long, tid, signal, 0);
+}
+
+/// The kernel's `user_regs_struct` of x86-64.
+#[derive(Clone, Copy, Default)]
+pub struct Registers(pub [u64; 27]);
+
+impl Registers {
+    /// Whether this processor's registers are known here.
+    pub const SUPPORTED: bool = cfg!(target_arch = "x86_64");
+    const PC: usize = 16;
+    const SP: usize = 19;
+
+    /// Succeeds only for a thread that is stopped for this tracer.
+    pub fn of(tid: Pid) -> Option<Self> {
+        let mut words = [0; 27];
+        let mut buffer = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
+        let set = libc::NT_PRSTATUS as usize as *mut c_void;
+        // SAFETY: the kernel writes at most `iov_len` bytes to `words`.
+        let result = unsafe { libc::ptrace(libc::PTRACE_GETREGSET, tid, set, &mut buffer) };
+        // A 32-bit program has a shorter set, in another order.
+        (result == 0)
+            .then(|| if buffer.iov_len == size_of_val(&words) { Self(words) } else { Self::default() })
+    }
+
+    pub fn from_position(pc: u64, sp: u64) -> Self {
+        let mut registers = Self::default();
+        (registers.0[Self::PC], registers.0[Self::SP]) = (pc, sp);
+        registers
+    }
+
+    pub fn pc(&self) -> u64 {
+        self.0[Self::PC]
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.0[Self::SP]
+    }
+
+    /// The number of the system call that the thread is in.
+    pub fn call(&self) -> u64 {
+        self.0[15]
+    }
+
+    pub fn call_arguments(&self) -> [u64; 4] {
+        [14, 13, 12, 7].map(|index| self.0[index])
+    }
+
+    /// At a system call's stop: whether it has yet to run.
+    pub fn is_entering_call(&self) -> bool {
+        self.0[10] as i64 == -i64::from(libc::ENOSYS)
+    }
+
+    /// In the order of their DWARF numbers.
+    pub fn by_dwarf_number(&self) -> [u64; 17] {
+        [10, 12, 11, 5, 13, 14, 4, Self::SP, 9, 8, 7, 6, 3, 2, 1, 0, Self::PC].map(|index| self.0[index])
+    }
+}
+
+/// Installs `filter` for this process and all that it starts, and returns where its notices arrive.
+pub fn install_filter(filter: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // Without SPEC_ALLOW, older kernels switch on mitigations that slow every test.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // SAFETY: the kernel only reads `program` and `filter`, which outlive the call.
+    owned(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
+
+pub fn receive_notice(listener: BorrowedFd) -> Option<libc::seccomp_notif> {
+    // SAFETY: zeros are a valid notice, and the kernel writes no more than one.
+    unsafe {
+        let mut notice: libc::seccomp_notif = std::mem::zeroed();
+        (libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) == 0)
+            .then_some(notice)
+    }
+}
+
+/// Lets the call behind a notice go ahead.
+pub fn allow_notice(listener: BorrowedFd, id: u64) {
+    let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+    let answer = libc::seccomp_notif_resp { id, val: 0, error: 0, flags };
+    // SAFETY: the kernel only reads `answer`.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &answer) };
+}
+
+pub fn event_counter() -> io::Result<OwnedFd> {
+    // SAFETY: no memory is passed.
+    owned(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC) }.into())
+}
+
+/// Opens a pty's other end for writing alone, so that a pager finds no keyboard there.
+pub fn open_pty_writer(master: BorrowedFd) -> io::Result<OwnedFd> {
+    let flags = libc::O_WRONLY | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: this request takes a number.
+    owned(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags) }.into())
+}
+
+/// Undoes what ci-orch and its caller would pass on to tests: ignored signals and open files.
+pub fn forget_inheritance() {
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    // SAFETY: this only marks descriptors; an old kernel refuses, and they are passed on.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+}
+
+/// Returns the child's id in the parent. For the supervisor, which has one thread.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: with one thread, no lock can be held in the child.
+    checked(unsafe { libc::fork() }.into()).map(|pid| (pid != 0).then_some(pid as Pid))
+}
+
+/// Brings up the loopback of the network namespace that `socket` is in.
+pub fn raise_loopback(socket: BorrowedFd) -> io::Result<()> {
+    // SAFETY: zeros are a valid request, and the kernel only reads it.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    };
+    checked(result.into()).map(drop)
+}
+
+/// A file in memory, read only where it is looked at. For the supervisor alone: if the file is cut short
+/// meanwhile, reading it ends the process.
+pub struct MappedFile {
+    start: *mut c_void,
+    length: usize,
+}
+
+impl MappedFile {
+    pub fn new(file: &File, length: usize) -> Option<Self> {
+        let (fd, anywhere) = (file.as_raw_fd(), std::ptr::null_mut());
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe { libc::mmap(anywhere, length, libc::PROT_READ, libc::MAP_PRIVATE, fd, 0) };
+        (start != libc::MAP_FAILED).then(|| Self { start, length })
+    }
+}
+
+impl AsRef<[u8]> for MappedFile {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the mapping is readable and lives as long as `self`.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.length) }
+    }
+}
+
+impl Drop for MappedFile {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no borrow of it is left.
+        unsafe { libc::munmap(self.start, self.length) };
+    }
+}
