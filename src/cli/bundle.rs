@@ -1,10 +1,40 @@
 //! `ci-orch bundle`.
 
-use super::Global;
+use std::path::PathBuf;
 
+use anyhow::Result;
+use indicatif::HumanBytes;
+
+use super::{Global, print};
+use crate::engine::bundle;
+use crate::engine::project::Project;
+use crate::model::exit;
+use crate::report::text::for_log;
+
+/// Pack the evidence of a crash for a vendor, with no source, binary, core or secret
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  ci-orch bundle 9f2c41d07be3 -o crash.tar.gz")]
+pub struct Args {
+    /// The crash's signature, or its first digits
+    signature: String,
+    /// The archive to write: .tar.gz, .tar or .zip
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// A report's folder, such as one downloaded from CI [default: the newest run with this crash]
+    #[arg(long, value_name = "DIR")]
+    from: Option<PathBuf>,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args, global: &Global) -> Result<u8> {
+    let project = Project::load(global.matrix.as_deref())?;
+    let files = bundle::gather(&project, &args.signature, args.from.as_deref())?;
+    bundle::write(&files, &args.output)?;
+    let mut listing = format!("Packed into {}:\n", args.output.display());
+    for file in &files {
+        listing += &format!("  {:>10}  {}\n", HumanBytes(file.text.len() as u64).to_string(), file.name);
+    }
+    listing += "It holds no source file, binary, core or secret. The output is as the tests printed it: \
+                read it before you send it.\n";
+    print(&for_log(&listing));
+    Ok(exit::OK)
 }

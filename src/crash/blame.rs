@@ -273,3 +273,6 @@ fn finding(
         log: first.log.clone(),
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -14,6 +14,8 @@ mod trace;
 pub use rules::is_host_library;
 pub use signature::describe;
 
+use crate::model::crash::Crash;
+
 /// A regex that is compiled when it is first used.
 macro_rules! pattern {
     ($($part:literal),+ $(,)?) => {{
@@ -59,4 +61,14 @@ pub struct Scene<'a> {
     pub owner: &'a dyn Fn(&str) -> Owner,
     /// Knows vendors' libraries by name. Signatures use only this, so that they are the same under any matrix.
     pub is_vendor: fn(&str) -> bool,
+}
+
+/// What a text says by itself, with no matrix to tell whose each library is.
+pub fn describe_pasted(text: &str, is_vendor: fn(&str) -> bool) -> Crash {
+    let owner = |path: &str| match path {
+        _ if is_vendor(path) => Owner::Backend,
+        _ if is_host_library(path) => Owner::Host,
+        _ => Owner::Test,
+    };
+    describe(text, &Scene { event: Event::Pasted, owner: &owner, is_vendor })
 }
