@@ -36,7 +36,9 @@ pub fn run(args: Args, _: &Global) -> Result<u8> {
     let crash = crash::describe_pasted(&read(&args.file)?, is_vendor_library);
     if args.json {
         let Crash { signature, module, function, signal, .. } = &crash;
-        print_json(&json!({"signature": signature, "module": module, "function": function, "signal": signal}))?;
+        print_json(
+            &json!({"signature": signature, "module": module, "function": function, "signal": signal}),
+        )?;
     } else {
         print(&for_log(&in_words(&crash)));
     }
@@ -59,7 +61,9 @@ fn read(file: &Path) -> Result<String> {
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| refuse(error.to_string()))?;
     if bytes.len() as u64 > MAX_BYTES {
         let limit = MAX_BYTES >> 20;
-        return Err(refuse(format!("it is larger than the limit of {limit} MiB; cut it down to the crash")).into());
+        return Err(
+            refuse(format!("it is larger than the limit of {limit} MiB; cut it down to the crash")).into()
+        );
     }
     // A log holds whatever a test printed, so stray bytes are no reason to refuse it.
     Ok(text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned()))

@@ -103,7 +103,7 @@ impl Parser {
         }
         let is_place =
             pattern!(r"^\s*(from [/.~]|from \S+\.so|at \S+:[0-9]+|at /|(from|at)\s*$|\(\S+ ?\+ ?0x|\(\))");
-        let is_indented = line.starts_with([' ', '\t']);
+        let is_indented = line.starts_with("  ") || line.starts_with('\t');
         if is_place.is_match(line) || pattern!(r" (from|at|in)$").is_match(text) {
             text.push(' ');
         } else if !(pending.full && !is_indented || styles::is_unfinished(text)) {

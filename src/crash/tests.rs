@@ -133,8 +133,12 @@ fn the_machinery_above_a_crash_is_skipped() {
 fn callers_do_not_split_a_bug_and_other_bugs_differ() {
     let of = |frames: &str| signature(&stack(frames));
     assert_eq!(of("acme_copy@libacme test_a main"), of("acme_copy@libacme helper@libmine test_b"));
-    assert_eq!(of("f@libacme clFinish@libacme clFinish@libOpenCL"), of("f@libacme clFinish@libacme g@libacme"));
-    let bugs = ["f@libacme g@libacme", "f@libacme h@libacme", "f@libother g@libother", "??@libacme", "f main"];
+    assert_eq!(
+        of("f@libacme clFinish@libacme clFinish@libOpenCL"),
+        of("f@libacme clFinish@libacme g@libacme")
+    );
+    let bugs =
+        ["f@libacme g@libacme", "f@libacme h@libacme", "f@libother g@libother", "??@libacme", "f main"];
     let distinct: std::collections::BTreeSet<_> = bugs.into_iter().map(of).collect();
     assert_eq!(distinct.len(), bugs.len());
 }
@@ -144,13 +148,20 @@ fn a_stripped_frame_is_named_by_its_offset() {
     let at = |address: &str| format!("#0  {address} in ?? () from /lib/libacme.so.1");
     assert_eq!(signature(&at("0x00007f1111111abc")), signature(&at("0x00007f2222222abc")));
     assert_ne!(signature(&at("0x00007f1111111abc")), signature(&at("0x00007f1111111def")));
-    let mapped = at("0x00007f1111111abc") + "\n7f1111110000-7f1111120000 r-xp 00003000 08:01 9 /lib/libacme.so.1.2";
+    let mapped =
+        at("0x00007f1111111abc") + "\n7f1111110000-7f1111120000 r-xp 00003000 08:01 9 /lib/libacme.so.1.2";
     assert_eq!(read(&mapped).function.as_deref(), Some("libacme.so+0x4abc"));
 }
 
 #[test]
 fn a_stack_that_says_nothing_has_no_signature() {
-    for text in ["", "Segmentation fault (core dumped)", &stack("?? ??"), &stack("raise@libc abort@libc"), &stack("main")] {
+    for text in [
+        "",
+        "Segmentation fault (core dumped)",
+        &stack("?? ??"),
+        &stack("raise@libc abort@libc"),
+        &stack("main"),
+    ] {
         assert_eq!(read(text).signature, None, "{text}");
     }
     let logged = read("app[7]: segfault at 100 ip 00007f1 sp 00007ff error 4 in libacme.so.5[7f000+1000]");
@@ -163,7 +174,9 @@ fn the_stop_line_alone_names_the_crash() {
         ("0x00007ffff5da98ee in acme::Image::check() const () from /x/libacme.so", "acme::Image::check"),
         ("acme::Image::check (this=0x0) at image.cpp:3\n3\t  return size;", "acme::Image::check"),
     ] {
-        let crash = read(&format!("Thread 3 \"app\" received signal SIGBUS, Bus error.\n[Switching to Thread 0x7 (LWP 4)]\n{line}"));
+        let crash = read(&format!(
+            "Thread 3 \"app\" received signal SIGBUS, Bus error.\n[Switching to Thread 0x7 (LWP 4)]\n{line}"
+        ));
         assert_eq!((crash.function.as_deref(), crash.signal.as_deref()), (Some(function), Some("SIGBUS")));
         assert!(crash.signature.is_some());
     }
@@ -171,7 +184,8 @@ fn the_stop_line_alone_names_the_crash() {
 
 #[test]
 fn the_faulting_thread_is_found_with_or_without_a_signal_line() {
-    let stacks = ["futex_wait@libc clFinish@libacme main", BUG.trim_end_matches(" main"), "syscall@libc idle@libacme"];
+    let stacks =
+        ["futex_wait@libc clFinish@libacme main", BUG.trim_end_matches(" main"), "syscall@libc idle@libacme"];
     for line in ["Thread 2 \"app\" received signal SIGSEGV, x", "[Current thread is 2 (LWP 101)]", ""] {
         assert_eq!(signature(&threads(line, &stacks)), signature(&stack(BUG)), "{line}");
     }
@@ -179,10 +193,14 @@ fn the_faulting_thread_is_found_with_or_without_a_signal_line() {
 
 #[test]
 fn a_kernel_is_signed_by_its_name_and_signal() {
-    let of = |signal: &str, frames| read(&threads(&format!("Program received signal {signal}, x"), &[frames]));
+    let of =
+        |signal: &str, frames| read(&threads(&format!("Program received signal {signal}, x"), &[frames]));
     let worker = of("SIGSEGV", "k x::Kernel::RunGroup@libacme steal@libacme");
     assert!(worker.in_kernel && worker.function.as_deref() == Some("k") && worker.site == Site::Unknown);
-    assert_eq!(worker.signature, of("SIGSEGV", "sin@libacme_svml k x::Kernel::RunGroup@libacme main").signature);
+    assert_eq!(
+        worker.signature,
+        of("SIGSEGV", "sin@libacme_svml k x::Kernel::RunGroup@libacme main").signature
+    );
     assert_ne!(worker.signature, of("SIGFPE", "k x::Kernel::RunGroup@libacme steal@libacme").signature);
     let gpu = read(
         "Thread 1 \"app\" received signal CUDA_EXCEPTION_14, Warp Illegal Address.
@@ -205,9 +223,17 @@ fn a_worker_that_dies_while_the_backend_unloads_is_one_bug() {
 
 #[test]
 fn a_corrupt_heap_is_signed_by_its_test() {
-    for above in ["raise abort __libc_message malloc_printerr _int_free", "_int_malloc malloc", "abort@libc ??@libc free@libc"] {
+    for above in [
+        "raise abort __libc_message malloc_printerr _int_free",
+        "_int_malloc malloc",
+        "abort@libc ??@libc free@libc",
+    ] {
         let mut crash = read(&stack(&format!("{above} {BUG}")));
-        assert_eq!((crash.corrupt_heap, &crash.signature, crash.site), (true, &None, Site::Unknown), "{above}");
+        assert_eq!(
+            (crash.corrupt_heap, &crash.signature, crash.site),
+            (true, &None, Site::Unknown),
+            "{above}"
+        );
         crash.belongs_to("unit/a");
         assert!(crash.signature.is_some());
     }
@@ -217,7 +243,10 @@ fn a_corrupt_heap_is_signed_by_its_test() {
 #[test]
 fn a_hang_is_named_by_the_thread_that_waits_in_the_backend() {
     let idle = "syscall@libc worker_loop@libacme start_thread";
-    let text = threads("", &["pthread_join@libc main", "usleep@libc wait@libc Queue::drain@libacme clFinish@libacme t", idle]);
+    let text = threads(
+        "",
+        &["pthread_join@libc main", "usleep@libc wait@libc Queue::drain@libacme clFinish@libacme t", idle],
+    );
     assert_eq!(read(&text).headline(), "hang in Queue::drain (libacme.so)");
     assert_ne!(signature(&text), signature(&stack("Queue::drain@libacme clFinish@libacme t")));
 }
@@ -230,6 +259,8 @@ fn an_overflow_is_one_bug_wherever_its_cycle_broke_off() {
 
 #[test]
 fn a_host_library_works_for_whoever_called_it() {
-    let site = |caller: &str| read(&format!("#0 0x7f01 in f () from /usr/lib/libz.so.1\n#1 0x7f02 in g () from {caller}")).site;
+    let site = |caller: &str| {
+        read(&format!("#0 0x7f01 in f () from /usr/lib/libz.so.1\n#1 0x7f02 in g () from {caller}")).site
+    };
     assert_eq!((site("/x/libacme.so"), site("/x/libmine.so")), (Site::Backend, Site::Unknown));
 }

@@ -42,14 +42,16 @@ struct Occurrence<'r> {
 }
 
 fn occurrences(report: &Report) -> Vec<Occurrence<'_>> {
-    let probe = |backend, crash, log, command| Occurrence { backend, test: "probe".into(), crash, log, command };
+    let probe =
+        |backend, crash, log, command| Occurrence { backend, test: "probe".into(), crash, log, command };
     let mut all = Vec::new();
     for finding in report.findings.iter().filter(|finding| finding.rule == Some(2)) {
         let (log, command) = (finding.log.as_deref(), finding.command.as_deref());
         all.extend(finding.crash.as_ref().map(|crash| probe(&*finding.backend, crash, log, command)));
     }
     for backend in &report.backends {
-        let crash = backend.crash.as_ref().filter(|crash| all.iter().all(|it| it.crash.backtrace != crash.backtrace));
+        let crash =
+            backend.crash.as_ref().filter(|crash| all.iter().all(|it| it.crash.backtrace != crash.backtrace));
         all.extend(crash.map(|crash| probe(&*backend.name, crash, backend.log.as_deref(), None)));
     }
     all.extend(report.tests.iter().filter_map(|test| {
@@ -83,9 +85,9 @@ pub fn gather(project: &Project, signature: &str, from: Option<&Path>) -> Result
             // Old reports are pruned, and people move them.
             Err(_) => continue,
         };
-        let (found, rest): (Vec<_>, Vec<_>) = occurrences(&report)
-            .into_iter()
-            .partition(|it| it.crash.signature.as_ref().is_some_and(|signature| signature.starts_with(&wanted)));
+        let (found, rest): (Vec<_>, Vec<_>) = occurrences(&report).into_iter().partition(|it| {
+            it.crash.signature.as_ref().is_some_and(|signature| signature.starts_with(&wanted))
+        });
         match signatures(&found).len() {
             0 => others.extend(signatures(&rest)),
             1 => return pack(project, &report, out, &found),
@@ -112,7 +114,8 @@ fn read_report(out: &Path) -> Result<Report> {
 }
 
 fn pack(project: &Project, report: &Report, out: &Path, found: &[Occurrence]) -> Result<Vec<Packed>> {
-    let read = |path: Option<&str>| Some(String::from_utf8_lossy(&fs::read(locate(out, path?)?).ok()?).into_owned());
+    let read =
+        |path: Option<&str>| Some(String::from_utf8_lossy(&fs::read(locate(out, path?)?).ok()?).into_owned());
     let mut files: Vec<Packed> = Vec::new();
     let mut seen = Vec::new();
     for (at, it) in found.iter().enumerate() {
@@ -135,9 +138,13 @@ fn pack(project: &Project, report: &Report, out: &Path, found: &[Occurrence]) ->
     let crash = Crash { backtrace: None, ..found[0].crash.clone() };
     let environments: Vec<Value> = backends.iter().map(|backend| environment(project, backend)).collect();
     let run = json!({"started": report.run.started, "ci_orch": report.run.version});
-    let described = json!({"schema": SCHEMA, "run": run, "crash": crash, "seen": seen, "backends": environments});
+    let described =
+        json!({"schema": SCHEMA, "run": run, "crash": crash, "seen": seen, "backends": environments});
     files.insert(0, Packed { name: "README.txt".into(), text: readme(found, &backends) });
-    files.insert(1, Packed { name: "crash.json".into(), text: serde_json::to_string_pretty(&described)? + "\n" });
+    files.insert(
+        1,
+        Packed { name: "crash.json".into(), text: serde_json::to_string_pretty(&described)? + "\n" },
+    );
 
     // The login and the query of a pin's address are often what grants access to it.
     let access = Regex::new(r#"(https?://)(?:[^/\s"@]+@)?([^\s"?\\]+)(?:\?[^\s"\\]*)?"#)?;
@@ -149,14 +156,15 @@ fn pack(project: &Project, report: &Report, out: &Path, found: &[Occurrence]) ->
 
 /// gdb quotes the line where a program stopped, after its number and a tab.
 fn without_source_lines(backtrace: &str) -> String {
-    let is_source = |line: &str| line.split_once('\t').is_some_and(|(number, _)| number.parse::<u32>().is_ok());
+    let is_source =
+        |line: &str| line.split_once('\t').is_some_and(|(number, _)| number.parse::<u32>().is_ok());
     backtrace.split_inclusive('\n').filter(|line| !is_source(line)).collect()
 }
 
 fn environment(project: &Project, backend: &BackendReport) -> Value {
     let pins = project.backend(&backend.name).ok().map(|entry| project.pins_of(entry));
     // The pin file may have moved on since that run.
-    let sources = pins.filter(|pins| pins.versions() == backend.pins).map(|pins| pins.to_json());
+    let sources = pins.filter(|pins| pins.versions() == backend.pins);
     json!({
         "name": backend.name,
         "platform": backend.platform,
@@ -187,7 +195,9 @@ fn readme(found: &[Occurrence], backends: &[&BackendReport]) -> String {
         lines.extend(backend.pins.iter().map(|(name, version)| format!("  pin {name}: {version}")));
         lines.extend(backend.changes.iter().map(|change| format!("  since it was last healthy: {change}")));
     }
-    lines.push("\ncrash.json lists the libraries that were loaded, with their build ids, and the variables.".into());
+    lines.push(
+        "\ncrash.json lists the libraries that were loaded, with their build ids, and the variables.".into(),
+    );
     lines.push("backtraces/ has the stacks of all threads, and output/ what was printed.\n".into());
     lines.join("\n")
 }
@@ -199,10 +209,12 @@ pub fn write(files: &[Packed], path: &Path) -> Result<()> {
         let bytes = match path.extension().and_then(|extension| extension.to_str()) {
             Some("zip") => zip(files)?,
             Some("tar") => tar(files, Vec::new())?,
-            _ => tar(files, flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()))?.finish()?,
+            _ => tar(files, flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()))?
+                .finish()?,
         };
         let mut builder = tempfile::Builder::new();
-        let mut file = builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
+        let mut file =
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
         file.write_all(&bytes)?;
         file.persist(path)?;
         Ok(())

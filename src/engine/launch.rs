@@ -8,6 +8,7 @@ mod strays;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ use super::rig::Rig;
 use crate::backend::{self, Device};
 use crate::config::suite::{ChildCrashes, KernelCache, StrayFiles, Suite};
 use crate::model::case::Command;
+use crate::model::crash::Crash;
 use crate::model::text::{file_stem, shell_line, shell_word};
 use crate::sandbox::{Cancel, Debugger, Job, Mode, Sandbox, Watch};
 
@@ -34,8 +36,9 @@ pub struct Lab<'p> {
     pub out: PathBuf,
     pub keep_temp: bool,
     pub cancel: Cancel,
-    /// Take the stack of whoever writes this file.
+    /// Take the stack of whoever writes this file; a relative path stands for any that ends so.
     pub watch_file: Option<PathBuf>,
+    writers: Mutex<Vec<Crash>>,
     debugger: Debugger,
     temp: TempRoot,
     strays: strays::Tracker,
@@ -56,6 +59,7 @@ impl<'p> Lab<'p> {
             keep_temp: keep_temp || asked,
             cancel: cancel.clone(),
             watch_file: None,
+            writers: Mutex::default(),
             debugger: Debugger::new(),
             strays: strays::Tracker::new(&ours),
             identities: loaded::Identities::default(),
@@ -90,6 +94,11 @@ impl<'p> Lab<'p> {
     /// The strays of a suite for which no one test can be named.
     pub fn take_strays(&self, rig: &Rig, suite: &Suite) -> Vec<String> {
         self.masked(self.strays.take(&rig.backend.name, &suite.name))
+    }
+
+    /// The stacks that have written `watch_file`.
+    pub fn writers(&self) -> MutexGuard<'_, Vec<Crash>> {
+        self.writers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn masked(&self, texts: Vec<String>) -> Vec<String> {
@@ -202,7 +211,6 @@ impl Worker<'_> {
             output: lab.project.secrets.mask_bytes(finished.output),
             faults: found.faults,
             hang: found.hang,
-            writers: found.writers,
             loaded,
             notes: lab.masked(notes),
             stray_files: lab.masked(stray_files),
@@ -262,7 +270,7 @@ impl Worker<'_> {
             trace: lab.watch_file.is_some() || suite.is_none_or(|suite| suite.trace),
             isolation,
             snapshot_dir: self.folders.cores(),
-            watch_file: lab.watch_file.as_ref().map(|file| cwd.join(file)),
+            watch_file: lab.watch_file.clone().filter(|_| suite.is_some()),
             cwd,
         })
     }

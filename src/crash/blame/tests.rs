@@ -63,7 +63,10 @@ fn one_signature_in_three_distinct_tests_convicts_the_backend() {
     let convicted = (vec![3; 3], vec![Some(3)]);
     assert_eq!(with(|_| ()), convicted);
     assert_eq!(with(|report| report.tests[0].outcome = Outcome::Flaky), convicted);
-    assert_eq!(with(|it| (it.backends[0].project_changed, it.backends[0].side_changed) = (true, true)), convicted);
+    assert_eq!(
+        with(|it| (it.backends[0].project_changed, it.backends[0].side_changed) = (true, true)),
+        convicted
+    );
     assert_eq!(settled(three(Site::Backend), Trigger::Never), (vec![3; 3], vec![]));
 }
 

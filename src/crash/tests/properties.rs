@@ -7,10 +7,46 @@ use super::{read, signature};
 
 /// Pieces of every style, so that random texts reach deep into the parser.
 const PIECES: [&str; 40] = [
-    "#0 ", "#1 ", "frame #0: ", "0x7f0012 ", "0xffffffffffffffffff ", "in ", "?? ", "(", ")", "<", ">", "{", "}",
-    "[", "]", " from ", " at ", "/lib/libc.so.6", "libacme.so", "+0x12", "f.c:3", "\n", "\n\n", "operator", "_ZN1a",
-    "é", "\"", "::", "exit", "main", "abort", "<signal handler called>", "Thread 1 (", "Process:", "<<<(",
-    "Program received signal SIGSEGV", "7f0000-7f1000 r-xp ffffffffff /x.so", "crash_handler", "`", "   ",
+    "#0 ",
+    "#1 ",
+    "frame #0: ",
+    "0x7f0012 ",
+    "0xffffffffffffffffff ",
+    "in ",
+    "?? ",
+    "(",
+    ")",
+    "<",
+    ">",
+    "{",
+    "}",
+    "[",
+    "]",
+    " from ",
+    " at ",
+    "/lib/libc.so.6",
+    "libacme.so",
+    "+0x12",
+    "f.c:3",
+    "\n",
+    "\n\n",
+    "operator",
+    "_ZN1a",
+    "é",
+    "\"",
+    "::",
+    "exit",
+    "main",
+    "abort",
+    "<signal handler called>",
+    "Thread 1 (",
+    "Process:",
+    "<<<(",
+    "Program received signal SIGSEGV",
+    "7f0000-7f1000 r-xp ffffffffff /x.so",
+    "crash_handler",
+    "`",
+    "   ",
 ];
 
 fn functions() -> impl Strategy<Value = Vec<String>> {
@@ -19,7 +55,11 @@ fn functions() -> impl Strategy<Value = Vec<String>> {
 
 fn gdb(functions: &[String], base: u64, folder: &str, arguments: &str) -> String {
     let frames = functions.iter().zip(0..).map(|(function, n): (_, u64)| {
-        format!("#{n}  {:#018x} in {function}{arguments} () from /{folder}/libacme.so.{}\n", base + n * 64, base % 9)
+        format!(
+            "#{n}  {:#018x} in {function}{arguments} () from /{folder}/libacme.so.{}\n",
+            base + n * 64,
+            base % 9
+        )
     });
     frames.collect()
 }

@@ -16,7 +16,6 @@ use crate::sandbox::{Backtrace, Cancel, Cause, End, Job, Sandbox, Snapshot, is_f
 pub struct Found {
     pub faults: Vec<Fault>,
     pub hang: Option<Crash>,
-    pub writers: Vec<Crash>,
 }
 
 pub struct Examiner<'a> {
@@ -63,7 +62,10 @@ impl Examiner<'_> {
             match &snapshot.cause {
                 Cause::Fault(signal) => found.faults.push(self.fault(&snapshot, signal, end)),
                 Cause::Hang => hung.push(self.debug(&snapshot, Event::Hang)),
-                Cause::Wrote => found.writers.push(self.debug(&snapshot, Event::Write).crash),
+                Cause::Wrote => {
+                    let writer = self.debug(&snapshot, Event::Write).crash;
+                    self.lab.writers().push(writer);
+                }
             }
         }
         if *end == End::TimedOut {

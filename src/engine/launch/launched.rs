@@ -34,8 +34,6 @@ pub struct Launched {
     pub faults: Vec<Fault>,
     /// Where the tree stood when its time ran out.
     pub hang: Option<Crash>,
-    /// The stacks that wrote the lab's watched file.
-    pub writers: Vec<Crash>,
     pub loaded: Arc<Loaded>,
     pub notes: Vec<String>,
     pub stray_files: Vec<String>,
@@ -58,7 +56,6 @@ impl Launched {
             duration,
             output,
             faults,
-            writers: Vec::new(),
             loaded: self.loaded.clone(),
             notes: Vec::new(),
             stray_files: Vec::new(),
@@ -171,7 +168,6 @@ mod tests {
             duration: Duration::ZERO,
             output: Vec::new(),
             hang: None,
-            writers: Vec::new(),
             loaded: Arc::default(),
             notes: Vec::new(),
             stray_files: Vec::new(),
