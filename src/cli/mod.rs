@@ -11,6 +11,8 @@ mod pins;
 mod progress;
 mod quarantine;
 mod replay;
+mod generate;
+mod run;
 mod status;
 mod triage;
 
@@ -41,6 +43,8 @@ pub struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Generate(generate::Args),
     Baseline(baseline::Args),
     Bisect(bisect::Args),
     Bundle(bundle::Args),
@@ -63,6 +67,8 @@ pub fn main() -> ExitCode {
     }
     let Cli { global, command } = Cli::parse();
     let result = match command {
+        Command::Run(args) => run::run(args, &global),
+        Command::Generate(args) => generate::run(args, &global),
         Command::Baseline(args) => baseline::run(args, &global),
         Command::Bisect(args) => bisect::run(args, &global),
         Command::Bundle(args) => bundle::run(args, &global),

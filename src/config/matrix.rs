@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::backend::Backend;
 use super::daemon::DaemonSettings;
 use super::quarantine::{GitHubSettings, QuarantineRules};
+use super::slurm::SlurmSettings;
 use super::suite::Suite;
 use super::values::{Glob, Named};
 
@@ -32,6 +33,8 @@ pub struct Matrix {
     pub github: GitHubSettings,
     #[serde(default)]
     pub daemon: DaemonSettings,
+    #[serde(default)]
+    pub slurm: SlurmSettings,
     /// A hash of each suite's entry, by name.
     #[serde(skip)]
     pub suite_keys: BTreeMap<String, String>,

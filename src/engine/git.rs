@@ -36,7 +36,7 @@ pub fn file_at(project: &Project, commit: &str, file: &Path) -> Option<Vec<u8>> 
     output(project, file.parent()?, &["cat-file", "blob", "--end-of-options", &object])
 }
 
-fn output(project: &Project, folder: &Path, args: &[&str]) -> Option<Vec<u8>> {
+pub(super) fn output(project: &Project, folder: &Path, args: &[&str]) -> Option<Vec<u8>> {
     let mut git = Command::new("git");
     git.arg("--no-optional-locks").args(args).current_dir(folder).env_clear().envs(&project.caller);
     let output = git.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;

@@ -108,6 +108,17 @@ impl Project {
         Variables { matrix_dir: &self.dir, backend, prefix, env: &self.caller }
     }
 
+    /// The environment for downloads, in which releases are looked up at the matrix's own GitHub.
+    pub fn download_env(&self) -> Env {
+        let api = self.matrix.github.api_url.clone().map(|url| ("GITHUB_API_URL".to_owned(), url));
+        self.env.clone().into_iter().chain(api).collect()
+    }
+
+    /// A copy that asks git again.
+    pub fn afresh(&self) -> Self {
+        Self { git: OnceLock::new(), ..self.clone() }
+    }
+
     /// A new connection; each thread needs its own.
     pub fn store(&self) -> Result<Store> {
         Store::open(&self.state_dir)

@@ -40,7 +40,7 @@ impl Rig {
             pins_dir,
             &Named(files),
             &project.cache_dir,
-            &project.env,
+            &project.download_env(),
             observer,
             cancel,
         )?;

@@ -13,6 +13,10 @@ use super::quarantine::{Finding, QuarantineNews};
 
 pub const SCHEMA: u32 = 1;
 
+/// Names of results that stand for a whole suite: a crash while it listed its tests, and files that it left.
+pub const LISTING: &str = "(listing)";
+pub const STRAYS: &str = "(stray files)";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
@@ -214,6 +218,8 @@ pub struct Detail {
     pub family: Option<String>,
     /// It passed before, its own files are the same, and the backend's side is not.
     pub regressed: bool,
+    /// It failed as its device broke, and no other device could take it.
+    pub on_sick_device: bool,
 }
 
 impl TestResult {
@@ -229,6 +235,16 @@ impl TestResult {
             || self.quarantined
             || self.leaked_processes > 0
             || !self.stray_files.is_empty()
+    }
+
+    pub fn failed_on_sick_device(&self) -> bool {
+        self.detail.as_ref().is_some_and(|detail| detail.on_sick_device)
+    }
+
+    /// Whether the tests that need this one may run. A baseline does not make a failed set-up work.
+    pub fn serves_as_fixture(&self) -> bool {
+        let actual = self.detail.as_ref().and_then(|detail| detail.actual).unwrap_or(self.outcome);
+        !actual.is_failure() && actual != Outcome::NotRun
     }
 
     pub fn detail_mut(&mut self) -> &mut Detail {

@@ -2,4 +2,9 @@
 
 pub mod baseline;
 pub mod bisect;
+pub mod changes;
 pub mod quarantine;
+pub mod schedule;
+pub mod select;
+pub mod tries;
+pub mod verdict;

@@ -20,7 +20,7 @@ pub struct StoredRun {
 }
 
 /// The last time that a test ran.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct LastRun {
     pub outcome: Outcome,
     pub duration_ms: Option<u32>,
@@ -64,9 +64,8 @@ impl Store {
     /// Stores what a run learnt after it was recorded, such as the numbers of its issues.
     pub fn update_head(&self, report: &Report) -> Result<()> {
         let head = serde_json::to_string(&report.head())?;
-        self.write(|tx| {
-            Ok(tx.execute("UPDATE runs SET head = ? WHERE id = ?", [&head, &report.run.id]).map(drop)?)
-        })
+        let sql = "UPDATE runs SET head = ?, exit_code = ? WHERE id = ?";
+        self.write(|tx| Ok(tx.execute(sql, params![head, report.exit_code, report.run.id]).map(drop)?))
     }
 
     /// The newest first.

@@ -1,0 +1,136 @@
+//! `ci-orch run`.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Global;
+use super::progress::Progress;
+use crate::config::slurm::Executor;
+use crate::engine::options::Options;
+use crate::engine::project::Project;
+use crate::engine::run::{self, Ran};
+use crate::engine::signals::cancel_on_signals;
+use crate::github::actions;
+use crate::model::report::Shard;
+
+const MAX_SHARDS: u32 = 100_000;
+
+/// Install, probe and test the backends, and report
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ci-orch run
+  ci-orch run --backend fpgaemu --filter '^unit/Pipes' -j 8
+
+Exit codes:
+  0      nothing failed
+  1      a test failed, crashed or timed out
+  2      bad usage or configuration
+  3      a backend or a test was quarantined
+  4      something could not be tested
+  128+N  stopped by signal N")]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Tests at once [default: the processors, or the devices' slots if those are more]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroU32>,
+    /// Where the reports go [default: a new folder under the state folder]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Run each test N times, and report how often it fails
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroU32>,
+    /// Start no more tests after a failure
+    #[arg(long)]
+    fail_fast: bool,
+    /// Keep the tests' private folders, and the files of the runtimes' compilers
+    #[arg(long)]
+    keep_temp: bool,
+    /// Obey the quarantine, but change nothing in it or on GitHub
+    #[arg(long)]
+    read_only: bool,
+    /// Test as if nothing were quarantined; implies --read-only
+    #[arg(long)]
+    ignore_quarantine: bool,
+    /// Fail on a flaky test, and exit 3 while a backend is quarantined
+    #[arg(long)]
+    strict: bool,
+    /// Where the tests run
+    #[arg(long, value_name = "local|slurm", default_value = "local", value_parser = executor)]
+    executor: Executor,
+    /// Go on with the last unfinished run
+    #[arg(long)]
+    resume: bool,
+}
+
+// The flags that `list` shares.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only this backend; may be repeated
+    #[arg(long = "backend", value_name = "B")]
+    backends: Vec<String>,
+    /// Only this suite; may be repeated
+    #[arg(long = "suite", value_name = "S")]
+    suites: Vec<String>,
+    /// Only the tests in whose SUITE/NAME this is found
+    #[arg(long, value_name = "REGEX")]
+    filter: Option<String>,
+    /// Only the tests that failed when they last ran
+    #[arg(long)]
+    rerun_failed: bool,
+    /// Only part K of N, from 1
+    #[arg(long, value_name = "K/N", value_parser = shard)]
+    shard: Option<Shard>,
+    /// Balance the shards by the times in this report.json
+    #[arg(long, value_name = "FILE")]
+    timings: Option<PathBuf>,
+}
+
+impl Selection {
+    pub fn options(self) -> Options {
+        let Self { backends, suites, filter, rerun_failed, shard, timings } = self;
+        let timings = timings.map(|file| std::path::absolute(&file).unwrap_or(file));
+        Options { backends, suites, filter, rerun_failed, shard, timings, ..Options::default() }
+    }
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let parsed = text.split_once('/').and_then(|(k, n)| Some(Shard { index: k.parse().ok()?, count: n.parse().ok()? }));
+    parsed
+        .filter(|shard| (1..=shard.count).contains(&shard.index) && shard.count <= MAX_SHARDS)
+        .ok_or_else(|| format!("write K/N, such as 2/8, with K from 1 to N and N at most {MAX_SHARDS}"))
+}
+
+fn executor(text: &str) -> Result<Executor, &'static str> {
+    match text {
+        "local" => Ok(Executor::Local),
+        "slurm" => Ok(Executor::Slurm),
+        _ => Err("write local or slurm"),
+    }
+}
+
+pub fn run(args: Args, global: &Global) -> Result<u8> {
+    let cancel = cancel_on_signals()?;
+    let project = Project::load(global.matrix.as_deref())?;
+    let options = Options {
+        jobs: args.jobs,
+        out: args.out,
+        repeat: args.repeat,
+        fail_fast: args.fail_fast,
+        keep_temp: args.keep_temp,
+        read_only: args.read_only,
+        ignore_quarantine: args.ignore_quarantine,
+        strict: args.strict,
+        executor: args.executor,
+        resume: args.resume,
+        ..args.selection.options()
+    };
+    let progress = Progress::new();
+    let Ran { report, out } = run::run(&project, &options, &progress, &cancel).inspect_err(|_| progress.clear())?;
+    progress.summary(&report, &out);
+    actions::finish(&report, &out, &project.env);
+    Ok(report.exit_code)
+}

@@ -1,0 +1,134 @@
+//! One run: admit, install, probe, list, execute, and conclude.
+
+pub(super) mod conclude;
+mod condition;
+pub(super) mod course;
+mod dispatch;
+pub(super) mod gather;
+pub(super) mod journal;
+pub(super) mod lane;
+mod ledger;
+pub mod orders;
+mod result;
+pub(super) mod resume;
+mod shift;
+mod watch;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+pub use super::options::Options;
+use self::gather::{Record, Task};
+use self::orders::Orders;
+use self::resume::Session;
+use super::launch::Lab;
+use super::project::Project;
+use super::quarantine::Keeper;
+use super::slurm;
+use crate::config::slurm::Executor;
+use crate::github::actions;
+use crate::model::event::{Event, Observer};
+use crate::model::quarantine::QuarantineNews;
+use crate::model::report::{Report, RunInfo, SCHEMA};
+use crate::sandbox::Cancel;
+use crate::store::Store;
+
+pub struct Ran {
+    pub report: Report,
+    /// The folder of its reports.
+    pub out: PathBuf,
+}
+
+/// Writes the reports, the state and the issues. An error means that no test ran.
+pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: &Cancel) -> Result<Ran> {
+    let clock = Instant::now();
+    orders::check(project, asked)?;
+    let store = project.store()?;
+    let session = Session::open(project, asked)?;
+    let (head, options) = (&session.head, &session.head.options);
+    let out = head.out.clone();
+    observer.event(Event::Started { run: &head.id });
+    match (asked.resume, session.resumed) {
+        (true, true) => observer.event(Event::Step(&format!("resuming run {}", head.id))),
+        (true, false) => observer.event(Event::Warning("there is no unfinished run to resume, so this is a new one")),
+        (false, _) => {}
+    }
+
+    let read_only = options.read_only || options.ignore_quarantine || actions::is_pull_request(&project.env);
+    let gathered = clear_folder(&out).and_then(|()| {
+        let lab = Lab::new(project, &out, options.keep_temp, cancel)?;
+        let mut keeper = Keeper::open_with_cancel(project, read_only, observer, cancel)?;
+        let task = Task { lab: &lab, options, observer, built: false, suspicious: true };
+        let record = execute(&task, &store, &mut keeper, &session)?;
+        Ok((record, keeper, lab.mode.as_str()))
+    });
+    let (mut record, mut keeper, sandbox) = match gathered {
+        Ok(gathered) => gathered,
+        Err(error) => {
+            session.abandon();
+            return Err(store.explain(error));
+        }
+    };
+
+    record.report.schema = SCHEMA;
+    record.report.run = RunInfo {
+        id: head.id.clone(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        started: head.started,
+        duration_ms: u64::try_from(clock.elapsed().as_millis()).unwrap_or(u64::MAX),
+        host: project.host.clone(),
+        commit: project.git().commit.clone(),
+        branch: actions::branch(&project.env).or_else(|| project.git().branch.clone()),
+        url: actions::run_url(&project.env),
+        sandbox: sandbox.to_owned(),
+        read_only,
+        strict: options.strict,
+        named_backends: options.backends.clone(),
+        selection: options.selection(),
+        shard: options.shard,
+        interrupted: cancel.signal(),
+    };
+    let (report, written) = conclude::conclude(project, &store, &mut keeper, record, &out);
+    if written && report.run.interrupted.is_none() {
+        session.close(project);
+    }
+    Ok(Ran { report, out })
+}
+
+fn execute(task: &Task<'_>, store: &Store, keeper: &mut Keeper<'_>, session: &Session) -> Result<Record> {
+    let (project, options) = (task.lab.project, task.options);
+    let remote = options.executor == Executor::Slurm;
+    let mut news: Vec<QuarantineNews> = Vec::new();
+    let mut all = Vec::new();
+    for backend in orders::backends(project, options)? {
+        let mut orders = Orders::recall(store, project, options, backend)?;
+        if !options.ignore_quarantine && backend.disabled.is_none() {
+            let standing = keeper.admit(task.lab, backend, remote)?;
+            (orders.whole, orders.fallback) = (standing.whole, standing.fallback);
+            (orders.devices, orders.tests) = (standing.devices, standing.tests);
+            news.extend(standing.news);
+        }
+        all.push(orders);
+    }
+    if let Some(file) = &options.timings {
+        orders::add_timings(&mut all, file)?;
+    }
+    let mut record = match remote {
+        true => slurm::gather(task, keeper, &session.head.id, all)?,
+        false => gather::gather(task, &session.journal, all)?,
+    };
+    record.report.quarantine.splice(0..0, news);
+    Ok(record)
+}
+
+/// A run that is killed must not leave an earlier run's reports standing for its own.
+pub(super) fn clear_folder(out: &Path) -> Result<()> {
+    fs::create_dir_all(out).with_context(|| format!("cannot make the report folder {}", out.display()))?;
+    for name in ["report.json", "junit.xml", "summary.md", "report.html"] {
+        let _ = fs::remove_file(out.join(name));
+    }
+    Ok(())
+}

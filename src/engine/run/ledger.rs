@@ -1,0 +1,110 @@
+//! Where the threads of a run put what they learn: the journal, the logs and the observer.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::journal::{Journal, Note};
+use crate::engine::logs;
+use crate::model::event::{Event, Observer};
+use crate::model::loadout::Loadout;
+
+/// A full disk gives one error for each test.
+const MAX_ERRORS: usize = 50;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Ledger<'a> {
+    pub out: &'a Path,
+    pub journal: &'a Journal,
+    pub observer: &'a dyn Observer,
+    has_empty_log: AtomicBool,
+    pages: Mutex<Pages>,
+}
+
+#[derive(Default)]
+struct Pages {
+    warnings: Vec<String>,
+    errors: Vec<String>,
+    loadouts: HashMap<Loadout, u32>,
+    next_loadout: u32,
+}
+
+impl<'a> Ledger<'a> {
+    /// `loadouts` are those that the journal holds already.
+    pub fn new(out: &'a Path, journal: &'a Journal, observer: &'a dyn Observer, loadouts: Vec<(u32, Loadout)>) -> Self {
+        let next_loadout = loadouts.iter().map(|(index, _)| index + 1).max().unwrap_or(0);
+        let loadouts = loadouts.into_iter().map(|(index, loadout)| (loadout, index)).collect();
+        let pages = Mutex::new(Pages { loadouts, next_loadout, ..Pages::default() });
+        Self { out, journal, observer, has_empty_log: AtomicBool::new(false), pages }
+    }
+
+    pub fn note(&self, note: &Note<'_>) {
+        if let Err(error) = self.journal.append(note) {
+            let path = self.journal.path.display();
+            self.warn(format!("cannot write the journal {path}, so this run could not be resumed: {error}"));
+        }
+    }
+
+    pub fn step(&self, text: &str) {
+        self.observer.event(Event::Step(text));
+    }
+
+    pub fn planned(&self, tests: usize) {
+        self.note(&Note::Planned(tests));
+        self.observer.event(Event::Planned { tests });
+    }
+
+    pub fn warn(&self, text: String) {
+        let mut pages = lock(&self.pages);
+        if !pages.warnings.contains(&text) {
+            self.observer.event(Event::Warning(&text));
+            pages.warnings.push(text);
+        }
+    }
+
+    /// A reason why something could not be tested.
+    pub fn error(&self, text: String) {
+        let mut pages = lock(&self.pages);
+        if pages.errors.len() < MAX_ERRORS && !pages.errors.contains(&text) {
+            pages.errors.push(text);
+        }
+    }
+
+    /// Gives the log's path, relative to the report's folder.
+    pub fn log(&self, name: &[&str], output: &[u8]) -> Option<String> {
+        let written = if !output.is_empty() {
+            logs::write(self.out, name, output)
+        } else if self.has_empty_log.swap(true, Ordering::Relaxed) {
+            Ok(logs::EMPTY.to_owned())
+        } else {
+            logs::write_at(self.out, logs::EMPTY, &[]).map(|()| logs::EMPTY.to_owned())
+        };
+        written.map_err(|error| self.error(format!("{error:#}"))).ok()
+    }
+
+    /// Its index in this run.
+    pub fn loadout(&self, loadout: Loadout) -> u32 {
+        let mut pages = lock(&self.pages);
+        if let Some(&index) = pages.loadouts.get(&loadout) {
+            return index;
+        }
+        let index = pages.next_loadout;
+        // The result that follows reports a journal that cannot be written.
+        let _ = self.journal.append(&Note::Loadout(index, &loadout));
+        pages.next_loadout += 1;
+        pages.loadouts.insert(loadout, index);
+        index
+    }
+
+    /// The warnings, the errors, and the loadouts by index.
+    pub fn close(&self) -> (Vec<String>, Vec<String>, Vec<Loadout>) {
+        let pages = std::mem::take(&mut *lock(&self.pages));
+        let mut loadouts = vec![Loadout::default(); pages.next_loadout as usize];
+        pages.loadouts.into_iter().for_each(|(loadout, index)| loadouts[index as usize] = loadout);
+        (pages.warnings, pages.errors, loadouts)
+    }
+}

@@ -1,0 +1,140 @@
+//! What differs between a backend's run and its last healthy one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::attempt::FileIds;
+use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
+use crate::model::loadout::{Files, Healthy, Loadout, file_name, quick_hash};
+
+pub fn between(before: &Fingerprint, after: &Fingerprint) -> Vec<Change> {
+    let mut changes = of_maps(ChangeKind::Pin, &before.pins, &after.pins);
+    let mut compare = |kind, name: &str, before: Option<&String>, after: Option<&String>| {
+        // A probe that crashed has no device or driver to tell of.
+        if before != after && after.is_some() {
+            changes.push(Change { kind, name: name.into(), before: before.cloned(), after: after.cloned() });
+        }
+    };
+    if before.pins == after.pins {
+        compare(ChangeKind::Pin, "sources", Some(&before.pins_key), Some(&after.pins_key));
+    }
+    compare(ChangeKind::Config, "configuration", Some(&before.config), Some(&after.config));
+    compare(ChangeKind::Driver, "driver", before.driver.as_ref(), after.driver.as_ref());
+    compare(ChangeKind::Device, "device", before.device.as_ref(), after.device.as_ref());
+    compare(ChangeKind::Loader, "loader", before.loader.as_ref(), after.loader.as_ref());
+    compare(ChangeKind::Os, "OS", Some(&before.os), Some(&after.os));
+    compare(ChangeKind::Kernel, "kernel", Some(&before.kernel), Some(&after.kernel));
+    compare(ChangeKind::Commit, "commit", before.commit.as_ref(), after.commit.as_ref());
+    changes.extend(libraries(&before.libraries, &after.libraries));
+    changes.extend(of_maps(ChangeKind::Variable, &before.variables, &after.variables));
+    changes
+}
+
+fn of_maps(kind: ChangeKind, before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<Change> {
+    let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+    let change = |name: &String| Change {
+        kind,
+        name: name.clone(),
+        before: before.get(name).cloned(),
+        after: after.get(name).cloned(),
+    };
+    names.into_iter().map(change).filter(|change| change.before != change.after).collect()
+}
+
+/// `libfoo.so` for `/usr/lib/libfoo.so.1.2`, so that an upgrade is one change.
+pub fn library_name(path: &str) -> &str {
+    let name = file_name(path);
+    name.find(".so.").map_or(name, |dot| &name[..dot + 3])
+}
+
+/// One that is no longer loaded is left out: a crash, or a narrower run, loads less.
+fn libraries(before: &FileIds, after: &FileIds) -> Vec<Change> {
+    let shown = |(path, id): (&String, &String)| format!("{path} ({id})");
+    let change = |now: (&String, &String)| {
+        let mut namesakes = before.iter().filter(|(path, _)| library_name(path) == library_name(now.0)).peekable();
+        let earlier = namesakes.peek().copied().map(shown);
+        namesakes.all(|(_, id)| id != now.1).then(|| Change {
+            kind: ChangeKind::Library,
+            name: library_name(now.0).into(),
+            before: earlier,
+            after: Some(shown(now)),
+        })
+    };
+    after.iter().filter_map(change).collect()
+}
+
+/// `now`, and those of `earlier` that have no namesake among them.
+pub fn libraries_over(mut now: FileIds, mut earlier: FileIds) -> FileIds {
+    earlier.retain(|old, _| now.keys().all(|new| library_name(new) != library_name(old)));
+    now.append(&mut earlier);
+    now
+}
+
+/// Whether the pins or the configuration are others.
+pub fn setup_changed(changes: &[Change]) -> bool {
+    changes.iter().any(|change| matches!(change.kind, ChangeKind::Pin | ChangeKind::Config))
+}
+
+/// Whether the pins, the configuration, the driver or a library that the backend loads is another.
+pub fn side_changed(changes: &[Change]) -> bool {
+    changes.iter().any(|change| match change.kind {
+        ChangeKind::Pin | ChangeKind::Config => true,
+        ChangeKind::Library | ChangeKind::Driver | ChangeKind::Loader => change.before.is_some(),
+        _ => false,
+    })
+}
+
+/// `suites` and `own` are the hashes of the suites that ran and the files of their tests.
+pub fn project_changed(healthy: &Healthy, commit: Option<&String>, suites: &BTreeMap<String, String>, own: &Files) -> bool {
+    healthy.fingerprint.commit.as_ref() != commit
+        || suites.iter().any(|(name, key)| healthy.suites.get(name) != Some(key))
+        || own.differ_from(&healthy.own)
+}
+
+/// For [`Loadout::side`].
+pub fn side_key(fingerprint: &Fingerprint) -> u32 {
+    quick_hash([&fingerprint.pins_key, &fingerprint.config, fingerprint.driver.as_deref().unwrap_or_default()])
+}
+
+/// Whether a test is the same as when it passed, and the backend is not. Without its files, nothing is known.
+pub fn only_the_backend_changed(passed: &Loadout, now: &Loadout) -> bool {
+    let same_test = !now.own.is_empty() && now.own.are_among(&passed.own) && !now.system.differ_from(&passed.system);
+    same_test && backend_differs(passed, now)
+}
+
+pub fn backend_differs(passed: &Loadout, now: &Loadout) -> bool {
+    now.side != passed.side || now.backend.differ_from(&passed.backend)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn files(pairs: &[(&str, &str)]) -> FileIds {
+        pairs.iter().map(|(path, id)| ((*path).into(), (*id).into())).collect()
+    }
+
+    #[test]
+    fn an_upgraded_library_is_one_change_and_a_moved_or_unloaded_one_is_none() {
+        let with = |pairs| Fingerprint { libraries: files(pairs), ..Fingerprint::default() };
+        let before = with(&[("/usr/lib/libOpenCL.so.1.0", "a"), ("/old/libemu.so", "b"), ("/old/libjit.so", "c")]);
+        let changes = between(&before, &with(&[("/usr/lib/libOpenCL.so.1.2", "z"), ("/new/libemu.so", "b")]));
+        let lines: Vec<_> = changes.iter().map(Change::to_string).collect();
+        assert_eq!(lines, ["library libOpenCL.so: /usr/lib/libOpenCL.so.1.0 (a) -> /usr/lib/libOpenCL.so.1.2 (z)"]);
+        assert!(side_changed(&changes));
+        assert!(!side_changed(&between(&before, &with(&[("/old/libextra.so", "d")]))));
+    }
+
+    #[test]
+    fn a_regression_needs_the_same_test_and_another_backend() {
+        let (test, libc, driver) = (("/a/test", "1"), ("/lib/libc.so.6", "1"), ("/p/libemu.so", "1"));
+        let passed = Loadout::of(&files(&[test, libc]), &files(&[driver]), 7);
+        let judge = |own: &[_], backend: &[_], side| only_the_backend_changed(&passed, &Loadout::of(&files(own), &files(backend), side));
+        assert!(judge(&[test, libc], &[driver], 8));
+        assert!(judge(&[("/b/test", "1"), ("/lib/libgcc_s.so.1", "1")], &[("/q/libemu.so", "2")], 7));
+        assert!(!judge(&[test, libc], &[driver], 7));
+        assert!(!judge(&[("/a/test", "2"), libc], &[driver], 8));
+        assert!(!judge(&[("/a/other", "1"), libc], &[driver], 8));
+        assert!(!judge(&[test, ("/lib/libc.so.6", "2")], &[driver], 8));
+        assert!(!judge(&[], &[driver], 8));
+    }
+}
