@@ -98,7 +98,9 @@ impl Selection {
 }
 
 fn shard(text: &str) -> Result<Shard, String> {
-    let parsed = text.split_once('/').and_then(|(k, n)| Some(Shard { index: k.parse().ok()?, count: n.parse().ok()? }));
+    let parsed = text
+        .split_once('/')
+        .and_then(|(k, n)| Some(Shard { index: k.parse().ok()?, count: n.parse().ok()? }));
     parsed
         .filter(|shard| (1..=shard.count).contains(&shard.index) && shard.count <= MAX_SHARDS)
         .ok_or_else(|| format!("write K/N, such as 2/8, with K from 1 to N and N at most {MAX_SHARDS}"))
@@ -129,7 +131,8 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         ..args.selection.options()
     };
     let progress = Progress::new();
-    let Ran { report, out } = run::run(&project, &options, &progress, &cancel).inspect_err(|_| progress.clear())?;
+    let Ran { report, out } =
+        run::run(&project, &options, &progress, &cancel).inspect_err(|_| progress.clear())?;
     progress.summary(&report, &out);
     actions::finish(&report, &out, &project.env);
     Ok(report.exit_code)

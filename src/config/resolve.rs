@@ -38,7 +38,9 @@ pub fn suite(suite: &Suite, variables: &Variables<'_>) -> Result<Suite, String> 
     let paths = [&mut suite.path, &mut suite.cwd, &mut suite.baseline].into_iter().flatten();
     each(paths.chain(&mut suite.isolate.writable), |text| variables.path(text))?;
     each(suite.env.values_mut().chain(&mut suite.args), |text| variables.text(text))?;
-    for command in suite.tests.0.iter_mut().map(|(_, command)| command).chain(&mut suite.build).chain(&mut suite.runner) {
+    for command in
+        suite.tests.0.iter_mut().map(|(_, command)| command).chain(&mut suite.build).chain(&mut suite.runner)
+    {
         *command = variables.command(command)?;
     }
     Ok(suite)

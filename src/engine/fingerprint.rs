@@ -18,7 +18,8 @@ pub fn of(project: &Project, rig: &Rig, survey: &Survey) -> Fingerprint {
     let steers = |name: &str| steers_runtime(name) || rig.backend.env.contains_key(name);
     let variables = rig.env(project, None).into_iter().filter(|(name, _)| steers(name));
     // ci-orch's own folders move with the pins, which are compared already.
-    let variables = variables.filter(|(name, value)| name != "OCL_ICD_VENDORS" || !value.starts_with(&*cache));
+    let variables =
+        variables.filter(|(name, value)| name != "OCL_ICD_VENDORS" || !value.starts_with(&*cache));
     let shown = |(name, value): (String, String)| {
         let value = if prefix.is_empty() { value } else { value.replace(&*prefix, "${backend.prefix}") };
         (name, project.secrets.mask(&value).into_owned())
@@ -33,7 +34,9 @@ pub fn of(project: &Project, rig: &Rig, survey: &Survey) -> Fingerprint {
         loader: loader.map(|(path, id)| format!("{} ({id})", library_name(path))),
         libraries,
         os: os_name(),
-        kernel: nix::sys::utsname::uname().map(|name| name.release().to_string_lossy().into()).unwrap_or_default(),
+        kernel: nix::sys::utsname::uname()
+            .map(|name| name.release().to_string_lossy().into())
+            .unwrap_or_default(),
         device: survey.device.clone(),
         driver: survey.driver.clone(),
         variables: variables.map(shown).collect(),

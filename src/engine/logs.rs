@@ -30,18 +30,29 @@ pub fn write_at(out: &Path, log: &str, output: &[u8]) -> Result<()> {
 /// The end of `output`, to follow a message.
 pub fn quote(output: &[u8], log: Option<&str>) -> String {
     let text = String::from_utf8_lossy(output);
-    let mut lines: Vec<String> =
-        text.trim_end().lines().rev().take(QUOTED_LINES).map(|line| line.chars().take(300).collect()).collect();
+    let mut lines: Vec<String> = text
+        .trim_end()
+        .lines()
+        .rev()
+        .take(QUOTED_LINES)
+        .map(|line| line.chars().take(300).collect())
+        .collect();
     if lines.is_empty() {
         return String::new();
     }
     lines.reverse();
-    format!("{}\n{}", log.map(|log| format!(" (its output is in {log})")).unwrap_or_default(), lines.join("\n"))
+    format!(
+        "{}\n{}",
+        log.map(|log| format!(" (its output is in {log})")).unwrap_or_default(),
+        lines.join("\n")
+    )
 }
 
 /// Brings the evidence of a report in `from` into `to`.
 pub fn adopt(from: &Path, to: &Path) -> Result<()> {
-    for folder in ["logs", "crashes", "temp"].map(|name| from.join(name)).iter().filter(|folder| folder.is_dir()) {
+    for folder in
+        ["logs", "crashes", "temp"].map(|name| from.join(name)).iter().filter(|folder| folder.is_dir())
+    {
         for entry in walkdir::WalkDir::new(folder).follow_root_links(false) {
             let entry = entry?;
             let target = to.join(entry.path().strip_prefix(from)?);
@@ -50,7 +61,8 @@ pub fn adopt(from: &Path, to: &Path) -> Result<()> {
                 kind if kind.is_file() => fs::copy(entry.path(), &target).map(drop),
                 _ => Ok(()),
             };
-            copied.with_context(|| format!("cannot copy {} to {}", entry.path().display(), target.display()))?;
+            copied
+                .with_context(|| format!("cannot copy {} to {}", entry.path().display(), target.display()))?;
         }
     }
     Ok(())

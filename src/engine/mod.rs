@@ -2,10 +2,14 @@
 
 pub mod adapters;
 pub mod bisect;
+mod build;
 pub mod bundle;
 pub mod diagnose;
+pub mod fingerprint;
 pub mod git;
 pub mod launch;
+mod logs;
+pub mod merge;
 pub mod options;
 pub mod output;
 pub mod probe;
@@ -13,12 +17,8 @@ pub mod project;
 pub mod quarantine;
 pub mod replay;
 pub mod rig;
-pub mod signals;
-mod build;
-pub mod fingerprint;
-mod logs;
-pub mod merge;
 pub mod run;
+pub mod signals;
 pub mod slot;
 pub mod slurm;
 pub mod trial;

@@ -20,11 +20,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-pub use super::options::Options;
 use self::gather::{Record, Task};
 use self::orders::Orders;
 use self::resume::Session;
 use super::launch::Lab;
+pub use super::options::Options;
 use super::project::Project;
 use super::quarantine::Keeper;
 use super::slurm;
@@ -53,7 +53,9 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
     observer.event(Event::Started { run: &head.id });
     match (asked.resume, session.resumed) {
         (true, true) => observer.event(Event::Step(&format!("resuming run {}", head.id))),
-        (true, false) => observer.event(Event::Warning("there is no unfinished run to resume, so this is a new one")),
+        (true, false) => {
+            observer.event(Event::Warning("there is no unfinished run to resume, so this is a new one"))
+        }
         (false, _) => {}
     }
 

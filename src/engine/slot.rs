@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::project::Project;
 use super::rig::Rig;
-use crate::backend::Device;
+use crate::backend::{Device, is_gpu};
 use crate::model::text::file_stem;
 use crate::sandbox::Cancel;
 
@@ -20,26 +20,28 @@ const POLL: Duration = Duration::from_millis(15);
 pub struct Slot {
     /// Every holder shares this file's lock, and an exclusive one has it alone. `None` for the host itself.
     gate: Option<PathBuf>,
-    slots: usize,
+    slots: Option<usize>,
     exclusive: bool,
     held: RefCell<Vec<File>>,
 }
 
-/// Tests at once on each of a backend's devices.
-pub fn slots_per_device(rig: &Rig) -> usize {
-    rig.backend.slots.map_or(1, |slots| slots.get() as usize)
+/// Tests at once on each of a backend's devices. `None` leaves it to `-j`.
+pub fn slots_per_device(rig: &Rig, device: Option<&Device>) -> Option<usize> {
+    let on_gpu = is_gpu(&rig.backend) || device.is_some_and(Device::has_uuid);
+    rig.backend.slots.map(|slots| slots.get() as usize).or(on_gpu.then_some(1))
 }
 
 impl Slot {
     pub fn new(project: &Project, rig: &Rig, device: Option<&Device>, exclusive: bool) -> Self {
         // Not under TMPDIR, which differs between the processes that must agree.
-        let folder = Path::new(project.env.get("CI_ORCH_LOCK_DIR").map_or("/tmp/ci-orch-locks", String::as_str));
+        let folder =
+            Path::new(project.env.get("CI_ORCH_LOCK_DIR").map_or("/tmp/ci-orch-locks", String::as_str));
         let name = |device: &Device| match device.has_uuid() {
             true => file_stem(&[&device.id]),
             false => file_stem(&[&rig.backend.name, &device.id]),
         };
         let gate = device.map(|device| folder.join(name(device)));
-        Self { gate, slots: slots_per_device(rig), exclusive, held: RefCell::default() }
+        Self { gate, slots: slots_per_device(rig, device), exclusive, held: RefCell::default() }
     }
 
     /// Waits for a place. False if `cancel` came first.
@@ -50,7 +52,10 @@ impl Slot {
                 return Ok(true);
             }
             let files = self.try_take(gate).with_context(|| {
-                format!("cannot lock {}; set CI_ORCH_LOCK_DIR to a folder that all runs can write", gate.display())
+                format!(
+                    "cannot lock {}; set CI_ORCH_LOCK_DIR to a folder that all runs can write",
+                    gate.display()
+                )
             })?;
             match files {
                 Some(files) => *self.held.borrow_mut() = files,
@@ -69,7 +74,8 @@ impl Slot {
         if !acquired(if self.exclusive { door.try_lock() } else { door.try_lock_shared() })? {
             return Ok(None);
         }
-        for number in 0..self.slots {
+        let Some(slots) = self.slots else { return Ok(Some(vec![door])) };
+        for number in 0..slots {
             let place = open(Path::new(&format!("{}.{number}", gate.display())))?;
             if acquired(place.try_lock())? {
                 return Ok(Some(vec![place, door]));

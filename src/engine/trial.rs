@@ -49,8 +49,8 @@ impl<'a> Trial<'a> {
 
     /// Where tests run: the device that was asked for, or else the first that the matrix lists.
     pub fn device(&self) -> Option<Device> {
-        let first = self.rig.backend.devices.iter().find(|id| self.rig.environment.allows(id));
-        self.device.clone().or_else(|| Some(Device { id: first?.clone(), name: None }))
+        let mut listed = self.rig.backend.devices.iter().map(|id| Device { id: id.clone(), name: None });
+        self.device.clone().or_else(|| listed.find(|device| self.rig.environment.allows(device)))
     }
 
     /// One try.
@@ -74,7 +74,9 @@ impl<'a> Trial<'a> {
             let device = self.device();
             let listed = adapters::list(&mut self.worker, self.rig, &suite, device.as_ref())?;
             match self.unless_cancelled(listed)? {
-                Listed::Tests(listing) => self.suites.insert(suite_name.into(), Rc::new(ListedSuite { suite, listing })),
+                Listed::Tests(listing) => {
+                    self.suites.insert(suite_name.into(), Rc::new(ListedSuite { suite, listing }))
+                }
                 Listed::Broke(attempt) if attempt.crash.is_some() => return Ok(Located::Broke(attempt)),
                 Listed::Broke(attempt) => bail!("{}", unlistable(&suite, &attempt, None)),
             };

@@ -29,7 +29,11 @@ pub fn between(before: &Fingerprint, after: &Fingerprint) -> Vec<Change> {
     changes
 }
 
-fn of_maps(kind: ChangeKind, before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<Change> {
+fn of_maps(
+    kind: ChangeKind,
+    before: &BTreeMap<String, String>,
+    after: &BTreeMap<String, String>,
+) -> Vec<Change> {
     let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let change = |name: &String| Change {
         kind,
@@ -50,7 +54,8 @@ pub fn library_name(path: &str) -> &str {
 fn libraries(before: &FileIds, after: &FileIds) -> Vec<Change> {
     let shown = |(path, id): (&String, &String)| format!("{path} ({id})");
     let change = |now: (&String, &String)| {
-        let mut namesakes = before.iter().filter(|(path, _)| library_name(path) == library_name(now.0)).peekable();
+        let mut namesakes =
+            before.iter().filter(|(path, _)| library_name(path) == library_name(now.0)).peekable();
         let earlier = namesakes.peek().copied().map(shown);
         namesakes.all(|(_, id)| id != now.1).then(|| Change {
             kind: ChangeKind::Library,
@@ -84,7 +89,12 @@ pub fn side_changed(changes: &[Change]) -> bool {
 }
 
 /// `suites` and `own` are the hashes of the suites that ran and the files of their tests.
-pub fn project_changed(healthy: &Healthy, commit: Option<&String>, suites: &BTreeMap<String, String>, own: &Files) -> bool {
+pub fn project_changed(
+    healthy: &Healthy,
+    commit: Option<&String>,
+    suites: &BTreeMap<String, String>,
+    own: &Files,
+) -> bool {
     healthy.fingerprint.commit.as_ref() != commit
         || suites.iter().any(|(name, key)| healthy.suites.get(name) != Some(key))
         || own.differ_from(&healthy.own)
@@ -92,12 +102,17 @@ pub fn project_changed(healthy: &Healthy, commit: Option<&String>, suites: &BTre
 
 /// For [`Loadout::side`].
 pub fn side_key(fingerprint: &Fingerprint) -> u32 {
-    quick_hash([&fingerprint.pins_key, &fingerprint.config, fingerprint.driver.as_deref().unwrap_or_default()])
+    quick_hash([
+        &fingerprint.pins_key,
+        &fingerprint.config,
+        fingerprint.driver.as_deref().unwrap_or_default(),
+    ])
 }
 
 /// Whether a test is the same as when it passed, and the backend is not. Without its files, nothing is known.
 pub fn only_the_backend_changed(passed: &Loadout, now: &Loadout) -> bool {
-    let same_test = !now.own.is_empty() && now.own.are_among(&passed.own) && !now.system.differ_from(&passed.system);
+    let same_test =
+        !now.own.is_empty() && now.own.are_among(&passed.own) && !now.system.differ_from(&passed.system);
     same_test && backend_differs(passed, now)
 }
 
@@ -116,10 +131,14 @@ mod tests {
     #[test]
     fn an_upgraded_library_is_one_change_and_a_moved_or_unloaded_one_is_none() {
         let with = |pairs| Fingerprint { libraries: files(pairs), ..Fingerprint::default() };
-        let before = with(&[("/usr/lib/libOpenCL.so.1.0", "a"), ("/old/libemu.so", "b"), ("/old/libjit.so", "c")]);
+        let before =
+            with(&[("/usr/lib/libOpenCL.so.1.0", "a"), ("/old/libemu.so", "b"), ("/old/libjit.so", "c")]);
         let changes = between(&before, &with(&[("/usr/lib/libOpenCL.so.1.2", "z"), ("/new/libemu.so", "b")]));
         let lines: Vec<_> = changes.iter().map(Change::to_string).collect();
-        assert_eq!(lines, ["library libOpenCL.so: /usr/lib/libOpenCL.so.1.0 (a) -> /usr/lib/libOpenCL.so.1.2 (z)"]);
+        assert_eq!(
+            lines,
+            ["library libOpenCL.so: /usr/lib/libOpenCL.so.1.0 (a) -> /usr/lib/libOpenCL.so.1.2 (z)"]
+        );
         assert!(side_changed(&changes));
         assert!(!side_changed(&between(&before, &with(&[("/old/libextra.so", "d")]))));
     }
@@ -128,7 +147,9 @@ mod tests {
     fn a_regression_needs_the_same_test_and_another_backend() {
         let (test, libc, driver) = (("/a/test", "1"), ("/lib/libc.so.6", "1"), ("/p/libemu.so", "1"));
         let passed = Loadout::of(&files(&[test, libc]), &files(&[driver]), 7);
-        let judge = |own: &[_], backend: &[_], side| only_the_backend_changed(&passed, &Loadout::of(&files(own), &files(backend), side));
+        let judge = |own: &[_], backend: &[_], side| {
+            only_the_backend_changed(&passed, &Loadout::of(&files(own), &files(backend), side))
+        };
         assert!(judge(&[test, libc], &[driver], 8));
         assert!(judge(&[("/b/test", "1"), ("/lib/libgcc_s.so.1", "1")], &[("/q/libemu.so", "2")], 7));
         assert!(!judge(&[test, libc], &[driver], 7));

@@ -44,7 +44,8 @@ impl Lane {
     }
 
     fn free_seat(&self) -> Option<usize> {
-        let is_free = |seat: &Seat| !seat.retired && !seat.exclusive && seat.doubts == 0 && seat.busy < seat.slots;
+        let is_free =
+            |seat: &Seat| !seat.retired && !seat.exclusive && seat.doubts == 0 && seat.busy < seat.slots;
         (0..self.seats.len()).filter(|&n| is_free(&self.seats[n])).min_by_key(|&n| self.seats[n].busy)
     }
 }
@@ -110,7 +111,9 @@ impl Board {
         let lane = &self.lanes[lane_index];
         let seat = lane.free_seat()?;
         let alone = if lane.on_host { self.running == 0 } else { lane.seats[seat].busy == 0 };
-        let allows = |rules: &Rules| (alone || !rules.exclusive) && !rules.locks.iter().any(|l| self.locks.contains(l));
+        let allows = |rules: &Rules| {
+            (alone || !rules.exclusive) && !rules.locks.iter().any(|l| self.locks.contains(l))
+        };
         let candidates = lane.queues.iter().enumerate().filter_map(|(index, queue)| {
             let (position, item) = queue.first_ready(allows, self.running == 0)?;
             (!self.folder_is_taken(lane_index, index)).then_some((item.rank(), index, position))
@@ -140,8 +143,10 @@ impl Board {
                 && (other.running > 0 || (other.started && other.has_work() && lane.is_live()))
         };
         // Two started queues can both have work, after tests were moved off a sick device.
-        let blocks = |lane: &Lane, other: &Queue| uses_it(lane, other) && (!mine.started || other.running > 0);
-        mine.folder.is_some() && self.lanes.iter().any(|lane| lane.queues.iter().any(|other| blocks(lane, other)))
+        let blocks =
+            |lane: &Lane, other: &Queue| uses_it(lane, other) && (!mine.started || other.running > 0);
+        mine.folder.is_some()
+            && self.lanes.iter().any(|lane| lane.queues.iter().any(|other| blocks(lane, other)))
     }
 
     /// Lets the tests that wait for this one go on. Where it is not `usable`, those that need it never run.

@@ -116,8 +116,12 @@ impl Dealer {
     /// This shard's part of `selected`. It follows from names and weights alone, so every host deals alike.
     pub fn deal(&mut self, graph: &Graph<'_>, selected: &[u32], weight_ms: impl Fn(&str) -> u32) -> Vec<u32> {
         let mut units = graph.units(selected);
-        let weight = |unit: &[u32]| unit.iter().map(|&n| u64::from(weight_ms(&graph.case(n).name).max(1))).sum::<u64>();
-        units.sort_by_cached_key(|unit| (Reverse(weight(unit)), unit.iter().map(|&n| &graph.case(n).name).min()));
+        let weight = |unit: &[u32]| {
+            unit.iter().map(|&n| u64::from(weight_ms(&graph.case(n).name).max(1))).sum::<u64>()
+        };
+        units.sort_by_cached_key(|unit| {
+            (Reverse(weight(unit)), unit.iter().map(|&n| &graph.case(n).name).min())
+        });
         let mut mine = Vec::new();
         for unit in units {
             let Some(mut lightest) = self.loads.peek_mut() else { break };
@@ -141,7 +145,8 @@ mod tests {
     use crate::suite::Plan;
 
     fn case(name: &str, needs: &[&str]) -> Case {
-        let constraints = Constraints { needs: needs.iter().map(|&need| need.into()).collect(), ..Constraints::default() };
+        let constraints =
+            Constraints { needs: needs.iter().map(|&need| need.into()).collect(), ..Constraints::default() };
         Case::planned(name.into(), Plan { constraints, ..Plan::default() })
     }
 

@@ -73,7 +73,8 @@ impl Tries {
         match persistence {
             Persistence::Repeat(runs) => self.attempts < runs && self.last != Outcome::Skip,
             Persistence::Retries(retries) => {
-                self.attempts <= retries && matches!(self.last, Outcome::Fail | Outcome::Crash | Outcome::Timeout)
+                self.attempts <= retries
+                    && matches!(self.last, Outcome::Fail | Outcome::Crash | Outcome::Timeout)
             }
         }
     }

@@ -27,7 +27,8 @@ fn stands(report: &Report, finding: &Finding) -> bool {
     if !report.run.read_only && !has_news(report, &finding.backend, Movement::Withheld) {
         return has_news(report, &finding.backend, Movement::Added);
     }
-    let touched = report.backends.iter().any(|backend| backend.name == finding.backend && backend.pins_touched);
+    let touched =
+        report.backends.iter().any(|backend| backend.name == finding.backend && backend.pins_touched);
     finding.rule == Some(PROBE_RULE) && !touched
 }
 
@@ -70,7 +71,8 @@ pub fn account(report: &mut Report) {
 
 fn explains(finding: &Finding, test: &TestResult) -> bool {
     let Some(crash) = test.crash.as_ref().filter(|_| test.outcome == Outcome::Crash) else { return false };
-    let same_crash = crash.signature.is_some() && finding.crash.as_ref().is_some_and(|c| c.signature == crash.signature);
+    let same_crash =
+        crash.signature.is_some() && finding.crash.as_ref().is_some_and(|c| c.signature == crash.signature);
     (same_crash && finding.scope == Scope::Backend) || finding.tests.contains(&test.id())
 }
 
@@ -80,12 +82,16 @@ pub fn gaps(report: &Report) -> Vec<String> {
     let selected = |name: &str| -> usize {
         report.suites.iter().filter(|suite| suite.backend == name).map(|suite| suite.selected).sum()
     };
-    let tested: Vec<_> = report.backends.iter().filter(|b| b.status == BackendStatus::Ok || b.fallback).collect();
+    let tested: Vec<_> =
+        report.backends.iter().filter(|b| b.status == BackendStatus::Ok || b.fallback).collect();
     for backend in &tested {
         let mine = report.tests.iter().filter(|test| *test.backend == backend.name);
         let skipped = mine.filter(|test| test.outcome == Outcome::Skip).count();
         if skipped > 0 && skipped == selected(&backend.name) {
-            gaps.push(format!("all {skipped} tests of {} skipped, so nothing was tested there", backend.name));
+            gaps.push(format!(
+                "all {skipped} tests of {} skipped, so nothing was tested there",
+                backend.name
+            ));
         }
     }
     let is_left_out = |backend: &BackendReport| {
@@ -98,10 +104,16 @@ pub fn gaps(report: &Report) -> Vec<String> {
         return gaps;
     }
     if tested.is_empty() && report.run.named_backends.is_empty() {
-        gaps.push("no backend could be tested: each is quarantined, disabled or absent from this host".into());
+        gaps.push(
+            "no backend could be tested: each is quarantined, disabled or absent from this host".into(),
+        );
     } else if !tested.is_empty() && tested.iter().all(|backend| selected(&backend.name) == 0) {
         let names: Vec<_> = tested.iter().map(|backend| backend.name.as_str()).collect();
-        let by = if report.run.selection.is_empty() { String::new() } else { format!(" by {}", report.run.selection) };
+        let by = if report.run.selection.is_empty() {
+            String::new()
+        } else {
+            format!(" by {}", report.run.selection)
+        };
         gaps.push(format!("no test was selected on {}{by}; `ci-orch list` shows them all", names.join(", ")));
     }
     gaps

@@ -24,7 +24,13 @@ use crate::store::Store;
 use crate::store::runs::NewRun;
 
 /// Also says whether the reports were written.
-pub fn conclude(project: &Project, store: &Store, keeper: &mut Keeper<'_>, mut record: Record, out: &Path) -> (Report, bool) {
+pub fn conclude(
+    project: &Project,
+    store: &Store,
+    keeper: &mut Keeper<'_>,
+    mut record: Record,
+    out: &Path,
+) -> (Report, bool) {
     let forgot = |error: anyhow::Error| format!("this run is not in the history: {:#}", store.explain(error));
     if let Err(error) = mark_regressions(store, &mut record) {
         record.report.warnings.push(forgot(error));
@@ -41,7 +47,13 @@ pub fn conclude(project: &Project, store: &Store, keeper: &mut Keeper<'_>, mut r
     let (stored, mut written) = std::thread::scope(|scope| {
         let writing = scope.spawn(|| write_reports(report, out));
         let stored = healthy_backends(project, store, &record).and_then(|healthy| {
-            store.record(&NewRun { report, out, provenance: &record.provenance, loadouts: &record.loadouts, healthy: &healthy })
+            store.record(&NewRun {
+                report,
+                out,
+                provenance: &record.provenance,
+                loadouts: &record.loadouts,
+                healthy: &healthy,
+            })
         });
         (stored, writing.join().unwrap_or_else(|_| Err(anyhow::anyhow!("cannot write the reports"))))
     });
@@ -54,7 +66,9 @@ pub fn conclude(project: &Project, store: &Store, keeper: &mut Keeper<'_>, mut r
         written = write_reports(&report, out);
     }
     if let Err(error) = &written {
-        report.errors.push(format!("{error:#}; once that is mended, `ci-orch run --resume` writes the reports"));
+        report
+            .errors
+            .push(format!("{error:#}; once that is mended, `ci-orch run --resume` writes the reports"));
         report.exit_code = verdict::exit_code(&report);
     }
     if report.head() != as_written {
@@ -66,11 +80,14 @@ pub fn conclude(project: &Project, store: &Store, keeper: &mut Keeper<'_>, mut r
 pub fn settle_blame(report: &mut Report, rules: &QuarantineRules) {
     blame::settle(report, rules);
     // A quarantine would name pins that a fallback did not use, or a prefix that was damaged on this host.
-    let is_exempt = |b: &BackendReport| matches!(b.status, BackendStatus::Quarantined | BackendStatus::Unavailable);
+    let is_exempt =
+        |b: &BackendReport| matches!(b.status, BackendStatus::Quarantined | BackendStatus::Unavailable);
     let exempt = |name: &String| report.backends.iter().any(|b| b.name == *name && is_exempt(b));
     report.findings.retain(|finding| rules.trigger != Trigger::Never && !exempt(&finding.backend));
     for finding in report.findings.iter().filter(|finding| finding.scope == Scope::Backend) {
-        for backend in report.backends.iter_mut().filter(|b| b.name == finding.backend && b.status == BackendStatus::Ok) {
+        for backend in
+            report.backends.iter_mut().filter(|b| b.name == finding.backend && b.status == BackendStatus::Ok)
+        {
             backend.status = BackendStatus::Broken;
             backend.reason = Some(finding.reason.clone());
         }
@@ -88,7 +105,11 @@ pub fn give_verdict(report: &mut Report) {
 }
 
 /// What test `index` ran with when it last passed and now, and whether its command is the same.
-fn then_and_now<'r>(store: &Store, record: &'r Record, index: usize) -> Result<Option<(Loadout, &'r Loadout, bool)>> {
+fn then_and_now<'r>(
+    store: &Store,
+    record: &'r Record,
+    index: usize,
+) -> Result<Option<(Loadout, &'r Loadout, bool)>> {
     let Some(provenance) = record.provenance.get(index).copied().flatten() else { return Ok(None) };
     let passed = store.last_pass(&record.report.tests[index])?;
     let both = passed.zip(record.loadouts.get(provenance.loadout as usize));
@@ -98,7 +119,8 @@ fn then_and_now<'r>(store: &Store, record: &'r Record, index: usize) -> Result<O
 fn mark_regressions(store: &Store, record: &mut Record) -> Result<()> {
     for index in 0..record.report.tests.len() {
         if record.report.tests[index].crash.is_some()
-            && then_and_now(store, record, index)?.is_some_and(|(then, now, same)| same && changes::only_the_backend_changed(&then, now))
+            && then_and_now(store, record, index)?
+                .is_some_and(|(then, now, same)| same && changes::only_the_backend_changed(&then, now))
         {
             record.report.tests[index].detail_mut().regressed = true;
         }
@@ -110,7 +132,9 @@ fn mark_regressions(store: &Store, record: &mut Record) -> Result<()> {
 fn mark_touched_pins(project: &Project, report: &mut Report) {
     let base = actions::base_commit(&project.env);
     let is_found = |name: &String| report.findings.iter().any(|finding| finding.backend == *name);
-    for backend in report.backends.iter_mut().filter(|backend| report.run.read_only && is_found(&backend.name)) {
+    for backend in
+        report.backends.iter_mut().filter(|backend| report.run.read_only && is_found(&backend.name))
+    {
         let since = |commit: &str| touched_since(project, commit, &backend.name);
         let since_healthy = backend.last_healthy.as_ref().map(|_| changes::setup_changed(&backend.changes));
         let touched = base.as_deref().and_then(since).or(since_healthy);
@@ -125,7 +149,8 @@ fn touched_since(project: &Project, commit: &str, name: &str) -> Option<bool> {
     let pins = text_at(&project.pins_file).and_then(|text| Pins::parse(&text, &project.pins_file).ok());
     let now = project.backend(name).ok()?;
     Some(matrix.backends.get(name).is_none_or(|then| {
-        then.config_key != now.config_key || pins.unwrap_or_default().only(&then.runtimes).key() != project.pins_of(now).key()
+        then.config_key != now.config_key
+            || pins.unwrap_or_default().only(&then.runtimes).key() != project.pins_of(now).key()
     }))
 }
 
@@ -133,7 +158,9 @@ fn healthy_backends(project: &Project, store: &Store, record: &Record) -> Result
     let mut healthy = Vec::new();
     for backend in &record.report.backends {
         if is_healthy(store, record, backend)? {
-            healthy.extend(describe(project, store, record, backend)?.map(|state| (backend.name.clone(), state)));
+            healthy.extend(
+                describe(project, store, record, backend)?.map(|state| (backend.name.clone(), state)),
+            );
         }
     }
     Ok(healthy)
@@ -144,7 +171,8 @@ fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result
     let report = &record.report;
     let tests = || report.tests.iter().enumerate().filter(|(_, test)| *test.backend == backend.name);
     let crashed_in_backend = |test: &crate::model::report::TestResult| {
-        matches!(test.outcome, Outcome::Crash | Outcome::Flaky) && test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend)
+        matches!(test.outcome, Outcome::Crash | Outcome::Flaky)
+            && test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend)
     };
     if backend.status != BackendStatus::Ok
         || backend.crash.is_some()
@@ -157,7 +185,9 @@ fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result
         return Ok(false);
     }
     for (index, _) in tests().filter(|(_, test)| test.outcome.is_failure()) {
-        if then_and_now(store, record, index)?.is_some_and(|(then, now, _)| changes::backend_differs(&then, now)) {
+        if then_and_now(store, record, index)?
+            .is_some_and(|(then, now, _)| changes::backend_differs(&then, now))
+        {
             return Ok(false);
         }
     }
@@ -165,9 +195,19 @@ fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result
 }
 
 /// `None` where the run used other pins than the project has, as a merged one may have.
-fn describe(project: &Project, store: &Store, record: &Record, backend: &BackendReport) -> Result<Option<Healthy>> {
-    let Some(pins) = project.matrix.backends.get(&backend.name).map(|backend| project.pins_of(backend)) else { return Ok(None) };
-    let Some(mut fingerprint) = backend.fingerprint.clone().filter(|used| used.pins_key == pins.key()) else { return Ok(None) };
+fn describe(
+    project: &Project,
+    store: &Store,
+    record: &Record,
+    backend: &BackendReport,
+) -> Result<Option<Healthy>> {
+    let Some(pins) = project.matrix.backends.get(&backend.name).map(|backend| project.pins_of(backend))
+    else {
+        return Ok(None);
+    };
+    let Some(mut fingerprint) = backend.fingerprint.clone().filter(|used| used.pins_key == pins.key()) else {
+        return Ok(None);
+    };
     // A narrow run must not make the rest be forgotten.
     let earlier = store.last_healthy(&backend.name)?.unwrap_or_default();
     if !backend.side_changed {
@@ -177,9 +217,21 @@ fn describe(project: &Project, store: &Store, record: &Record, backend: &Backend
     let key = |name: &String| Some((name.clone(), project.matrix.suite_keys.get(name)?.clone()));
     let suites = earlier.suites.into_iter().chain(ran.filter_map(|suite| key(&suite.name))).collect();
 
-    let tests = record.report.tests.iter().zip(&record.provenance).filter(|(test, _)| *test.backend == backend.name);
-    let used: std::collections::HashSet<u32> = tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
-    let own: Files = used.iter().filter_map(|&index| record.loadouts.get(index as usize)).flat_map(|loadout| loadout.own.pairs()).collect();
+    let tests =
+        record.report.tests.iter().zip(&record.provenance).filter(|(test, _)| *test.backend == backend.name);
+    let used: std::collections::HashSet<u32> =
+        tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
+    let own: Files = used
+        .iter()
+        .filter_map(|&index| record.loadouts.get(index as usize))
+        .flat_map(|loadout| loadout.own.pairs())
+        .collect();
     let run = record.report.run.id.clone();
-    Ok(Some(Healthy { run, fingerprint, pins: serde_json::to_value(pins)?, suites, own: own.over(&earlier.own) }))
+    Ok(Some(Healthy {
+        run,
+        fingerprint,
+        pins: serde_json::to_value(pins)?,
+        suites,
+        own: own.over(&earlier.own),
+    }))
 }

@@ -10,12 +10,12 @@ use crate::engine::probe::Health;
 use crate::engine::rig::Rig;
 use crate::model::attempt::{Attempt, FileIds};
 use crate::model::crash::Site;
-use crate::runtime;
 use crate::model::loadout::{Files, Healthy};
 use crate::model::quarantine::{Finding, Scope};
 use crate::model::report::{BackendReport, BackendStatus, DeviceReport, TestResult};
 use crate::policy::changes;
 use crate::policy::verdict::PROBE_RULE;
+use crate::runtime;
 
 const MAX_SIGNALS: usize = 50;
 
@@ -48,7 +48,10 @@ impl Condition {
             self.report.status = status;
             self.report.reason = Some(reason);
         } else if self.report.fallback {
-            self.report.reason = Some(format!("{}; on the fallback pins too: {reason}", self.report.reason.as_deref().unwrap_or_default()));
+            self.report.reason = Some(format!(
+                "{}; on the fallback pins too: {reason}",
+                self.report.reason.as_deref().unwrap_or_default()
+            ));
         }
     }
 
@@ -62,12 +65,16 @@ impl Condition {
                 self.keep(ledger, device, &attempt);
                 let crash = attempt.crash.map(|crash| crash.headline()).unwrap_or_default();
                 // No sibling can do better, and this must fail the run.
-                self.stop(BackendStatus::Broken, format!("the probe crashed in the project's own code: {crash}"));
+                self.stop(
+                    BackendStatus::Broken,
+                    format!("the probe crashed in the project's own code: {crash}"),
+                );
                 return false;
             }
             Health::Broken { reason, attempt, crashes, attempts } => {
                 let log = self.keep(ledger, device, &attempt);
-                let on_hardware = |host| Scope::Device { host, device: device.map(|device| device.id.clone()) };
+                let on_hardware =
+                    |host| Scope::Device { host, device: device.map(|device| device.id.clone()) };
                 self.findings.push(Finding {
                     backend: self.report.name.clone(),
                     scope: self.hardware_of.clone().map_or(Scope::Backend, on_hardware),
@@ -86,7 +93,8 @@ impl Condition {
         if device.is_none_or(|device| self.set_aside(ledger, &device.id, reason.clone())) {
             let status = if self.findings.is_empty() { status } else { BackendStatus::Broken };
             self.stop(status, reason);
-            self.report.excused = absent && self.may_be_absent && self.report.status == BackendStatus::Unavailable;
+            self.report.excused =
+                absent && self.may_be_absent && self.report.status == BackendStatus::Unavailable;
         }
         false
     }
@@ -94,7 +102,10 @@ impl Condition {
     /// True where that was the last device.
     pub fn set_aside(&mut self, ledger: &Ledger<'_>, id: &str, reason: String) -> bool {
         let devices = &mut self.report.devices;
-        devices.iter_mut().filter(|device| device.id == id).for_each(|device| device.sick = Some(reason.clone()));
+        devices
+            .iter_mut()
+            .filter(|device| device.id == id)
+            .for_each(|device| device.sick = Some(reason.clone()));
         let was_last = devices.iter().all(|device: &DeviceReport| device.sick.is_some());
         if !was_last && (!self.may_be_absent || !self.findings.is_empty()) {
             ledger.warn(format!("device {id} of {} is set aside: {reason}", self.report.name));
@@ -109,14 +120,17 @@ impl Condition {
         let what = crash.map(|crash| crash.headline()).unwrap_or_default();
         let backtrace = crash.and_then(|crash| crash.backtrace.as_ref()).map(|path| format!("; see {path}"));
         let name = &self.report.name;
-        ledger.warn(format!("the probe of {name} crashed once, and not again: {what}{}", backtrace.unwrap_or_default()));
+        ledger.warn(format!(
+            "the probe of {name} crashed once, and not again: {what}{}",
+            backtrace.unwrap_or_default()
+        ));
         if self.report.crash.is_none() {
             (self.report.crash, self.report.log) = (crash.cloned(), log);
         }
     }
 
     fn keep(&mut self, ledger: &Ledger<'_>, device: Option<&Device>, attempt: &Attempt) -> Option<String> {
-        let name = [&self.report.name, "probe", device.map_or("", |device| &device.id)];
+        let name = [self.report.name.as_str(), "probe", device.map_or("", |device| &device.id)];
         let log = ledger.log(&name[..2 + usize::from(device.is_some())], &attempt.output);
         self.report.log.clone_from(&log);
         self.report.crash = attempt.crash.as_deref().cloned().or(self.report.crash.take());
@@ -126,7 +140,8 @@ impl Condition {
 
     /// Reads the whole prefix before its vendor is blamed for anything. The next run repairs a damaged one.
     pub fn clear_if_damaged(&mut self, rig: &Rig) {
-        let in_backend = |test: &TestResult| test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend);
+        let in_backend =
+            |test: &TestResult| test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend);
         if (!self.findings.is_empty() || self.crashes.iter().any(in_backend))
             && let Some(damage) = runtime::damage(&rig.installed)
         {
@@ -165,7 +180,8 @@ impl Condition {
             return;
         }
         let own = self.own.iter().copied().collect();
-        self.report.project_changed = changes::project_changed(healthy, now.commit.as_ref(), &self.suites, &own);
+        self.report.project_changed =
+            changes::project_changed(healthy, now.commit.as_ref(), &self.suites, &own);
         self.report.changes = changes::between(&healthy.fingerprint, now);
         self.report.side_changed = changes::side_changed(&self.report.changes);
         self.report.last_healthy = Some(healthy.run.clone());

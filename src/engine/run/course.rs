@@ -43,24 +43,42 @@ fn usual(known: impl Iterator<Item = u32>) -> u32 {
 }
 
 /// The tests of a listing that the options choose, over all shards.
-pub fn chosen(task: &Task<'_>, suite: &Suite, graph: &Graph<'_>, history: &HashMap<String, LastRun>) -> Result<Vec<u32>> {
+pub fn chosen(
+    task: &Task<'_>,
+    suite: &Suite,
+    graph: &Graph<'_>,
+    history: &HashMap<String, LastRun>,
+) -> Result<Vec<u32>> {
     let filter = orders::filter(task.options)?;
     Ok(graph.select(|case| {
         select::is_included(suite, &case.name)
-            && filter.as_ref().is_none_or(|filter| filter.0.is_match(&format!("{}/{}", suite.name, case.name)))
-            && (!task.options.rerun_failed || history.get(&case.name).is_some_and(|last| last.outcome.is_failure()))
+            && filter
+                .as_ref()
+                .is_none_or(|filter| filter.0.is_match(&format!("{}/{}", suite.name, case.name)))
+            && (!task.options.rerun_failed
+                || history.get(&case.name).is_some_and(|last| last.outcome.is_failure()))
     }))
 }
 
 impl Course {
-    pub fn plan(task: &Task<'_>, lane: &Lane, orders: &mut Orders, dealer: Option<&mut Dealer>, suite: Suite, listing: Listing) -> Result<Self> {
+    pub fn plan(
+        task: &Task<'_>,
+        lane: &Lane,
+        orders: &mut Orders,
+        dealer: Option<&mut Dealer>,
+        suite: Suite,
+        listing: Listing,
+    ) -> Result<Self> {
         let history = orders.history.remove(&suite.name).unwrap_or_default();
         let graph = Graph::new(&listing.cases);
         let mut mine = chosen(task, &suite, &graph, &history)?;
         let report = SuiteReport {
             backend: lane.name.to_string(),
             name: suite.name.clone(),
-            build: suite.build.as_ref().map(|build| task.lab.project.secrets.mask(&build.to_string()).into_owned()),
+            build: suite
+                .build
+                .as_ref()
+                .map(|build| task.lab.project.secrets.mask(&build.to_string()).into_owned()),
             selected: mine.len(),
             selection_key: graph.key(&mine),
             stray_files: Vec::new(),
@@ -73,7 +91,8 @@ impl Course {
 
         let usual = usual(history.values().filter_map(|last| last.duration_ms));
         let in_suite = |id: &'_ String| Some(id.strip_prefix(&suite.name)?.strip_prefix('/')?.to_owned());
-        let late: HashSet<String> = lane.entries.iter().filter_map(|entry| in_suite(entry.test.as_ref()?)).collect();
+        let late: HashSet<String> =
+            lane.entries.iter().filter_map(|entry| in_suite(entry.test.as_ref()?)).collect();
         let last_of = |index: u32| history.get(&listing.cases[index as usize].name);
         let item = |&index: &u32| Item {
             case: index,
@@ -82,14 +101,17 @@ impl Course {
             late: late.contains(&listing.cases[index as usize].name),
             rules: graph.rules(&suite, index).map(Arc::new),
         };
-        let known = || mine.iter().filter_map(|&index| last_of(index)).filter(|last| last.outcome != Outcome::NotRun);
+        let known =
+            || mine.iter().filter_map(|&index| last_of(index)).filter(|last| last.outcome != Outcome::NotRun);
         Ok(Self {
             name: suite.name.as_str().into(),
             baseline: orders::read_baseline(&suite)?,
             report,
             items: mine.iter().map(item).collect(),
             results: Mutex::new(vec![None; listing.cases.len()]),
-            skips_before: known().next().map(|_| known().filter(|last| last.outcome == Outcome::Skip).count()),
+            skips_before: known()
+                .next()
+                .map(|_| known().filter(|last| last.outcome == Outcome::Skip).count()),
             suite,
             listing,
         })
@@ -106,12 +128,16 @@ impl Course {
     /// The tests that have yet to run. One that failed as its device broke is among them.
     pub fn queue(&self) -> Queue {
         let results = lock(&self.results);
-        let done = |item: &Item| results[item.case as usize].as_ref().filter(|done| !done.0.failed_on_sick_device());
+        let done =
+            |item: &Item| results[item.case as usize].as_ref().filter(|done| !done.0.failed_on_sick_device());
         let waiting = self.items.iter().filter(|item| done(item).is_none()).cloned().collect();
         // These frameworks write beside their tests, under names that are the same on every backend.
-        let folder = self.suite.path.clone().filter(|_| matches!(self.suite.kind, SuiteKind::Ctest | SuiteKind::Lit));
+        let folder =
+            self.suite.path.clone().filter(|_| matches!(self.suite.kind, SuiteKind::Ctest | SuiteKind::Lit));
         let mut queue = Queue::new(waiting, adapters::batch_limit(&self.suite), folder);
-        for item in self.items.iter().filter(|item| done(item).is_some_and(|done| !done.0.serves_as_fixture())) {
+        for item in
+            self.items.iter().filter(|item| done(item).is_some_and(|done| !done.0.serves_as_fixture()))
+        {
             queue.ended(item.case, false);
         }
         queue

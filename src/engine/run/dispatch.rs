@@ -28,12 +28,14 @@ impl<'a> Dispatcher<'a> {
         let on_host = |lane: &Lane| lane.seats.iter().all(|seat| seat.device.is_none());
         let given = task.options.jobs.map(|jobs| jobs.get() as usize);
         let jobs = given.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let slots = |lane: &Lane| match on_host(lane) && lane.rig.backend.slots.is_none() {
-            true => jobs,
-            false => slots_per_device(&lane.rig),
-        };
+        let limit = |lane: &Lane| slots_per_device(&lane.rig, lane.seats.first()?.device.as_ref());
+        let slots = |lane: &Lane| limit(lane).unwrap_or(jobs);
         // Unless -j says otherwise, no slot of a device idles for want of a processor.
-        let on_devices = lanes.iter().filter(|lane| !on_host(lane)).map(|lane| lane.seats.len() * slots(lane)).sum();
+        let on_devices = lanes
+            .iter()
+            .filter(|lane| !on_host(lane))
+            .map(|lane| lane.seats.len() * limit(lane).unwrap_or(1))
+            .sum();
         let workers = given.unwrap_or(jobs.max(on_devices));
         let scheduled = |lane: &Lane| {
             let queues = lane.courses.iter().map(|course| course.queue()).collect();
@@ -52,7 +54,9 @@ impl<'a> Dispatcher<'a> {
         for (index, lane) in self.lanes.iter().enumerate() {
             for course in &lane.courses {
                 let results = lock(&course.results);
-                let earlier = || results.iter().flatten().map(|done| &done.0).filter(|test| !test.failed_on_sick_device());
+                let earlier = || {
+                    results.iter().flatten().map(|done| &done.0).filter(|test| !test.failed_on_sick_device())
+                };
                 earlier().filter(|test| test.crash.is_some()).for_each(|test| self.count_crash(index, test));
                 waiting += course.items.len() - earlier().count();
             }
@@ -83,9 +87,13 @@ impl<'a> Dispatcher<'a> {
     /// Stops a lane once its crashes are the backend's fault.
     pub fn count_crash(&self, index: usize, test: &crate::model::report::TestResult) {
         let mut condition = lock(&self.lanes[index].condition);
-        if condition.report.status == BackendStatus::Ok && condition.condemns(&self.task.lab.project.matrix.quarantine, test) {
+        if condition.report.status == BackendStatus::Ok
+            && condition.condemns(&self.task.lab.project.matrix.quarantine, test)
+        {
             self.change(|board| board.retire_lane(index));
-            self.task.observer.event(Event::Step(&format!("{} keeps crashing; its other tests do not run", test.backend)));
+            self.task
+                .observer
+                .event(Event::Step(&format!("{} keeps crashing; its other tests do not run", test.backend)));
         }
     }
 
@@ -123,13 +131,16 @@ impl<'a> Dispatcher<'a> {
     pub fn unfinished(self) -> Vec<Vec<Vec<(u32, Done)>>> {
         let board = self.board();
         let of_lane = |(index, lane): (usize, &Lane)| {
-            let ran_out = board.is_live(index) && !board.is_stopped() && self.task.lab.cancel.signal().is_none();
+            let ran_out =
+                board.is_live(index) && !board.is_stopped() && self.task.lab.cancel.signal().is_none();
             let of_course = |(queue, course): (usize, &super::course::Course)| {
                 let results = lock(&course.results);
                 let missing = course.items.iter().filter(|item| results[item.case as usize].is_none());
                 let not_run = |item: &schedule::Item| {
                     let why = match board.missing_need(index, queue, item.case) {
-                        Some(need) => Some(format!("it needs {}, which did not pass", course.case(need).name)),
+                        Some(need) => {
+                            Some(format!("it needs {}, which did not pass", course.case(need).name))
+                        }
                         None => ran_out.then(|| "it waits for tests that wait for each other".to_owned()),
                     };
                     (item.case, (result::not_run(lane, course, item.case, why), None))

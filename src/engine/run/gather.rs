@@ -74,7 +74,13 @@ pub fn gather(task: &Task<'_>, journal: &Journal, orders: Vec<Orders>) -> Result
         task.observer.event(Event::Backend(&lock(&lane.condition).report));
         let mut dealer = task.options.shard.map(Dealer::new);
         for suite in suites_for(task.lab.project, task.options, backend) {
-            let mut planner = Planner { task, ledger: &ledger, worker: &mut worker, builds: &mut builds, record: &mut record };
+            let mut planner = Planner {
+                task,
+                ledger: &ledger,
+                worker: &mut worker,
+                builds: &mut builds,
+                record: &mut record,
+            };
             match planner.plan(&lane, &mut orders, dealer.as_mut(), suite) {
                 _ if task.lab.cancel.signal().is_some() => break,
                 Ok(course) => lane.courses.extend(course),
@@ -127,18 +133,32 @@ struct Planner<'a, 'w> {
 
 impl Planner<'_, '_> {
     /// Builds and lists a suite. `None` where the listing crashed, or no device is left to list on.
-    fn plan(&mut self, lane: &Lane, orders: &mut Orders, dealer: Option<&mut Dealer>, suite: &Suite) -> Result<Option<Course>> {
+    fn plan(
+        &mut self,
+        lane: &Lane,
+        orders: &mut Orders,
+        dealer: Option<&mut Dealer>,
+        suite: &Suite,
+    ) -> Result<Option<Course>> {
         let (task, ledger) = (self.task, self.ledger);
-        let Some(seat) = lane.seats.iter().find(|seat| lock(&seat.well_at).is_some()) else { return Ok(None) };
+        let Some(seat) = lane.seats.iter().find(|seat| lock(&seat.well_at).is_some()) else {
+            return Ok(None);
+        };
         let suite = lane.rig.suite(task.lab.project, suite)?;
         if !task.built {
             self.builds.ensure(task.lab, &suite, task.observer)?;
         }
-        if let Some(file) = suite.baseline.as_deref().map(std::path::Path::new).filter(|file| !file.exists()) {
-            ledger.warn(format!("the baseline {} does not exist; `ci-orch baseline update` writes it", shown(file)));
+        if let Some(file) = suite.baseline.as_deref().map(std::path::Path::new).filter(|file| !file.exists())
+        {
+            ledger.warn(format!(
+                "the baseline {} does not exist; `ci-orch baseline update` writes it",
+                shown(file)
+            ));
         }
         let attempt = match adapters::list(self.worker, &lane.rig, &suite, seat.device.as_ref())? {
-            Listed::Tests(listing) => return Course::plan(task, lane, orders, dealer, suite, listing).map(Some),
+            Listed::Tests(listing) => {
+                return Course::plan(task, lane, orders, dealer, suite, listing).map(Some);
+            }
             Listed::Broke(attempt) => attempt,
         };
         if attempt.crash.is_none() {
@@ -157,7 +177,11 @@ impl Planner<'_, '_> {
         ledger.note(&Note::Finished(&crashed, None));
         task.observer.event(Event::TestFinished(&crashed));
         self.record.push((crashed, None));
-        self.record.report.suites.push(SuiteReport { backend: lane.name.to_string(), name: suite.name, ..SuiteReport::default() });
+        self.record.report.suites.push(SuiteReport {
+            backend: lane.name.to_string(),
+            name: suite.name,
+            ..SuiteReport::default()
+        });
         Ok(None)
     }
 }
@@ -171,19 +195,28 @@ fn restore(task: &Task<'_>, lane: &Lane, restored: &mut Restored) {
             if restored.finished.is_empty() {
                 break;
             }
-            let key: TestKey = (lane.name.to_string(), course.name.to_string(), course.case(item.case).name.clone());
+            let key: TestKey =
+                (lane.name.to_string(), course.name.to_string(), course.case(item.case).name.clone());
             results[item.case as usize] = restored.finished.remove(&key).map(Box::new);
         }
     }
 }
 
 /// `unfinished` are the lane's tests with no result, by course.
-fn collect(task: &Task<'_>, ledger: &Ledger<'_>, lane: Lane, unfinished: Vec<Vec<(u32, Done)>>, record: &mut Record) {
+fn collect(
+    task: &Task<'_>,
+    ledger: &Ledger<'_>,
+    lane: Lane,
+    unfinished: Vec<Vec<(u32, Done)>>,
+    record: &mut Record,
+) {
     for (mut course, unfinished) in lane.courses.into_iter().zip(unfinished) {
         let mut results = std::mem::take(&mut *lock(&course.results));
         unfinished.into_iter().for_each(|(case, done)| results[case as usize] = Some(Box::new(done)));
         let skips = results.iter().flatten().filter(|done| done.0.outcome == Outcome::Skip).count();
-        if let Some(before) = course.skips_before.filter(|&before| skips_jumped(before, skips, course.items.len())) {
+        if let Some(before) =
+            course.skips_before.filter(|&before| skips_jumped(before, skips, course.items.len()))
+        {
             ledger.warn(format!(
                 "{skips} tests of suite {} skipped on {}, against {before} when they last ran; is a feature or device missing?",
                 course.name, lane.name

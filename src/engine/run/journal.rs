@@ -115,7 +115,8 @@ impl Journal {
                 restored.finished.insert(key_of(&result), (result, provenance));
             }
         });
-        read.and_then(|()| self.end_torn_line()).with_context(|| format!("cannot read {}", self.path.display()))?;
+        read.and_then(|()| self.end_torn_line())
+            .with_context(|| format!("cannot read {}", self.path.display()))?;
         Ok(restored)
     }
 

@@ -89,7 +89,13 @@ pub fn install(task: &Task<'_>, backend: &Backend, orders: &Orders) -> Result<Ri
     Rig::prepare(project, backend, &pins, task.observer, &task.lab.cancel)
 }
 
-pub fn admit(task: &Task<'_>, ledger: &Ledger<'_>, worker: &mut Worker<'_>, backend: &Backend, orders: &mut Orders) -> Admitted {
+pub fn admit(
+    task: &Task<'_>,
+    ledger: &Ledger<'_>,
+    worker: &mut Worker<'_>,
+    backend: &Backend,
+    orders: &mut Orders,
+) -> Admitted {
     let project = task.lab.project;
     let mut condition = Box::new(Condition::new(standing(task, backend, orders)));
     if condition.report.status != BackendStatus::Ok && !condition.report.fallback {
@@ -98,7 +104,8 @@ pub fn admit(task: &Task<'_>, ledger: &Ledger<'_>, worker: &mut Worker<'_>, back
     condition.may_be_absent = backend.optional && task.options.backends.is_empty();
     condition.healthy = orders.healthy.take();
     let key = |name: &String| Some((name.clone(), project.matrix.suite_keys.get(name)?.clone()));
-    condition.suites = suites_for(project, task.options, backend).filter_map(|suite| key(&suite.name)).collect();
+    condition.suites =
+        suites_for(project, task.options, backend).filter_map(|suite| key(&suite.name)).collect();
 
     let here = |entry: &&Listed| entry.host.as_ref().is_none_or(|host| *host == project.host);
     let set_aside: Vec<&Listed> = orders.devices.iter().filter(here).collect();
@@ -109,7 +116,9 @@ pub fn admit(task: &Task<'_>, ledger: &Ledger<'_>, worker: &mut Worker<'_>, back
         Ok((probe::survey(worker, &rig, &skip)?, rig, signals))
     });
     let seats = match examined {
-        _ if task.lab.cancel.signal().is_some() => Err("the run was stopped before its probe ended".to_owned()),
+        _ if task.lab.cancel.signal().is_some() => {
+            Err("the run was stopped before its probe ended".to_owned())
+        }
         Ok((survey, rig, signals)) => {
             condition.report.fingerprint = Some(fingerprint::of(project, &rig, &survey));
             condition.hardware_of = survey.hardware.then(|| project.host.clone());
@@ -151,14 +160,19 @@ fn seats(condition: &mut Condition, ledger: &Ledger<'_>, survey: Survey, set_asi
     if let Some(attempt) = &survey.lone_crash {
         condition.hear_lone_crash(ledger, attempt);
     }
-    let is_present = |entry: &&&Listed| survey.skipped.iter().any(|device| entry.device.as_ref() == Some(&device.id));
+    let is_present =
+        |entry: &&&Listed| survey.skipped.iter().any(|device| entry.device.as_ref() == Some(&device.id));
     let set_aside: Vec<&&Listed> = set_aside.iter().filter(is_present).collect();
     let found = survey.devices;
     if !condition.hear(ledger, None, survey.health) {
         return Vec::new();
     }
 
-    let probed = found.iter().map(|(device, _)| DeviceReport { id: device.id.clone(), name: device.name.clone(), sick: None });
+    let probed = found.iter().map(|(device, _)| DeviceReport {
+        id: device.id.clone(),
+        name: device.name.clone(),
+        sick: None,
+    });
     let skipped = set_aside.iter().map(|entry| DeviceReport {
         id: entry.device.clone().unwrap_or_default(),
         name: None,
@@ -178,7 +192,9 @@ fn seats(condition: &mut Condition, ledger: &Ledger<'_>, survey: Survey, set_asi
         };
     }
     let status = condition.report.status;
-    let well = found.into_iter().filter_map(|(device, health)| condition.hear(ledger, Some(&device), health).then_some(device));
+    let well = found
+        .into_iter()
+        .filter_map(|(device, health)| condition.hear(ledger, Some(&device), health).then_some(device));
     let seats: Vec<Seat> = well.map(Some).map(Seat::new).collect();
     if condition.report.status == status { seats } else { Vec::new() }
 }

@@ -35,7 +35,12 @@ struct Pages {
 
 impl<'a> Ledger<'a> {
     /// `loadouts` are those that the journal holds already.
-    pub fn new(out: &'a Path, journal: &'a Journal, observer: &'a dyn Observer, loadouts: Vec<(u32, Loadout)>) -> Self {
+    pub fn new(
+        out: &'a Path,
+        journal: &'a Journal,
+        observer: &'a dyn Observer,
+        loadouts: Vec<(u32, Loadout)>,
+    ) -> Self {
         let next_loadout = loadouts.iter().map(|(index, _)| index + 1).max().unwrap_or(0);
         let loadouts = loadouts.into_iter().map(|(index, loadout)| (loadout, index)).collect();
         let pages = Mutex::new(Pages { loadouts, next_loadout, ..Pages::default() });

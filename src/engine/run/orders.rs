@@ -62,7 +62,11 @@ pub fn add_timings(orders: &mut [Orders], file: &Path) -> Result<()> {
 }
 
 /// The suites that `options` ask for on `backend`, as the matrix has them.
-pub fn suites_for<'p>(project: &'p Project, options: &'p Options, backend: &'p Backend) -> impl Iterator<Item = &'p Suite> {
+pub fn suites_for<'p>(
+    project: &'p Project,
+    options: &'p Options,
+    backend: &'p Backend,
+) -> impl Iterator<Item = &'p Suite> {
     let is_asked = |suite: &&Suite| options.suites.is_empty() || options.suites.contains(&suite.name);
     project.matrix.suites().filter(is_asked).filter(|suite| resolve::runs_on(suite, backend))
 }
@@ -94,16 +98,25 @@ pub fn backends<'p>(project: &'p Project, options: &'p Options) -> Result<Vec<&'
 pub fn check(project: &Project, options: &Options) -> Result<()> {
     let backends = backends(project, options)?;
     if let Some(name) = options.suites.iter().find(|name| project.matrix.suites.get(name).is_none()) {
-        return Err(UsageError(unknown_name("suite", name, project.matrix.suites().map(|suite| &suite.name))).into());
+        return Err(UsageError(unknown_name(
+            "suite",
+            name,
+            project.matrix.suites().map(|suite| &suite.name),
+        ))
+        .into());
     }
     filter(options)?;
     // An optional backend may use variables that only its own hosts set.
-    let must_work = |backend: &&&Backend| backend.disabled.is_none() && (!backend.optional || !options.backends.is_empty());
+    let must_work = |backend: &&&Backend| {
+        backend.disabled.is_none() && (!backend.optional || !options.backends.is_empty())
+    };
     for backend in backends.iter().filter(must_work) {
         let variables = project.variables(&backend.name, None);
-        resolve::backend(backend, &variables).map_err(|why| UsageError(format!("backend {}: {why}", backend.name)))?;
+        resolve::backend(backend, &variables)
+            .map_err(|why| UsageError(format!("backend {}: {why}", backend.name)))?;
         for suite in suites_for(project, options, backend) {
-            let suite = resolve::suite(suite, &variables).map_err(|why| UsageError(format!("suite {}: {why}", suite.name)))?;
+            let suite = resolve::suite(suite, &variables)
+                .map_err(|why| UsageError(format!("suite {}: {why}", suite.name)))?;
             read_baseline(&suite)?;
         }
     }

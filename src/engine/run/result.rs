@@ -27,7 +27,13 @@ fn replay_command(project: &Project, test: &TestResult) -> String {
 }
 
 /// Fills in `test`, which has its names, its device and its outcome. `again` says that it has a log already.
-pub fn complete(project: &Project, ledger: &Ledger<'_>, mut test: TestResult, tries: Tries, again: bool) -> TestResult {
+pub fn complete(
+    project: &Project,
+    ledger: &Ledger<'_>,
+    mut test: TestResult,
+    tries: Tries,
+    again: bool,
+) -> TestResult {
     let Tries { telling: attempt, attempts, failures, crashes, duration, .. } = tries;
     let name = [&test.backend, &test.suite, test.name.as_str(), "again"];
     test.log = ledger.log(&name[..3 + usize::from(again)], &attempt.output);
@@ -38,7 +44,12 @@ pub fn complete(project: &Project, ledger: &Ledger<'_>, mut test: TestResult, tr
 
     let actual = Outcome::from(attempt.status);
     let went_wrong = failures > 0 || test.crash.is_some();
-    if went_wrong || attempts > 1 || actual != test.outcome || attempt.message.is_some() || !attempt.notes.is_empty() {
+    if went_wrong
+        || attempts > 1
+        || actual != test.outcome
+        || attempt.message.is_some()
+        || !attempt.notes.is_empty()
+    {
         test.detail = Some(Box::new(Detail {
             message: attempt.message,
             notes: attempt.notes,
@@ -55,7 +66,13 @@ pub fn complete(project: &Project, ledger: &Ledger<'_>, mut test: TestResult, tr
 }
 
 pub fn named(backend: &Arc<str>, suite: &Arc<str>, name: &str, outcome: Outcome) -> TestResult {
-    TestResult { backend: backend.clone(), suite: suite.clone(), name: name.to_owned(), outcome, ..TestResult::default() }
+    TestResult {
+        backend: backend.clone(),
+        suite: suite.clone(),
+        name: name.to_owned(),
+        outcome,
+        ..TestResult::default()
+    }
 }
 
 fn saying(mut test: TestResult, message: String) -> TestResult {
@@ -69,7 +86,13 @@ pub fn not_run(lane: &Lane, course: &Course, case: u32, why: Option<String>) -> 
 }
 
 /// A suite that crashed or hung while it listed its tests.
-pub fn of_listing(project: &Project, ledger: &Ledger<'_>, lane: &Lane, suite: &Suite, attempt: Attempt) -> TestResult {
+pub fn of_listing(
+    project: &Project,
+    ledger: &Ledger<'_>,
+    lane: &Lane,
+    suite: &Suite,
+    attempt: Attempt,
+) -> TestResult {
     let outcome = attempt.status.into();
     let test = named(&lane.name, &suite.name.as_str().into(), LISTING, outcome);
     complete(project, ledger, test, Tries::first(attempt, outcome), false)
@@ -84,8 +107,10 @@ pub fn of_strays(backend: &Arc<str>, course: &Course) -> TestResult {
 
 /// A test that was running when its run died.
 pub fn suspect(project: &Project, ledger: &Ledger<'_>, (backend, suite, name): &TestKey) -> TestResult {
-    const WHY: &str = "it was running when ci-orch or the host died, so it is a suspect and was not run again";
-    let mut test = saying(named(&backend.as_str().into(), &suite.as_str().into(), name, Outcome::Crash), WHY.into());
+    const WHY: &str =
+        "it was running when ci-orch or the host died, so it is a suspect and was not run again";
+    let mut test =
+        saying(named(&backend.as_str().into(), &suite.as_str().into(), name, Outcome::Crash), WHY.into());
     test.log = ledger.log(&[backend, suite, name, "suspect"], format!("[ci-orch: {WHY}]\n").as_bytes());
     test.crash = Some(Box::new(Crash { degraded: Some(WHY.into()), ..Crash::default() }));
     test.detail_mut().replay = Some(replay_command(project, &test));

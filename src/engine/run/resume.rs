@@ -87,12 +87,14 @@ impl Session {
     /// The newest unfinished run that asked for the same tests; with none asked for, the newest of all.
     fn take_up(project: &Project, options: &Options) -> Result<Option<Self>> {
         let fits = |head: &Head| {
-            head.matrix == project.file && (options.asks_the_same(&head.options) || options.asks_the_same(&Options::default()))
+            head.matrix == project.file
+                && (options.asks_the_same(&head.options) || options.asks_the_same(&Options::default()))
         };
         for (path, head) in journals(project) {
             let Some(mut head) = head.filter(fits) else { continue };
             let Some(journal) = Journal::claim(&path)? else { continue };
-            let mut compared = ["matrix", "pin file", "commit"].into_iter().zip(subject(project)).zip(&head.subject);
+            let mut compared =
+                ["matrix", "pin file", "commit"].into_iter().zip(subject(project)).zip(&head.subject);
             if let Some(((what, _), _)) = compared.find(|((_, now), then)| now != *then) {
                 let id = &head.id;
                 return Err(UsageError(format!(
@@ -129,7 +131,9 @@ impl Session {
         let _ = fs::remove_file(&self.journal.path);
         for (position, (path, head)) in journals(project).into_iter().enumerate() {
             let is_outdone = head.is_some_and(|head| {
-                head.id < self.head.id && head.matrix == self.head.matrix && head.options.asks_the_same(&self.head.options)
+                head.id < self.head.id
+                    && head.matrix == self.head.matrix
+                    && head.options.asks_the_same(&self.head.options)
             });
             if (is_outdone || position >= KEPT) && Journal::claim(&path).is_ok_and(|dead| dead.is_some()) {
                 let _ = fs::remove_file(path);

@@ -63,7 +63,8 @@ impl<'a> Shift<'a> {
 
     pub fn serve(&mut self, worker: &mut Worker<'_>) -> Result<()> {
         let lab = self.dispatcher.task.lab;
-        let slot = Slot::new(lab.project, &self.lane.rig, self.seat.device.as_ref(), self.assignment.is_exclusive());
+        let slot =
+            Slot::new(lab.project, &self.lane.rig, self.seat.device.as_ref(), self.assignment.is_exclusive());
         if !slot.take(&lab.cancel)? {
             return Ok(());
         }
@@ -122,7 +123,8 @@ impl<'a> Shift<'a> {
         let ledger = self.dispatcher.ledger;
         let is_first = self.started.is_empty() && self.ended.is_empty();
         if self.started.insert(case) {
-            let (backend, suite, name) = (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
+            let (backend, suite, name) =
+                (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
             ledger.note(&Note::Started(backend, suite, name));
             // It is hardware that takes a host down.
             if is_first && self.seat.device.is_some() {
@@ -133,7 +135,14 @@ impl<'a> Shift<'a> {
     }
 
     /// Probes, tries again and gathers evidence, as far as is called for. False where the device is sick.
-    fn follow_up(&mut self, worker: &mut Worker<'_>, watch: &Watch<'_>, case: u32, tries: &mut Tries, mut alarm: Option<Alarm>) -> Result<bool> {
+    fn follow_up(
+        &mut self,
+        worker: &mut Worker<'_>,
+        watch: &Watch<'_>,
+        case: u32,
+        tries: &mut Tries,
+        mut alarm: Option<Alarm>,
+    ) -> Result<bool> {
         loop {
             if let Some(alarm) = alarm
                 && !watch.check(worker, case, alarm)?
@@ -156,11 +165,21 @@ impl<'a> Shift<'a> {
         Ok(true)
     }
 
-    fn rerun(&self, worker: &mut Worker<'_>, slot: &Slot, case: u32, cold: bool, wrapper: Option<&Wrapper>) -> Result<Option<Attempt>> {
+    fn rerun(
+        &self,
+        worker: &mut Worker<'_>,
+        slot: &Slot,
+        case: u32,
+        cold: bool,
+        wrapper: Option<&Wrapper>,
+    ) -> Result<Option<Attempt>> {
         if !slot.take(&self.dispatcher.task.lab.cancel)? {
             return Ok(None);
         }
-        run_one(worker, &Work { cold, wrapper, leave_device: Some(&|| slot.leave()), ..self.work(&[case as usize]) })
+        run_one(
+            worker,
+            &Work { cold, wrapper, leave_device: Some(&|| slot.leave()), ..self.work(&[case as usize]) },
+        )
     }
 
     fn try_cold(&self, worker: &mut Worker<'_>, slot: &Slot, case: u32, failed: &mut Attempt) -> Result<()> {
@@ -170,7 +189,9 @@ impl<'a> Shift<'a> {
             && let Some(cold) = self.rerun(worker, slot, case, true, None)?
         {
             failed.notes.push(match (cold.status, cold.crash.and_then(|crash| crash.backtrace)) {
-                (Status::Pass, _) => "it passes with a cold kernel cache, so the warm cache is the suspect".into(),
+                (Status::Pass, _) => {
+                    "it passes with a cold kernel cache, so the warm cache is the suspect".into()
+                }
                 (_, Some(backtrace)) => format!("it crashes with a cold kernel cache too; see {backtrace}"),
                 (_, None) => "it does not pass with a cold kernel cache either".into(),
             });
@@ -180,19 +201,31 @@ impl<'a> Shift<'a> {
 
     /// Adds what a second run under a device checker finds. That run changes no verdict.
     fn explain(&self, worker: &mut Worker<'_>, slot: &Slot, case: u32, failed: &mut Attempt) {
-        let mut rerun = |worker: &mut Worker<'_>, wrapper: &Wrapper| match self.rerun(worker, slot, case, false, Some(wrapper))? {
+        let mut rerun = |worker: &mut Worker<'_>, wrapper: &Wrapper| match self.rerun(
+            worker,
+            slot,
+            case,
+            false,
+            Some(wrapper),
+        )? {
             Some(attempt) => Ok(attempt),
             None => bail!("stopped by a signal"),
         };
         if let Some(evidence) = diagnose::explain(worker, &self.lane.rig, failed, &mut rerun) {
-            failed.output.extend(format!("\n[ci-orch: {}]\n{}\n", evidence.note, evidence.text.trim_end()).bytes());
+            failed
+                .output
+                .extend(format!("\n[ci-orch: {}]\n{}\n", evidence.note, evidence.text.trim_end()).bytes());
             failed.notes.push(evidence.note);
         }
     }
 
     fn loadout(&mut self, loaded: &Arc<Loaded>) -> u32 {
         match &self.memo.0 {
-            Some((last, lane, index)) if *lane == self.assignment.lane && (Arc::ptr_eq(last, loaded) || last == loaded) => *index,
+            Some((last, lane, index))
+                if *lane == self.assignment.lane && (Arc::ptr_eq(last, loaded) || last == loaded) =>
+            {
+                *index
+            }
             _ => {
                 let loadout = Loadout::of(&loaded.own, &loaded.backend, self.lane.side);
                 lock(&self.lane.condition).add_files(&loaded.backend, &loadout.own);
@@ -210,9 +243,15 @@ impl<'a> Shift<'a> {
             command: course.command_key(case, &self.lane.rig.installed.prefix.to_string_lossy()),
         };
         let earlier = lock(&course.results)[case as usize].take();
-        let mut test = result::named(&self.lane.name, &course.name, &course.case(case).name, tries.outcome(self.persistence));
+        let mut test = result::named(
+            &self.lane.name,
+            &course.name,
+            &course.case(case).name,
+            tries.outcome(self.persistence),
+        );
         test.device.clone_from(&self.seat.id);
-        let mut test = result::complete(dispatcher.task.lab.project, dispatcher.ledger, test, tries, earlier.is_some());
+        let mut test =
+            result::complete(dispatcher.task.lab.project, dispatcher.ledger, test, tries, earlier.is_some());
         if test.crash.is_some() {
             test.detail_mut().family = course.case(case).family().map(str::to_owned);
         }
@@ -224,19 +263,27 @@ impl<'a> Shift<'a> {
             test.detail_mut().on_sick_device = true;
         } else if test.outcome.is_failure() {
             let id = Some(test.id());
-            test.quarantined = self.lane.entries.iter().any(|entry| entry.test == id && verdict::forgives(entry, &test));
+            test.quarantined =
+                self.lane.entries.iter().any(|entry| entry.test == id && verdict::forgives(entry, &test));
         }
 
         if !is_suspect && test.crash.is_some() {
             dispatcher.count_crash(self.assignment.lane, &test);
         }
-        if dispatcher.task.options.fail_fast && test.outcome.is_failure() && !test.quarantined && !is_suspect {
+        if dispatcher.task.options.fail_fast && test.outcome.is_failure() && !test.quarantined && !is_suspect
+        {
             dispatcher.board().stop();
         }
         // A test is moved once: it may be what breaks devices.
-        let item = self.assignment.items.iter().find(|item| is_suspect && earlier.is_none() && item.case == case);
+        let item =
+            self.assignment.items.iter().find(|item| is_suspect && earlier.is_none() && item.case == case);
         if item.is_none() {
-            dispatcher.board().ended(self.assignment.lane, self.assignment.queue, case, test.serves_as_fixture());
+            dispatcher.board().ended(
+                self.assignment.lane,
+                self.assignment.queue,
+                case,
+                test.serves_as_fixture(),
+            );
         }
         self.keep(case, test, Some(provenance));
         if let Some(item) = item {
@@ -260,8 +307,12 @@ impl<'a> Shift<'a> {
     /// After an error of ci-orch's own. The first test in line is left out, so that the run gets on.
     pub fn give_up(&mut self, error: &anyhow::Error) {
         let why = self.dispatcher.task.lab.project.secrets.mask(&format!("{error:#}")).into_owned();
-        self.dispatcher.ledger.error(format!("cannot run suite {} on {}: {why}", self.course.name, self.lane.name));
-        let Some(item) = self.assignment.items.iter().find(|item| !self.ended.contains(&item.case)) else { return };
+        self.dispatcher
+            .ledger
+            .error(format!("cannot run suite {} on {}: {why}", self.course.name, self.lane.name));
+        let Some(item) = self.assignment.items.iter().find(|item| !self.ended.contains(&item.case)) else {
+            return;
+        };
         self.dispatcher.board().ended(self.assignment.lane, self.assignment.queue, item.case, false);
         if lock(&self.course.results)[item.case as usize].is_none() {
             self.keep(item.case, result::not_run(self.lane, self.course, item.case, Some(why)), None);
@@ -272,15 +323,24 @@ impl<'a> Shift<'a> {
     /// The tests that need not be queued again.
     pub fn end(self) -> HashSet<u32> {
         for &case in &self.started {
-            self.dispatcher.ledger.note(&Note::Abandoned(&self.lane.name, &self.course.name, &self.course.case(case).name));
+            self.dispatcher.ledger.note(&Note::Abandoned(
+                &self.lane.name,
+                &self.course.name,
+                &self.course.case(case).name,
+            ));
         }
         self.ended
     }
 }
 
 fn moved_note(first: &TestResult) -> String {
-    let place = first.device.as_ref().map_or_else(|| "a host".to_owned(), |device| format!("device {device}"));
+    let place =
+        first.device.as_ref().map_or_else(|| "a host".to_owned(), |device| format!("device {device}"));
     let backtrace = first.crash.as_ref().and_then(|crash| crash.backtrace.as_deref());
     let files: Vec<&str> = first.log.as_deref().into_iter().chain(backtrace).collect();
-    format!("it first gave `{}` on {place}, which then failed its probe; see {}", first.outcome, files.join(" and "))
+    format!(
+        "it first gave `{}` on {place}, which then failed its probe; see {}",
+        first.outcome,
+        files.join(" and ")
+    )
 }

@@ -48,7 +48,8 @@ impl Watch<'_> {
     /// Also takes down the health signals that came with the attempt.
     pub fn alarm(&self, attempt: &Attempt, judged: Outcome) -> Option<Alarm> {
         let lane = self.lane();
-        let mut signals = if attempt.output.is_empty() { Vec::new() } else { lane.signals.in_output(&attempt.output) };
+        let mut signals =
+            if attempt.output.is_empty() { Vec::new() } else { lane.signals.in_output(&attempt.output) };
         if judged.is_failure() {
             signals.extend(lane.signals.in_kernel_log());
         }
@@ -57,7 +58,11 @@ impl Watch<'_> {
         if judged == Outcome::Pass {
             lock(&self.seat().streak).suspects.clear();
         }
-        (urgent || judged.is_failure()).then(|| Alarm { urgent, stuck: attempt.stuck, raised: Instant::now() })
+        (urgent || judged.is_failure()).then(|| Alarm {
+            urgent,
+            stuck: attempt.stuck,
+            raised: Instant::now(),
+        })
     }
 
     /// Whether the device may be trusted after `case` raised `alarm`.
@@ -77,8 +82,10 @@ impl Watch<'_> {
         let item = self.assignment.items.iter().find(|item| item.case == case);
         streak.suspects.extend(item.map(|item| (self.assignment.queue, item.clone())));
         streak.failures_in_all += 1;
-        let may_be_hardware = self.seat().device.is_some() || self.lane().rig.backend.kind == BackendKind::Custom;
-        streak.suspects.len() >= FAILURES_IN_A_ROW || (may_be_hardware && streak.failures_in_all <= PROBED_FAILURES)
+        let may_be_hardware =
+            self.seat().device.is_some() || self.lane().rig.backend.kind == BackendKind::Custom;
+        streak.suspects.len() >= FAILURES_IN_A_ROW
+            || (may_be_hardware && streak.failures_in_all <= PROBED_FAILURES)
     }
 
     fn probe(&self, worker: &mut Worker<'_>, case: u32, alarm: Alarm) -> Result<bool> {
@@ -121,7 +128,8 @@ impl Watch<'_> {
             true => board.retire_lane(self.assignment.lane),
             false => board.retire(self.assignment.lane, self.assignment.seat),
         });
-        let others = suspects.into_iter().filter(|(queue, item)| (*queue, item.case) != (self.assignment.queue, case));
+        let others =
+            suspects.into_iter().filter(|(queue, item)| (*queue, item.case) != (self.assignment.queue, case));
         others.filter(|_| !well).for_each(|(queue, item)| self.excuse(queue, item));
         Ok(well)
     }

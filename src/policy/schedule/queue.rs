@@ -77,14 +77,27 @@ impl Queue {
         let awaited = items.iter().map(|item| item.case).filter(|case| named.contains(case)).collect();
         let total_ms = items.iter().map(Item::weight).sum();
         let items = items.into();
-        Self { items, batch_limit, folder, total_ms, waiting_ms: total_ms, awaited, needed, ..Self::default() }
+        Self {
+            items,
+            batch_limit,
+            folder,
+            total_ms,
+            waiting_ms: total_ms,
+            awaited,
+            needed,
+            ..Self::default()
+        }
     }
 
     pub(super) fn has_work(&self) -> bool {
         self.first_ready(|_| true, true).is_some()
     }
 
-    pub(super) fn first_ready(&self, allows: impl Fn(&Rules) -> bool, search_all: bool) -> Option<(usize, &Item)> {
+    pub(super) fn first_ready(
+        &self,
+        allows: impl Fn(&Rules) -> bool,
+        search_all: bool,
+    ) -> Option<(usize, &Item)> {
         let is_ready = |rules: &Rules| {
             allows(rules) && !rules.after.iter().chain(&rules.needs).any(|case| self.awaited.contains(case))
         };
@@ -95,7 +108,8 @@ impl Queue {
     /// The test at `position`, with as many of the next as make a fair share for one of `parallel` slots.
     pub(super) fn take(&mut self, position: usize, parallel: usize) -> Vec<Item> {
         let share = |ms: u64| ms.div_ceil(parallel.max(1) as u64);
-        let budget = share(self.waiting_ms).max(share(self.total_ms).min(SHORTEST_BATCH_MS)).min(LONGEST_BATCH_MS);
+        let budget =
+            share(self.waiting_ms).max(share(self.total_ms).min(SHORTEST_BATCH_MS)).min(LONGEST_BATCH_MS);
         let first = &self.items[position];
         let (mut length, mut weight) = (1, first.weight());
         if first.shares_a_process() {

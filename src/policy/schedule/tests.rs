@@ -74,7 +74,8 @@ fn a_failed_fixture_blocks_what_needs_it_but_not_its_cleanup() {
 
 #[test]
 fn backends_take_a_build_folder_one_after_the_other() {
-    let lane = || Lane::new(1, 2, true, vec![Queue::new(vec![item(0, 1), item(1, 1)], 1, Some("build".into()))]);
+    let lane =
+        || Lane::new(1, 2, true, vec![Queue::new(vec![item(0, 1), item(1, 1)], 1, Some("build".into()))]);
     assert_eq!(drain(&mut Board::new(vec![lane(), lane()], 2), &[]), [(0, 0), (0, 1), (1, 0), (1, 1)]);
 }
 

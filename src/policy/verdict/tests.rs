@@ -77,7 +77,8 @@ fn a_new_quarantine_accounts_for_its_own_crashes_and_nothing_else() {
     other_crash.tests[0].crash = Some(Box::new(crash("other")));
     assert_eq!(code(other_crash), 1);
 
-    let one = |outcomes| found(run(BackendStatus::Ok, outcomes), 4, Scope::Test("/0".into()), Movement::Added);
+    let one =
+        |outcomes| found(run(BackendStatus::Ok, outcomes), 4, Scope::Test("/0".into()), Movement::Added);
     assert_eq!(code(one(&[Outcome::Crash, Outcome::Pass])), 3);
     assert_eq!(code(one(&[Outcome::Crash, Outcome::Crash])), 1);
 }
