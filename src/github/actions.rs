@@ -61,6 +61,10 @@ pub fn finish(report: &Report, out: &Path, env: &Env) {
     {
         lines += &annotation("warning", "ci-orch", &format!("cannot write the step summary: {error}"));
     }
+    // The Action has told the runner to obey no command until it sees this word.
+    if let Some(word) = variable(env, "CI_ORCH_RESUME_TOKEN") {
+        lines = format!("::{word}::\n{lines}::stop-commands::{word}\n");
+    }
     let _ = io::stdout().lock().write_all(lines.as_bytes());
 }
 
