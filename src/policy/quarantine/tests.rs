@@ -178,6 +178,39 @@ fn new_pins_release_only_where_the_crashed_test_passed_on_the_same_branch() {
     }
 }
 
+#[test]
+fn an_issue_may_choose_a_version_but_not_a_publisher() {
+    let pins = |version: &str, source: &str| {
+        let text = format!(r#"{{"linux": {{"rt": {{"version": "{version}", {source}}}}}}}"#);
+        crate::config::pins::Pins::parse(&text, std::path::Path::new("pins.json")).unwrap()
+    };
+    let url = |url: &str| format!(r#""url": "{url}""#);
+    let release = "https://github.example/acme/rt/releases/download";
+    let cases = [
+        (r#""pypi": "rt""#.to_owned(), r#""pypi": "rt""#.to_owned(), true),
+        (r#""pypi": "rt""#.to_owned(), r#""pypi": "other""#.to_owned(), false),
+        (url("vendor/rt-{version}.tgz"), url("vendor/rt-{version}.tgz"), true),
+        (url("vendor/{version}/rt.tgz"), url("vendor/{version}/rt.tgz"), true),
+        (url("vendor/rt.tgz"), url("/tmp/rt.tgz"), false),
+        (url("rt.tgz"), url("https://other.example/rt.tgz"), false),
+        (url(&format!("{release}/b/rt.tgz")), url(&format!("{release}/a/rt.tgz")), true),
+        (url(&format!("{release}/b/rt.tgz")), url(&format!("{release}/../../../../x/y/rt.tgz")), false),
+        (url(&format!("{release}/b/rt.tgz")), url("https://github.example/other/rt/releases/download/a/rt.tgz"), false),
+        (url("https://acme.example/rt.tgz"), url("https://acme.example.{version}/rt.tgz"), false),
+        (r#""root": "/opt/rt/{version}""#.to_owned(), r#""root": "/tmp/rt""#.to_owned(), false),
+    ];
+    for (reviewed, told, same) in cases {
+        assert_eq!(same_publishers(&pins("1.0", &told), &pins("2.0", &reviewed)), same, "{told}");
+    }
+}
+
+#[test]
+fn news_that_lay_in_an_outbox_does_not_reopen_an_issue_closed_since() {
+    let reopened = |found, closed, now| !Bug::default().catch_up(&[update("a", found, add(entry(found)))], Some(hour(closed)), hour(now)).is_empty();
+    assert!(!reopened(0, 5, 9) && reopened(6, 5, 9));
+    assert!(reopened(0, 5, 0), "a runner whose clock is behind is still heard");
+}
+
 /// Updates from three hosts on two sets of pins, at times in any order.
 pub fn updates() -> impl Strategy<Value = Vec<Update>> {
     let one = (0..3_u8, 0..4_u8, "[abc]", "v[12]", -50..50_i64).prop_map(|(kind, scope, host, pins, at)| {

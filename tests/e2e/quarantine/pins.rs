@@ -1,0 +1,117 @@
+//! New pins, and the last good ones.
+
+use serde_json::json;
+
+use super::*;
+use crate::support::{must, opted_in};
+
+/// The probe of a version runs that version's script.
+fn pinned(versions: &[(&str, &str)]) -> World {
+    let backend = "kind: custom\n    runtimes: [rt]\n    fallback: last-good\n    env: {RT: '${backend.prefix}'}";
+    let world = World::new(&MATRIX.replace("kind: custom", backend));
+    for (version, script) in versions {
+        world.project.write("behave", script).write("vendor/.keep", "");
+        must(Command::new("tar").args(["czf", &format!("vendor/rt-{version}.tar.gz"), "behave"]).current_dir(&world.project.dir));
+    }
+    world.probe(". \"$RT/behave\"");
+    world
+}
+
+fn pin(world: &World, version: &str) {
+    let pins = json!({"linux": {"rt": {"version": version, "url": "vendor/rt-{version}.tar.gz"}}});
+    world.project.write("dependencies.json", pins.to_string());
+}
+
+#[test]
+fn a_runner_that_knows_only_the_issue_falls_back_until_new_pins_release_it() {
+    let world = pinned(&[("1", WELL), ("2", FAILS), ("3", FAILS), ("4", WELL)]);
+    let on = |host, branch| world.on(host).with("GITHUB_REF_NAME", branch);
+    pin(&world, "1");
+    on("first", "main").run(&[]).exits(0);
+    pin(&world, "2");
+    on("first", "main").run(&[]).exits(3);
+    assert!(world.github.body(1).contains("pin rt: 1 -> 2"));
+    pin(&world, "3");
+    on("second", "main").run(&[]).exits(3);
+
+    let ran = on("third", "main").run(&[]).exits(0);
+    let backend = ran.backend("acme");
+    assert_eq!((&backend["fallback"], &backend["pins"]["rt"], &ran.test("a")["outcome"]), (&true.into(), &"1".into(), &"pass".into()));
+    on("third", "main").recheck().says("Still quarantined");
+
+    pin(&world, "4");
+    assert_eq!(on("fourth", "topic").run(&[]).exits(0).backend("acme")["pins"]["rt"], "4");
+    assert_eq!(world.github.open_issues().len(), 1);
+    on("fourth", "main").run(&[]).exits(0).says("on the new pins");
+    assert_eq!((world.github.issues().len(), world.github.open_issues().len()), (1, 0));
+}
+
+#[test]
+fn an_edited_issue_cannot_point_the_fallback_at_another_source() {
+    let world = pinned(&[("1", WELL), ("2", FAILS)]);
+    for (version, code) in [("1", 0), ("2", 3)] {
+        pin(&world, version);
+        world.on("first").run(&[]).exits(code);
+    }
+    let edited = world.github.body(1).replace("vendor/rt-", "elsewhere/rt-");
+    world.github.repository().issue(1).body = edited;
+    assert_eq!(world.on("second").run(&[]).exits(0).says("another source").backend("acme")["fallback"], false);
+}
+
+#[test]
+fn one_lucky_run_on_new_pins_does_not_release_a_sporadic_crash() {
+    let sporadic = |at| format!("[ $((n % 5)) != {at} ] || {CRASHES}");
+    let world = pinned(&[("1", &sporadic(1)), ("2", &sporadic(0))]).with_vendor();
+    pin(&world, "1");
+    world.on("first").run(&[]).exits(3);
+    pin(&world, "2");
+    world.probe(". \"$RT/behave\"").on("first").run(&[]).says("failed in round 5");
+    assert_eq!(world.github.open_issues().len(), 1);
+}
+
+#[test]
+fn the_real_sporadic_crash_of_the_2023_emulator_is_one_bug_and_2024_releases_it() {
+    if !opted_in() {
+        return;
+    }
+    let mut world = World::new(
+        "
+version: 1
+github: {pause: 0s}
+backends:
+  acme:
+    kind: opencl
+    runtimes: [rt, compiler, tbb]
+    icd: ${backend.prefix}/lib/libintelocl_emu.so
+    files: {lib/cl.fpga_emu.cfg: \"CL_CONFIG_DEVICES = fpga-emu\\n\"}
+    expect: {device: FPGA Emulation}
+    probe: [./cltest, exit_busy, '20000']
+suites:
+  smoke: {kind: selftest}
+",
+    );
+    world.project = world.project.with_runtime_cache();
+    world.project.cc("cltest.c", "cltest", &["-O1", "-lOpenCL", "-lpthread"]);
+    let pin = |version: &str| {
+        let pins = json!({"linux": {
+            "rt": {"pypi": "intel-opencl-rt", "version": version},
+            "compiler": {"pypi": "intel-cmplr-lib-rt", "version": version},
+            "tbb": {"pypi": "tbb", "version": "2021.13.1"},
+        }});
+        world.project.write("dependencies.json", pins.to_string());
+    };
+    pin("2023.2.4");
+    // Each of these runners meets the crash by itself, and some runs are lucky.
+    for host in ["a", "b", "c"] {
+        let caught = (0..20).map(|_| world.on(host).offline().run(&[])).find(|ran| ran.code != Some(0));
+        assert_eq!(caught.expect("the crash never came").exits(3).backend("acme")["crash"]["signal"], "SIGSEGV");
+        world.on(host).sync().exits(0);
+    }
+    assert_eq!(world.github.issues().len(), 1, "{:#?}", world.on("a").list());
+    world.on("d").recheck().says("Still quarantined");
+
+    pin("2024.0.3");
+    world.on("e").run(&[]).exits(0).says("on the new pins");
+    assert!(world.github.open_issues().is_empty());
+    println!("{}", world.github.body(1));
+}
