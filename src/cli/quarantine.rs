@@ -1,19 +1,17 @@
 //! `ci-orch quarantine`.
 
-use std::fs;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use super::progress::Progress;
 use super::{Global, print, print_json, warn};
-use crate::config::values::Span;
 use crate::engine::launch::Lab;
 use crate::engine::project::Project;
-use crate::engine::quarantine::{Keeper, Manual, Rechecked, Target, Verdict};
+use crate::engine::quarantine::{
+    Keeper, Manual, Rechecked, Target, Verdict, new_recheck_folder, parse_until,
+};
 use crate::engine::signals::cancel_on_signals;
 use crate::github::body::minute;
 use crate::model::event::Silent;
@@ -21,9 +19,6 @@ use crate::model::exit;
 use crate::model::quarantine::Listed;
 use crate::model::text::span;
 use crate::report::text::{for_log, one_line};
-
-/// Folders of backtraces that rechecks leave in the state folder.
-const KEPT_RECHECKS: usize = 20;
 
 /// See and change what is set aside
 #[derive(clap::Args)]
@@ -92,14 +87,6 @@ impl From<Part> for Target {
     fn from(Part { backend, test, host, device }: Part) -> Self {
         Self { backend, test, host, device }
     }
-}
-
-fn parse_until(text: &str) -> Result<Timestamp, String> {
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
-    // A bare number could be a year as well as seconds.
-    let length = || Span::parse(text).ok().filter(|_| text.contains(char::is_alphabetic));
-    let time = text.parse().ok().or_else(in_utc).or_else(|| Timestamp::now().checked_add(length()?.0).ok());
-    time.ok_or_else(|| "write it like 7d, 2030-01-31 or 2030-01-31T12:00Z".to_owned())
 }
 
 pub fn run(args: Args, global: &Global) -> Result<u8> {
@@ -242,31 +229,4 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
     }
     show_warnings(&mut keeper);
     Ok(cancel.signal().map_or(code, exit::stopped_by))
-}
-
-fn new_recheck_folder(project: &Project) -> PathBuf {
-    let all = project.state_dir.join("rechecks");
-    let mut folders: Vec<_> =
-        fs::read_dir(&all).into_iter().flatten().flatten().map(|folder| folder.path()).collect();
-    folders.sort();
-    for old in folders.iter().rev().skip(KEPT_RECHECKS) {
-        let _ = fs::remove_dir_all(old);
-    }
-    all.join(format!("{}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"), std::process::id()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_end_is_a_time_a_date_or_a_length() {
-        for text in ["2030-01-31", "2030-01-31T00:00Z", "2030-01-31 00:00", "2030-01-31T02:00:00+02:00"] {
-            assert_eq!(parse_until(text).unwrap().to_string(), "2030-01-31T00:00:00Z", "{text}");
-        }
-        assert_eq!(parse_until("7d").unwrap().duration_since(Timestamp::now()).as_hours() + 1, 7 * 24);
-        for text in ["2030", "tomorrow", "2030-02-30", ""] {
-            assert!(parse_until(text).is_err(), "{text}");
-        }
-    }
 }

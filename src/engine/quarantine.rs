@@ -20,8 +20,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 pub use self::admit::Standing;
-pub use self::manual::{Manual, Target};
-pub use self::recheck::{Rechecked, Verdict};
+pub use self::manual::{Manual, Target, parse_until};
+pub use self::recheck::{Rechecked, Verdict, new_recheck_folder};
 use super::project::Project;
 use crate::github::actions;
 use crate::github::tracker::Tracker;

@@ -61,7 +61,8 @@ impl World {
     /// From now on the probe runs `script` in the project's folder, with `$n` counting its runs from 1.
     pub fn probe(&self, script: &str) -> &Self {
         self.project.write("../probes", "");
-        self.project.script("probe", &format!("cd \"${{0%/*}}\"\necho >>../probes\nn=$(wc -l <../probes)\n{script}"));
+        self.project
+            .script("probe", &format!("cd \"${{0%/*}}\"\necho >>../probes\nn=$(wc -l <../probes)\n{script}"));
         self
     }
 
@@ -112,7 +113,9 @@ impl<'w> Runner<'w> {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.world.project.command(args);
-        command.env("CI_ORCH_HOST", self.host).env("CI_ORCH_STATE_DIR", self.world.project.beside(&format!("state-{}", self.host)));
+        command
+            .env("CI_ORCH_HOST", self.host)
+            .env("CI_ORCH_STATE_DIR", self.world.project.beside(&format!("state-{}", self.host)));
         command.envs(self.env.iter().copied());
         command
     }

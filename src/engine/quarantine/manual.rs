@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use super::Keeper;
+use crate::config::values::Span;
 use crate::github::writeup;
 use crate::model::exit::UsageError;
 use crate::model::quarantine::Listed;
@@ -28,6 +30,15 @@ pub struct Manual {
     pub target: Target,
     pub reason: String,
     pub until: Option<Timestamp>,
+}
+
+/// A time, a date in UTC, or a length from now.
+pub fn parse_until(text: &str) -> Result<Timestamp, String> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+    // A bare number could be a year as well as seconds.
+    let length = || Span::parse(text).ok().filter(|_| text.contains(char::is_alphabetic));
+    let time = text.parse().ok().or_else(in_utc).or_else(|| Timestamp::now().checked_add(length()?.0).ok());
+    time.ok_or_else(|| "write it like 7d, 2030-01-31 or 2030-01-31T12:00Z".to_owned())
 }
 
 impl Keeper<'_> {
@@ -122,5 +133,21 @@ impl Keeper<'_> {
         let released = chosen.iter().map(|held| Ok(self.lift(held, why.clone(), false)?.entry)).collect();
         self.flush();
         released
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_end_is_a_time_a_date_or_a_length() {
+        for text in ["2030-01-31", "2030-01-31T00:00Z", "2030-01-31 00:00", "2030-01-31T02:00:00+02:00"] {
+            assert_eq!(parse_until(text).unwrap().to_string(), "2030-01-31T00:00:00Z", "{text}");
+        }
+        assert_eq!(parse_until("7d").unwrap().duration_since(Timestamp::now()).as_hours() + 1, 7 * 24);
+        for text in ["2030", "tomorrow", "2030-02-30", ""] {
+            assert!(parse_until(text).is_err(), "{text}");
+        }
     }
 }

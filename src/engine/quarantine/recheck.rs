@@ -1,5 +1,8 @@
 //! Runs the probe and the tests that crashed, round after round, and decides.
 
+use std::fs;
+use std::path::PathBuf;
+
 use anyhow::Result;
 use jiff::Timestamp;
 
@@ -7,7 +10,7 @@ use super::{Held, Keeper, seat};
 use crate::config::backend::Backend;
 use crate::engine::launch::Lab;
 use crate::engine::probe::Health;
-use crate::engine::project::shown;
+use crate::engine::project::{Project, shown};
 use crate::engine::rig::Rig;
 use crate::model::attempt::{Attempt, Outcome, Status};
 use crate::model::event::Event;
@@ -15,6 +18,21 @@ use crate::model::quarantine::Listed;
 use crate::model::text::{count, file_stem};
 use crate::policy::quarantine::{Change, Entry, Seat};
 use crate::report::text::shorten;
+
+/// Folders of backtraces that rechecks leave in the state folder.
+const KEPT_RECHECKS: usize = 20;
+
+/// Where a recheck outside a run keeps its backtraces. The oldest such folders go.
+pub fn new_recheck_folder(project: &Project) -> PathBuf {
+    let all = project.state_dir.join("rechecks");
+    let mut folders: Vec<_> =
+        fs::read_dir(&all).into_iter().flatten().flatten().map(|folder| folder.path()).collect();
+    folders.sort();
+    for old in folders.iter().rev().skip(KEPT_RECHECKS) {
+        let _ = fs::remove_dir_all(old);
+    }
+    all.join(format!("{}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S"), std::process::id()))
+}
 
 pub struct Rechecked {
     pub entry: Listed,

@@ -195,7 +195,11 @@ fn an_issue_may_choose_a_version_but_not_a_publisher() {
         (url("rt.tgz"), url("https://other.example/rt.tgz"), false),
         (url(&format!("{release}/b/rt.tgz")), url(&format!("{release}/a/rt.tgz")), true),
         (url(&format!("{release}/b/rt.tgz")), url(&format!("{release}/../../../../x/y/rt.tgz")), false),
-        (url(&format!("{release}/b/rt.tgz")), url("https://github.example/other/rt/releases/download/a/rt.tgz"), false),
+        (
+            url(&format!("{release}/b/rt.tgz")),
+            url("https://github.example/other/rt/releases/download/a/rt.tgz"),
+            false,
+        ),
         (url("https://acme.example/rt.tgz"), url("https://acme.example.{version}/rt.tgz"), false),
         (r#""root": "/opt/rt/{version}""#.to_owned(), r#""root": "/tmp/rt""#.to_owned(), false),
     ];
@@ -206,7 +210,11 @@ fn an_issue_may_choose_a_version_but_not_a_publisher() {
 
 #[test]
 fn news_that_lay_in_an_outbox_does_not_reopen_an_issue_closed_since() {
-    let reopened = |found, closed, now| !Bug::default().catch_up(&[update("a", found, add(entry(found)))], Some(hour(closed)), hour(now)).is_empty();
+    let reopened = |found, closed, now| {
+        !Bug::default()
+            .catch_up(&[update("a", found, add(entry(found)))], Some(hour(closed)), hour(now))
+            .is_empty()
+    };
     assert!(!reopened(0, 5, 9) && reopened(6, 5, 9));
     assert!(reopened(0, 5, 0), "a runner whose clock is behind is still heard");
 }

@@ -13,10 +13,17 @@ fn words(line: &str) -> Vec<&str> {
 fn a_manual_entry_reaches_all_runners_and_is_lifted_only_by_hand() {
     let world = World::new(&format!("{MATRIX}quarantine: {{recheck: 0s}}"));
     world.on("desk").ci(&words("quarantine add acme --reason waiting-for-parts")).exits(0).says("#1");
-    assert_eq!(world.on("runner").run(&[]).exits(0).says("waiting-for-parts").backend("acme")["status"], "quarantined");
+    assert_eq!(
+        world.on("runner").run(&[]).exits(0).says("waiting-for-parts").backend("acme")["status"],
+        "quarantined"
+    );
     world.on("runner").recheck().exits(0).says("added by hand");
     let entry = &world.on("runner").list()[0];
-    assert!(["test", "host", "device", "pins", "signature"].iter().all(|field| entry.get(field) == Some(&Value::Null)));
+    assert!(
+        ["test", "host", "device", "pins", "signature"]
+            .iter()
+            .all(|field| entry.get(field) == Some(&Value::Null))
+    );
 
     world.on("other desk").ci(&words("quarantine release acme")).exits(0).says("Released acme");
     assert_eq!(world.on("runner").run(&[]).exits(0).test("a")["outcome"], "pass");
@@ -68,17 +75,24 @@ fn mistakes_are_refused_with_their_mend() {
     for (command, mend) in mistakes {
         world.on("desk").ci(&words(command)).exits(2).says(mend);
     }
-    world.on("desk").with("GITHUB_TOKEN", "two\nlines").ci(&words("quarantine list")).exits(0).says("GITHUB_TOKEN holds");
+    world
+        .on("desk")
+        .with("GITHUB_TOKEN", "two\nlines")
+        .ci(&words("quarantine list"))
+        .exits(0)
+        .says("GITHUB_TOKEN holds");
     world.edit_matrix("pause: 0s", "repo: widgets");
     world.on("desk").ci(&["check"]).exits(2).says("owner/name");
 }
 
 #[test]
 fn the_job_matrix_leaves_out_what_would_only_idle() {
-    let others = "  well: {kind: custom, probe: [./probe]}\n  parked: {kind: cuda, disabled: no runner}\nsuites:";
+    let others =
+        "  well: {kind: custom, probe: [./probe]}\n  parked: {kind: cuda, disabled: no runner}\nsuites:";
     let matrix = MATRIX.replace("suites:", others);
     let world = World::new(&matrix).broken();
-    let jobs = |args: &str| world.on("planner").with("GITHUB_OUTPUT", "outputs").ci(&words(args)).exits(0).json();
+    let jobs =
+        |args: &str| world.on("planner").with("GITHUB_OUTPUT", "outputs").ci(&words(args)).exits(0).json();
     assert_eq!(jobs("matrix --github"), json!({"include": [{"backend": "well"}]}));
     assert_eq!(jobs("matrix --github --shards 2")["include"][1], json!({"backend": "well", "shard": "2/2"}));
     jobs("matrix --github --backend acme");

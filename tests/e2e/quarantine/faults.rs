@@ -44,7 +44,9 @@ fn whatever_goes_wrong_the_outbox_keeps_the_issue_for_later() {
         }
         world.github.inject(method, "", usize::MAX, fault);
         let ran = world.on("first").run(&[]).exits(3).says(words).says("issues sync");
-        assert!(ran.file("summary.md").contains("Nothing is lost") && ran.file("outbox.json").contains("on fire"));
+        assert!(
+            ran.file("summary.md").contains("Nothing is lost") && ran.file("outbox.json").contains("on fire")
+        );
         assert!(creations(&world) <= 1, "{words}");
         world.on("first").sync().exits(4).says("still holds");
         assert!(world.github.issues().is_empty());
@@ -53,7 +55,11 @@ fn whatever_goes_wrong_the_outbox_keeps_the_issue_for_later() {
         world.project.write("matrix.yaml", MATRIX);
         if round % 2 == 0 { world.on("first").sync() } else { world.on("first").run(&[]) }.exits(0);
         world.on("first").sync().exits(0).says("The outbox is empty");
-        assert_eq!((world.github.issues().len(), &world.on("first").offline().list()[0]["issue"]), (1, &1.into()), "{words}");
+        assert_eq!(
+            (world.github.issues().len(), &world.on("first").offline().list()[0]["issue"]),
+            (1, &1.into()),
+            "{words}"
+        );
     }
 }
 
@@ -86,7 +92,12 @@ fn a_close_whose_answers_are_lost_comments_once() {
 fn retry_after_is_obeyed_on_403_and_429() {
     for status in [403, 429] {
         let world = failing();
-        world.github.inject("POST", "", 1, Fault::Refuse(Reply::error(status, "Slow down").header("retry-after", 1)));
+        world.github.inject(
+            "POST",
+            "",
+            1,
+            Fault::Refuse(Reply::error(status, "Slow down").header("retry-after", 1)),
+        );
         world.on("first").run(&[]).exits(3);
         let writes = world.github.writes();
         assert!(writes.len() == 2 && writes[1].at - writes[0].at >= Duration::from_secs(1));
@@ -122,13 +133,17 @@ fn a_renamed_repository_is_followed_and_a_post_stays_a_post() {
     world.github.repository().renamed = true;
     world.on("first").run(&[]).exits(3);
     world.probe(WELL).on("second").recheck().says("Released");
-    assert_eq!((world.github.issues().len(), world.github.open_issues().len(), world.github.comments(1).len()), (1, 0, 1));
+    assert_eq!(
+        (world.github.issues().len(), world.github.open_issues().len(), world.github.comments(1).len()),
+        (1, 0, 1)
+    );
 }
 
 #[test]
 fn the_token_follows_no_redirect_to_another_server() {
     let (world, other) = (failing(), FakeGitHub::start());
-    let moved = Reply::error(301, "Moved").header("location", format!("{}/repositories/42/issues", other.url()));
+    let moved =
+        Reply::error(301, "Moved").header("location", format!("{}/repositories/42/issues", other.url()));
     world.github.inject("", "", usize::MAX, Fault::Refuse(moved));
     world.on("first").run(&[]).exits(3).says("another server");
     assert!(other.requests().is_empty());
@@ -170,13 +185,21 @@ fn a_signal_ends_the_wait_for_github_and_leaves_the_reports() {
     let world = failing();
     world.edit_matrix("pause: 0s", "pause: 0s, timeout: 10m");
     world.github.inject("POST", "", 1, Fault::Hang);
-    let mut child = world.on("first").command(&["run", "--out", "../out"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = world
+        .on("first")
+        .command(&["run", "--out", "../out"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     wait_for("the POST", || creations(&world) == 1);
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
     let start = Instant::now();
     wait_for("ci-orch to end", || child.try_wait().unwrap().is_some());
     assert!(start.elapsed() < Duration::from_secs(60));
-    assert!(world.project.beside("out/report.json").exists() && world.project.beside("out/outbox.json").exists());
+    assert!(
+        world.project.beside("out/report.json").exists() && world.project.beside("out/outbox.json").exists()
+    );
 }
 
 #[test]
@@ -189,8 +212,10 @@ fn secrets_reach_neither_github_nor_the_disk() {
     runner.ci(&["quarantine", "add", "acme", "--host", "h", "--reason", "try hunter2-hunter2"]).exits(0);
     assert!(world.github.body(1).contains("leaked *** ***") && world.github.body(2).contains("try ***"));
 
-    let mut texts: Vec<_> = world.github.requests().iter().map(|request| request.body.to_string()).chain([ran.text()]).collect();
-    for file in [ran.out.clone(), world.project.beside("state-first")].iter().flat_map(walkdir::WalkDir::new) {
+    let mut texts: Vec<_> =
+        world.github.requests().iter().map(|request| request.body.to_string()).chain([ran.text()]).collect();
+    for file in [ran.out.clone(), world.project.beside("state-first")].iter().flat_map(walkdir::WalkDir::new)
+    {
         texts.push(String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap_or_default()).into_owned());
     }
     assert!(!texts.iter().any(|text| text.contains("hunter2") || text.contains(TOKEN)));

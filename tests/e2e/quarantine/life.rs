@@ -13,9 +13,16 @@ fn crash_issue_skip_fix_recheck_close_relapse_reopen() {
     assert_eq!(second.run(&[]).exits(0).backend("acme")["status"], "quarantined");
     assert_eq!((world.probes(), world.github.writes().len()), (0, writes));
     let listed = second.list();
-    assert_eq!((&listed[0]["issue"], &listed[0]["signature"]), (&1.into(), &crashed.backend("acme")["crash"]["signature"]));
+    assert_eq!(
+        (&listed[0]["issue"], &listed[0]["signature"]),
+        (&1.into(), &crashed.backend("acme")["crash"]["signature"])
+    );
 
-    second.recheck().exits(0).says("Still quarantined: acme. The recheck failed in round 1").says("/crashes/");
+    second
+        .recheck()
+        .exits(0)
+        .says("Still quarantined: acme. The recheck failed in round 1")
+        .says("/crashes/");
     assert_eq!(second.list()[0]["since"], listed[0]["since"]);
     assert!(world.github.body(1).contains("recheck of acme failed") && world.github.comments(1).is_empty());
 
@@ -26,7 +33,10 @@ fn crash_issue_skip_fix_recheck_close_relapse_reopen() {
     world.probe(CRASHES).on("fourth").run(&[]).exits(3);
     assert_eq!((world.github.issues().len(), world.github.open_issues().len()), (1, 1));
     let comments = world.github.comments(1);
-    assert!(comments.len() == 2 && comments[0].contains("clean rounds") && comments[1].contains("moody_submit"), "{comments:?}");
+    assert!(
+        comments.len() == 2 && comments[0].contains("clean rounds") && comments[1].contains("moody_submit"),
+        "{comments:?}"
+    );
     world.on("fifth").ci(&["quarantine", "history"]).says("released acme").says("relapse");
 }
 
@@ -88,7 +98,10 @@ fn one_sick_runner_neither_stops_the_others_nor_flaps_the_issue() {
     // The issue closes with its last entry.
     world.on("sick too").run(&[]).exits(3);
     world.probe(WELL).on("sick").run(&[]).exits(0);
-    assert_eq!((world.github.open_issues().len(), &world.on("well").list()[0]["host"]), (1, &"sick too".into()));
+    assert_eq!(
+        (world.github.open_issues().len(), &world.on("well").list()[0]["host"]),
+        (1, &"sick too".into())
+    );
     world.on("sick too").run(&[]).exits(0);
     assert_eq!((world.github.issues().len(), world.github.open_issues().len()), (1, 0));
 }

@@ -7,11 +7,16 @@ use crate::support::{must, opted_in};
 
 /// The probe of a version runs that version's script.
 fn pinned(versions: &[(&str, &str)]) -> World {
-    let backend = "kind: custom\n    runtimes: [rt]\n    fallback: last-good\n    env: {RT: '${backend.prefix}'}";
+    let backend =
+        "kind: custom\n    runtimes: [rt]\n    fallback: last-good\n    env: {RT: '${backend.prefix}'}";
     let world = World::new(&MATRIX.replace("kind: custom", backend));
     for (version, script) in versions {
         world.project.write("behave", script).write("vendor/.keep", "");
-        must(Command::new("tar").args(["czf", &format!("vendor/rt-{version}.tar.gz"), "behave"]).current_dir(&world.project.dir));
+        must(
+            Command::new("tar")
+                .args(["czf", &format!("vendor/rt-{version}.tar.gz"), "behave"])
+                .current_dir(&world.project.dir),
+        );
     }
     world.probe(". \"$RT/behave\"");
     world
@@ -36,7 +41,10 @@ fn a_runner_that_knows_only_the_issue_falls_back_until_new_pins_release_it() {
 
     let ran = on("third", "main").run(&[]).exits(0);
     let backend = ran.backend("acme");
-    assert_eq!((&backend["fallback"], &backend["pins"]["rt"], &ran.test("a")["outcome"]), (&true.into(), &"1".into(), &"pass".into()));
+    assert_eq!(
+        (&backend["fallback"], &backend["pins"]["rt"], &ran.test("a")["outcome"]),
+        (&true.into(), &"1".into(), &"pass".into())
+    );
     on("third", "main").recheck().says("Still quarantined");
 
     pin(&world, "4");
@@ -55,7 +63,10 @@ fn an_edited_issue_cannot_point_the_fallback_at_another_source() {
     }
     let edited = world.github.body(1).replace("vendor/rt-", "elsewhere/rt-");
     world.github.repository().issue(1).body = edited;
-    assert_eq!(world.on("second").run(&[]).exits(0).says("another source").backend("acme")["fallback"], false);
+    assert_eq!(
+        world.on("second").run(&[]).exits(0).says("another source").backend("acme")["fallback"],
+        false
+    );
 }
 
 #[test]
@@ -104,7 +115,10 @@ suites:
     // Each of these runners meets the crash by itself, and some runs are lucky.
     for host in ["a", "b", "c"] {
         let caught = (0..20).map(|_| world.on(host).offline().run(&[])).find(|ran| ran.code != Some(0));
-        assert_eq!(caught.expect("the crash never came").exits(3).backend("acme")["crash"]["signal"], "SIGSEGV");
+        assert_eq!(
+            caught.expect("the crash never came").exits(3).backend("acme")["crash"]["signal"],
+            "SIGSEGV"
+        );
         world.on(host).sync().exits(0);
     }
     assert_eq!(world.github.issues().len(), 1, "{:#?}", world.on("a").list());

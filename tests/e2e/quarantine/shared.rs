@@ -26,7 +26,12 @@ fn a_copy_by_a_stranger_a_ghost_or_a_pull_request_changes_nothing() {
         repository.issue(pull).pull_request = true;
     }
     // Without the server's filter by author, too.
-    world.github.inject("GET", "/issues", 1, Fault::Refuse(crate::fake_github::Reply::error(422, "Validation Failed")));
+    world.github.inject(
+        "GET",
+        "/issues",
+        1,
+        Fault::Refuse(crate::fake_github::Reply::error(422, "Validation Failed")),
+    );
     assert!(world.on("second").list().is_empty());
     world.on("second").run(&[]).exits(3);
     assert_eq!((&world.on("third").list()[0]["issue"], world.github.body(1)), (&4.into(), copy));
@@ -61,7 +66,9 @@ fn a_pull_request_obeys_and_never_writes() {
     world.on("first").run(&[]).exits(3);
     world.probe(WELL);
     assert_eq!(pull.run(&[]).exits(0).backend("acme")["status"], "quarantined");
-    for command in ["quarantine release acme", "quarantine add acme --reason x", "quarantine recheck", "issues sync"] {
+    for command in
+        ["quarantine release acme", "quarantine add acme --reason x", "quarantine recheck", "issues sync"]
+    {
         pull.ci(&command.split(' ').collect::<Vec<_>>()).exits(2).says("a pull request only reads");
     }
     assert_eq!(world.on("first").run(&["--ignore-quarantine"]).exits(0).test("a")["outcome"], "pass");
@@ -85,10 +92,20 @@ fn scenario_22_of_two_runs_that_file_at_once_the_lower_number_stays() {
     let world = World::new(&MATRIX.replace("kind: custom", "kind: custom\n    devices: ['0']"));
     let draft = world.probe(FAILS).on("rival").offline().run(&[]).exits(3);
     let body = draft.file_at(&draft.report()["quarantine"][0]["draft"]);
-    world.github.inject("POST", "/issues", 1, Fault::Before(Arc::new(move |repository| drop(repository.open(BOT, &body)))));
+    world.github.inject(
+        "POST",
+        "/issues",
+        1,
+        Fault::Before(Arc::new(move |repository| drop(repository.open(BOT, &body)))),
+    );
     world.on("first").run(&[]).exits(3);
     assert!(world.github.open_issues().len() == 1 && world.github.body(2).starts_with("Duplicate of #1"));
-    let hosts: Vec<_> = world.on("third").list().iter().map(|entry| (entry["host"].clone(), entry["issue"].clone())).collect();
+    let hosts: Vec<_> = world
+        .on("third")
+        .list()
+        .iter()
+        .map(|entry| (entry["host"].clone(), entry["issue"].clone()))
+        .collect();
     assert_eq!(hosts, [("rival".into(), 1.into()), ("first".into(), 1.into())]);
 }
 
@@ -110,7 +127,12 @@ fn scenario_22_four_runners_that_really_race_leave_one_open_issue() {
 fn an_update_that_another_runner_overwrites_is_written_again() {
     let world = World::new(MATRIX).broken();
     let stale = Mutex::new(world.github.body(1));
-    world.github.inject("PATCH", "", 1, Fault::After(Arc::new(move |repository| repository.issue(1).body = stale.lock().unwrap().clone())));
+    world.github.inject(
+        "PATCH",
+        "",
+        1,
+        Fault::After(Arc::new(move |repository| repository.issue(1).body = stale.lock().unwrap().clone())),
+    );
     world.on("first").recheck().exits(0);
     assert_eq!(world.github.body(1).matches(": `recheck of acme failed").count(), 1);
 }
@@ -119,7 +141,8 @@ fn an_update_that_another_runner_overwrites_is_written_again() {
 fn scenario_25_stripped_comments_lose_nothing_and_the_key_alone_finds_the_issue() {
     let world = World::new(MATRIX).broken();
     let body = world.github.body(1);
-    world.github.repository().issue(1).body = regex::Regex::new("(?s)<!--.*?-->").unwrap().replace_all(&body, "").replace('\n', "\r\n");
+    world.github.repository().issue(1).body =
+        regex::Regex::new("(?s)<!--.*?-->").unwrap().replace_all(&body, "").replace('\n', "\r\n");
     assert_eq!(world.on("second").list()[0]["issue"], 1);
 
     let key = body.lines().find(|line| line.starts_with("ci-orch key: ")).unwrap();
