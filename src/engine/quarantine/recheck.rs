@@ -12,9 +12,10 @@ use crate::engine::launch::Lab;
 use crate::engine::probe::Health;
 use crate::engine::project::{Project, shown};
 use crate::engine::rig::Rig;
+use crate::engine::trial::Trial;
 use crate::model::attempt::{Attempt, Outcome, Status};
 use crate::model::event::Event;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::{Listed, QuarantineNews};
 use crate::model::text::{count, file_stem};
 use crate::policy::quarantine::{Change, Entry, Seat};
 use crate::report::text::shorten;
@@ -98,6 +99,48 @@ impl Keeper<'_> {
             }
         }
         Ok(results)
+    }
+
+    /// For a run whose tests go to a cluster: the entries that are due, each with its rounds and the tests that a
+    /// round runs after the probe. An entry without a host can be rechecked on any node.
+    pub fn due_on_nodes(&self, backend: &Backend) -> Result<Vec<(Listed, u32, Vec<String>)>> {
+        let (rules, now) = (&self.project.matrix.quarantine, Timestamp::now());
+        let mut entries = if self.is_read_only() { Vec::new() } else { self.entries_of(&backend.name)? };
+        entries.retain(|Held { entry, .. }| {
+            let node = Seat {
+                host: entry.host.clone().unwrap_or_default(),
+                ..seat::elsewhere(self.project, backend)
+            };
+            entry.is_due(&node, rules, now)
+        });
+        Ok(entries
+            .into_iter()
+            .map(|held| (held.listed, held.entry.rounds(rules, held.relapses), held.entry.tests))
+            .collect())
+    }
+
+    /// Takes the result for one of [`Self::due_on_nodes`]: all rounds were clean, or which was not and why.
+    pub fn rechecked_on_node(
+        &mut self,
+        entry: &Listed,
+        result: Result<(), (u32, String)>,
+    ) -> Result<Option<QuarantineNews>> {
+        let same = |held: &Held| (held.listed.subject(), held.listed.since) == (entry.subject(), entry.since);
+        let Some(held) = self.entries_of(&entry.backend)?.into_iter().find(same) else { return Ok(None) };
+        let Err((round, why)) = result else {
+            let rounds = held.entry.rounds(&self.project.matrix.quarantine, held.relapses);
+            return self
+                .lift(&held, format!("{} on the cluster", count(rounds as usize, "clean round")), false)
+                .map(Some);
+        };
+        let why = shorten(&self.mask(&why), 300);
+        self.warn(format!("the recheck of {} failed in round {round}: {why}", entry.subject()));
+        self.change(
+            &held.bug,
+            &entry.backend,
+            Change::RecheckFailed { entry: held.entry.id(), round, why, system: None, gone: Vec::new() },
+        )?;
+        Ok(None)
     }
 
     fn next_to_recheck(
@@ -206,21 +249,4 @@ fn broke(round: u32, who: &str, attempt: &Attempt, gone: Vec<String>) -> Rounds 
 fn describe(attempt: &Attempt) -> String {
     let said = attempt.crash.as_ref().map(|crash| crash.headline()).or_else(|| attempt.message.clone());
     said.unwrap_or_else(|| Outcome::from(attempt.status).to_string())
-}
-
-// Stands in until engine::trial exists.
-struct Trial;
-
-impl Trial {
-    fn new(_: &Lab<'_>, _: &Rig, _: Option<&str>) -> Result<Self> {
-        anyhow::bail!("trials are not built yet")
-    }
-
-    fn probe(&mut self) -> Result<Health> {
-        anyhow::bail!("trials are not built yet")
-    }
-
-    fn test(&mut self, _: &str) -> Result<Option<Attempt>> {
-        anyhow::bail!("trials are not built yet")
-    }
 }
