@@ -68,6 +68,10 @@ fn header(response: &Response, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
+fn is_distrust(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| cause.to_string().contains("invalid peer certificate"))
+}
+
 /// How long to wait before another try, where one could help.
 fn pause_after(error: &anyhow::Error, failures: u32) -> Option<Duration> {
     let usual = FIRST_PAUSE * 2_u32.pow(failures.saturating_sub(1));
@@ -78,7 +82,7 @@ fn pause_after(error: &anyhow::Error, failures: u32) -> Option<Duration> {
     }
     let network = error.downcast_ref::<reqwest::Error>()?;
     let lasting =
-        network.is_builder() || network.is_redirect() || format!("{error:#}").contains("certificate");
+        network.is_builder() || network.is_redirect() || is_distrust(error);
     (!lasting).then_some(usual)
 }
 
@@ -132,6 +136,9 @@ impl<'a> Http<'a> {
             match pause_after(&error, failures) {
                 Some(pause) if failures < TRIES => self.installer.pause(pause)?,
                 Some(_) => return Err(error.context(format!("gave up after {TRIES} tries"))),
+                None if is_distrust(&error) => {
+                    return Err(error.context("the server is not trusted; add its authority to the host's, or set SSL_CERT_FILE"));
+                }
                 None => return Err(error),
             }
         }

@@ -64,8 +64,7 @@ impl Installer<'_> {
             Some(root) => (root.clone(), None),
             None => (self.cache.path(PREFIXES, "none"), None),
         };
-        drop(lease.map(Arc::new));
-        Ok(Installed { prefix, roots: recipe.roots, ..Installed::default() })
+        Ok(Installed { prefix, roots: recipe.roots, lease: lease.map(Arc::new) })
     }
 
     pub(super) fn recipe<'p>(&self, pins: &'p Pins, files: &'p Named<String>) -> Result<Recipe<'p>> {
