@@ -38,8 +38,21 @@ call("clBuildProgram", program, 1, byref(device), None, None, None)
 kernel = create("clCreateKernel", program, b"divide")
 
 numbers = (c_int * 3)(0, 0, 7)
-buffer = create("clCreateBuffer", context, COPY_HOST_PTR, c_size_t(ctypes.sizeof(numbers)), numbers)
+buffer = create(
+    "clCreateBuffer", context, COPY_HOST_PTR, c_size_t(ctypes.sizeof(numbers)), numbers
+)
 call("clSetKernelArg", kernel, 0, c_size_t(ctypes.sizeof(buffer)), byref(buffer))
-call("clEnqueueNDRangeKernel", queue, kernel, 1, None, byref(c_size_t(1)), None, 0, None, None)
+call(
+    "clEnqueueNDRangeKernel",
+    queue,
+    kernel,
+    1,
+    None,
+    byref(c_size_t(1)),
+    None,
+    0,
+    None,
+    None,
+)
 call("clFinish", queue)
 print("the kernel ran")

@@ -1,10 +1,85 @@
 //! `ci-orch generate`.
 
-use super::Global;
+use std::path::PathBuf;
 
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde_json::json;
+
+use super::{Cli, Global, print, print_json};
+use crate::config::matrix::Matrix;
+use crate::model::exit;
+
+/// Print shell completions, the man page or the matrix's JSON Schema
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  ci-orch generate completions bash")]
+pub struct Args {
+    #[command(subcommand)]
+    what: What,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Subcommand)]
+enum What {
+    /// Completions for a shell
+    #[command(
+        after_help = "Example:\n  ci-orch generate completions bash > ~/.local/share/bash-completion/completions/ci-orch"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// The man page
+    #[command(after_help = "Example:\n  ci-orch generate man --out ~/.local/share/man/man1")]
+    Man {
+        /// Write a page for each command into this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+    /// A JSON Schema of matrix.yaml, for editors
+    #[command(after_help = "Example:\n  ci-orch generate schema > matrix.schema.json")]
+    Schema,
+}
+
+pub fn run(args: Args, _: &Global) -> Result<u8> {
+    let mut text = Vec::new();
+    match args.what {
+        What::Completions { shell } => {
+            clap_complete::generate(shell, &mut Cli::command(), "ci-orch", &mut text)
+        }
+        What::Man { out: None } => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        What::Man { out: Some(folder) } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .with_context(|| format!("cannot write {}", folder.display()))?,
+        What::Schema => print_json(&schema())?,
+    }
+    print(&String::from_utf8_lossy(&text));
+    Ok(exit::OK)
+}
+
+/// In draft 7, which editors know best.
+fn schema() -> Schema {
+    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(take_any_scalar_as_text));
+    let mut schema = settings.into_generator().into_root_schema_for::<Matrix>();
+    schema.insert("title".into(), "ci-orch matrix".into());
+    schema.insert("patternProperties".into(), json!({"^(x-|\\.)": {"description": "Holds YAML anchors."}}));
+    if let Some(version) = schema.pointer_mut("/properties/version") {
+        version["const"] = 1.into();
+    }
+    schema
+}
+
+/// Where the matrix wants text, an unquoted `1024` or `true` is that text.
+fn take_any_scalar_as_text(schema: &mut Schema) {
+    let text = json!("string");
+    let Some(given) = schema.get("type").map(|it| it.as_array().cloned().unwrap_or_else(|| vec![it.clone()]))
+    else {
+        return;
+    };
+    if given.contains(&text) && schema.get("enum").is_none() && schema.get("const").is_none() {
+        let more = [json!("number"), json!("boolean")].into_iter().filter(|it| !given.contains(it));
+        schema.insert("type".into(), given.iter().cloned().chain(more).collect());
+    }
 }

@@ -10,16 +10,17 @@ use indicatif::HumanBytes;
 
 use super::progress::Progress;
 use super::{Global, print, warn};
-use crate::config::backend::Backend;
+
 use crate::config::pins::{Pin, Pins, with_checksum};
-use crate::config::resolve;
+
 use crate::config::values::{Named, Span};
 use crate::engine::project::{Project, shown};
+use crate::engine::prune::{files_of, prune_cache};
 use crate::engine::signals::cancel_on_signals;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::unknown_name;
 use crate::report::text::for_log;
-use crate::runtime::{Condition, Installer};
+use crate::runtime::{Condition, Installer, Litter};
 
 /// Install, lock, verify or prune the pinned runtimes
 #[derive(clap::Args)]
@@ -74,7 +75,7 @@ struct Session<'a> {
 pub fn run(args: Args, global: &Global) -> Result<u8> {
     let project = Project::load(global.matrix.as_deref())?;
     let (progress, cancel) = (Progress::new(), cancel_on_signals()?);
-    let (pins_dir, env) = (project.pins_file.parent().unwrap_or(&project.dir), download_env(&project));
+    let (pins_dir, env) = (project.pins_file.parent().unwrap_or(&project.dir), project.download_env());
     let installer = Installer::new(pins_dir, &project.cache_dir, &env, &progress, &cancel);
     let session = Session { project: &project, installer, progress: &progress };
     let result = match args.action {
@@ -91,24 +92,15 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         }),
         Action::Lock { names, update } => session.lock(&names, update),
         Action::Prune { older_than, dry_run } => {
-            session.prune(older_than.map_or(Duration::ZERO, |it| it.0), dry_run)
+            prune_cache(&project, older_than.map_or(Duration::ZERO, |it| it.0), dry_run, &progress, &cancel)
+                .map(|litter| session.tell_pruned(&litter, dry_run))
         }
     };
     progress.clear();
     cancel.signal().map_or(result, |signal| Ok(exit::stopped_by(signal)))
 }
 
-fn download_env(project: &Project) -> crate::model::case::Env {
-    let mut env = project.env.clone();
-    env.extend(project.matrix.github.api_url.clone().map(|url| ("GITHUB_API_URL".into(), url)));
-    env
-}
-
 impl Session<'_> {
-    fn files(&self, backend: &Backend) -> Result<Named<String>> {
-        Ok(Named(resolve::files(backend, &self.project.variables(&backend.name, None)).map_err(UsageError)?))
-    }
-
     /// Prints a line for each result, once the bars are gone. One failure does not stop the others.
     fn tell(&self, results: Vec<(&str, Result<String>)>) -> u8 {
         self.progress.clear();
@@ -128,7 +120,7 @@ impl Session<'_> {
     fn each(&self, chosen: &Chosen, act: impl Fn(&Pins, &Named<String>) -> Result<String>) -> Result<u8> {
         let mut results = Vec::new();
         for backend in self.project.backends(&chosen.backends)? {
-            let (pins, files) = (self.project.pins_of(backend), self.files(backend)?);
+            let (pins, files) = (self.project.pins_of(backend), files_of(self.project, backend)?);
             let versions: Vec<_> = pins.iter().map(Pin::label).collect();
             let result = match &backend.disabled {
                 Some(why) if chosen.backends.is_empty() => Ok(format!("disabled ({why})")),
@@ -167,29 +159,15 @@ impl Session<'_> {
         Ok(self.tell(results))
     }
 
-    fn prune(&self, recent: Duration, dry_run: bool) -> Result<u8> {
-        let (store, mut keep) = (self.project.store()?, Vec::new());
-        let bugs = crate::store::quarantine::standing(store.db())?;
-        for backend in self.project.matrix.backends() {
-            keep.push((self.project.pins_of(backend), self.files(backend)?));
-            if backend.fallback.is_some() {
-                let entries =
-                    bugs.iter().filter(|it| it.bug.backend == backend.name).flat_map(|it| &it.bug.entries);
-                let healthy = store.last_healthy(&backend.name)?.map(|healthy| healthy.pins);
-                for pins in entries.filter_map(|entry| entry.last_good.clone()).chain(healthy) {
-                    keep.push((serde_json::from_value(pins).unwrap_or_default(), self.files(backend)?));
-                }
-            }
-        }
-        let litter = self.installer.prune(&keep, recent, dry_run)?;
+    fn tell_pruned(&self, litter: &[Litter], dry_run: bool) -> u8 {
         self.progress.clear();
-        for item in &litter {
+        for item in litter {
             print(&format!("{:>11}  {}\n", HumanBytes(item.bytes).to_string(), for_log(&item.what)));
         }
         let total = HumanBytes(litter.iter().map(|item| item.bytes).sum());
         let verb = if dry_run { "would free" } else { "freed" };
         print(&format!("{verb} {total} in {}\n", self.project.cache_dir.display()));
-        Ok(exit::OK)
+        exit::OK
     }
 }
 

@@ -14,6 +14,7 @@ pub mod options;
 pub mod output;
 pub mod probe;
 pub mod project;
+pub mod prune;
 pub mod quarantine;
 pub mod replay;
 pub mod rig;

@@ -81,8 +81,7 @@ fn pause_after(error: &anyhow::Error, failures: u32) -> Option<Duration> {
         return ((passing || retry_after.is_some()) && pause <= LONGEST_PAUSE).then_some(pause);
     }
     let network = error.downcast_ref::<reqwest::Error>()?;
-    let lasting =
-        network.is_builder() || network.is_redirect() || is_distrust(error);
+    let lasting = network.is_builder() || network.is_redirect() || is_distrust(error);
     (!lasting).then_some(usual)
 }
 
@@ -137,7 +136,9 @@ impl<'a> Http<'a> {
                 Some(pause) if failures < TRIES => self.installer.pause(pause)?,
                 Some(_) => return Err(error.context(format!("gave up after {TRIES} tries"))),
                 None if is_distrust(&error) => {
-                    return Err(error.context("the server is not trusted; add its authority to the host's, or set SSL_CERT_FILE"));
+                    return Err(error.context(
+                        "the server is not trusted; add its authority to the host's, or set SSL_CERT_FILE",
+                    ));
                 }
                 None => return Err(error),
             }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use self::cache::Cache;
-pub use self::upkeep::Condition;
+pub use self::upkeep::{Condition, Litter, is_recent};
 use crate::backend::Installed;
 use crate::config::pins::Pins;
 use crate::config::values::Named;

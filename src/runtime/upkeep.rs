@@ -30,6 +30,24 @@ pub struct Litter {
     pub bytes: u64,
 }
 
+impl Litter {
+    pub fn remove(what: String, path: &Path, dry_run: bool) -> Result<Self> {
+        let files = walkdir::WalkDir::new(path).into_iter().flatten().filter(|it| it.file_type().is_file());
+        let bytes = files.flat_map(|file| fs::metadata(file.path())).map(|meta| meta.len()).sum();
+        if !dry_run {
+            let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+            removed.with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        Ok(Self { what, bytes })
+    }
+}
+
+/// Whether `path` was written less than `within` ago.
+pub fn is_recent(path: &Path, within: Duration) -> bool {
+    let written = fs::metadata(path).and_then(|meta| meta.modified());
+    written.is_ok_and(|at| at.elapsed().unwrap_or_default() < within)
+}
+
 impl Installer<'_> {
     /// The checksum to write into a pin; `None` for one that is on the host already.
     /// With `update`, whatever the source gives now is accepted.
@@ -96,17 +114,11 @@ impl Installer<'_> {
             archives.extend(known.flat_map(|record| record.archives).map(|archive| archive.sha256));
             prefixes.extend(self.recipe(pins, files).ok().and_then(|it| Some(it.key(&self.records(&it)?))));
         }
-        let is_recent = |path: &Path| {
-            let age = fs::metadata(path)
-                .and_then(|meta| meta.modified())
-                .map(|at| at.elapsed().unwrap_or_default());
-            age.is_ok_and(|age| age < recent)
-        };
         let mut doomed: Vec<(String, PathBuf)> = Vec::new();
         for key in self.names(PREFIXES).into_iter().filter(|name| !name.contains('.')) {
             let (lease, manifest) = (lease_name(&key), self.cache.load::<Manifest>(PREFIXES, &key));
             if prefixes.contains(&key)
-                || is_recent(&self.cache.path(LOCKS, &lease))
+                || is_recent(&self.cache.path(LOCKS, &lease), recent)
                 || self.cache.lock_file(&lease)?.try_lock().is_err()
             {
                 archives.extend(manifest.into_iter().flat_map(|manifest| manifest.archives));
@@ -133,17 +145,7 @@ impl Installer<'_> {
         let unfinished = |name: String| (format!("unfinished {name}"), self.cache.path(PARTIAL, &name));
         doomed.extend(self.names(PARTIAL).into_iter().map(unfinished));
 
-        let remove = |(what, path): (String, PathBuf)| {
-            let files =
-                walkdir::WalkDir::new(&path).into_iter().flatten().filter(|it| it.file_type().is_file());
-            let bytes = files.flat_map(|file| fs::metadata(file.path())).map(|meta| meta.len()).sum();
-            if !dry_run {
-                let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-                removed.with_context(|| format!("cannot remove {}", path.display()))?;
-            }
-            Ok(Litter { what, bytes })
-        };
-        doomed.into_iter().map(remove).collect()
+        doomed.into_iter().map(|(what, path)| Litter::remove(what, &path, dry_run)).collect()
     }
 
     fn records(&self, recipe: &Recipe<'_>) -> Option<Vec<Record>> {

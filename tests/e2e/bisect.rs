@@ -33,8 +33,15 @@ github: {{pause: 0s}}
     let library = fs::read(project.path("libacme.so")).unwrap();
     for (index, mode) in modes.iter().enumerate() {
         let version = (index + 1).to_string();
-        let files = [("lib/libacme.so", &library[..]), ("lib/mode", mode.as_bytes()), ("lib/version", version.as_bytes())];
-        project.write(&format!("vendor/acme-{version}.tgz"), if *mode == "-" { b"junk".to_vec() } else { tgz(&files) });
+        let files = [
+            ("lib/libacme.so", &library[..]),
+            ("lib/mode", mode.as_bytes()),
+            ("lib/version", version.as_bytes()),
+        ];
+        project.write(
+            &format!("vendor/acme-{version}.tgz"),
+            if *mode == "-" { b"junk".to_vec() } else { tgz(&files) },
+        );
     }
     pin(&project, pinned);
     project
@@ -70,8 +77,11 @@ fn a_steady_crash_and_its_fix_are_found() {
     assert_eq!(edges(&ran), json!(["2", "3", "6"]));
     let verdict = ran.json();
     assert!(verdict["confidence"].as_f64().unwrap() >= 0.999);
-    let backtrace = fs::read_dir(format!("{}/crashes", verdict["evidence"].as_str().unwrap())).unwrap().flatten();
-    assert!(backtrace.flat_map(|it| fs::read_to_string(it.path())).any(|it| it.contains("acme_submit_queue")));
+    let backtrace =
+        fs::read_dir(format!("{}/crashes", verdict["evidence"].as_str().unwrap())).unwrap().flatten();
+    assert!(
+        backtrace.flat_map(|it| fs::read_to_string(it.path())).any(|it| it.contains("acme_submit_queue"))
+    );
     assert_eq!((project.read("dependencies.json"), quarantined(&project)), (before, Vec::new()));
 }
 
@@ -123,7 +133,11 @@ fn no_answer_is_made_up() {
 
 #[test]
 fn pins_move_together() {
-    let project = vendor(&["good", "good", "crash"], 3, "probe: 'cmp ${backend.prefix}/lib/version ${backend.prefix}/lib/needs || exit 77'");
+    let project = vendor(
+        &["good", "good", "crash"],
+        3,
+        "probe: 'cmp ${backend.prefix}/lib/version ${backend.prefix}/lib/needs || exit 77'",
+    );
     project.write("matrix.yaml", project.read("matrix.yaml").replace("[acme]", "[acme, compiler]"));
     let mut pins: Value = serde_json::from_str(&project.read("dependencies.json")).unwrap();
     pins["linux"]["compiler"] = json!({"version": "30", "url": "vendor/compiler-30.tgz"});
@@ -131,7 +145,8 @@ fn pins_move_together() {
     for version in ["1", "2", "3"] {
         project.write(&format!("vendor/compiler-{version}0.tgz"), tgz(&[("lib/needs", version.as_bytes())]));
     }
-    let together = bisect(&project, "--pin compiler --versions 1/10,2/20,3/30 --test s/launch --json").exits(0);
+    let together =
+        bisect(&project, "--pin compiler --versions 1/10,2/20,3/30 --test s/launch --json").exits(0);
     assert_eq!(edges(&together), json!(["2/20", "3/30", null]));
     bisect(&project, "--versions 1,2,3 --test s/launch").exits(4).says("skipped");
 }
@@ -141,7 +156,8 @@ fn the_pin_files_history_is_bisected_without_touching_the_checkout() {
     let project = vendor(&["good", "good", "crash", "crash"], 1, &probed());
     let git = |args: &[&str]| {
         let mut git = Command::new("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com"]).env("GIT_CONFIG_GLOBAL", "/dev/null");
+        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com"])
+            .env("GIT_CONFIG_GLOBAL", "/dev/null");
         must(git.args(args).current_dir(&project.dir))
     };
     let commit = |subject: &str| {
@@ -179,7 +195,10 @@ fn the_quarantines_crash_is_followed_and_the_result_goes_on_its_issue() {
     project.run(&[]).exits(3);
     let before = quarantined(&project);
 
-    assert_eq!(edges(&bisect(&project, "--versions 1,2,4 --read-only --json").exits(0)), json!(["1", "2", null]));
+    assert_eq!(
+        edges(&bisect(&project, "--versions 1,2,4 --read-only --json").exits(0)),
+        json!(["1", "2", null])
+    );
     assert_eq!(github.comments(1), [""; 0]);
     bisect(&project, "--versions 1,2,4").exits(0).says("/issues/1");
     let comments = github.comments(1);

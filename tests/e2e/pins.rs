@@ -24,7 +24,8 @@ fn set_pins(project: &Project, pins: &Value) {
     let names: Vec<&String> = pins.as_object().unwrap().keys().collect();
     let backend = json!({"kind": "custom", "runtimes": names});
     let suite = json!({"kind": "commands", "tests": {"works": "true"}});
-    project.write("matrix.yaml", format!("version: 1\nbackends:\n  acme: {backend}\nsuites:\n  s: {suite}\n"));
+    project
+        .write("matrix.yaml", format!("version: 1\nbackends:\n  acme: {backend}\nsuites:\n  s: {suite}\n"));
     project.write("dependencies.json", format!("{:#}\n", json!({"linux": pins})));
 }
 

@@ -61,7 +61,9 @@ fn cargo_installs_a_working_binary_from_git_and_from_the_package() {
     install_and_start(&["--git", &format!("file://{}", repo("").display()), "ci-orch"], &scratch);
 
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["package", "--locked", "--no-verify", "--allow-dirty", "--target-dir"]).arg(scratch.path("target"));
+    cargo
+        .args(["package", "--locked", "--no-verify", "--allow-dirty", "--target-dir"])
+        .arg(scratch.path("target"));
     must(cargo.current_dir(repo("")));
     let name = format!("ci-orch-{}", env!("CARGO_PKG_VERSION"));
     let package = fs::File::open(scratch.path(&format!("target/package/{name}.crate"))).unwrap();

@@ -20,7 +20,12 @@ fn after_a_bad_bump(github: &FakeGitHub, modes: &[&str], backend: &str) -> Proje
 #[track_caller]
 fn ran_on(ran: &Ran, version: &str, fallback: bool) {
     let backend = ran.backend("acme");
-    assert_eq!((&backend["pins"], &backend["fallback"]), (&json!({"acme": version}), &json!(fallback)), "{}", ran.text());
+    assert_eq!(
+        (&backend["pins"], &backend["fallback"]),
+        (&json!({"acme": version}), &json!(fallback)),
+        "{}",
+        ran.text()
+    );
     assert_eq!(ran.test("launch")["outcome"], "pass");
 }
 

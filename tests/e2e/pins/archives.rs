@@ -26,7 +26,16 @@ fn every_format_is_told_by_its_content() {
     };
     let wheel = zip(&[("a-1.data/data/lib/a b é", b"here"), ("a-1.dist-info/WHEEL", b"")]);
     let deb = deb(&[("./lib/a b é", b"here")]);
-    for archive in [tar(&files), tgz(&files), zstd(&tar(&files)), by_tool("xz"), by_tool("bzip2"), zip(&files), wheel, deb] {
+    for archive in [
+        tar(&files),
+        tgz(&files),
+        zstd(&tar(&files)),
+        by_tool("xz"),
+        by_tool("bzip2"),
+        zip(&files),
+        wheel,
+        deb,
+    ] {
         assert_eq!(installed(&holding(&archive), "lib/a b é"), "here");
     }
 }

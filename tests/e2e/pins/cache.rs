@@ -27,10 +27,10 @@ fn damage_is_noticed_and_repaired_from_the_cached_archive() {
         fs::write(file, "9").unwrap();
         fs::File::open(file).unwrap().set_modified(time).unwrap();
     };
-    let harms: [(&dyn Fn(&Path), &str); 3] = [
-        (&|file| fs::remove_file(file).unwrap(), "lib/version is missing"),
+    let harms = [
+        (&(|file: &Path| fs::remove_file(file).unwrap()) as &dyn Fn(&Path), "lib/version is missing"),
         (&keeping_its_time, "lib/version has changed"),
-        (&|_| fs::remove_dir_all(&prefix).unwrap(), "lib is missing"),
+        (&|_: &Path| fs::remove_dir_all(&prefix).unwrap(), "lib is missing"),
     ];
     for (harm, words) in harms {
         harm(&prefix.join("lib/version"));
@@ -82,10 +82,14 @@ fn verify_finds_what_a_quick_check_lets_pass() {
 #[test]
 fn runs_at_once_download_and_unpack_once() {
     let server = Server::start(|_| reply(200, "", &bulky("1")));
-    let project = project(&json!({"acme": {"url": format!("{}/a.tgz", server.url), "sha256": sha256(&bulky("1"))}}));
-    let start = |_| project.command(&["pins", "install"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let project =
+        project(&json!({"acme": {"url": format!("{}/a.tgz", server.url), "sha256": sha256(&bulky("1"))}}));
+    let start = |_| {
+        project.command(&["pins", "install"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    };
     let children: Vec<_> = (0..6).map(start).collect();
-    let ended = children.into_iter().map(|child| Ran::new(child.wait_with_output().unwrap(), "".into()).exits(0));
+    let ended =
+        children.into_iter().map(|child| Ran::new(child.wait_with_output().unwrap(), "".into()).exits(0));
     assert_eq!(ended.filter(|ran| ran.stderr.contains("unpacking")).count(), 1);
     assert_eq!(server.requests().len(), 1);
     project.ci(&["pins", "verify"]).exits(0).says("intact");
@@ -100,7 +104,8 @@ fn lock_adds_one_line_and_follows_a_bump() {
     project.write("dependencies.json", before);
     project.ci(&["pins", "lock"]).exits(0).says("acme: added");
     let (first, second) = (sha256(&bulky("1")), sha256(&bulky("2")));
-    let locked = before.replace("\"url\": \"acme", &format!("\"sha256\": \"{first}\",\r\n      \"url\": \"acme"));
+    let locked =
+        before.replace("\"url\": \"acme", &format!("\"sha256\": \"{first}\",\r\n      \"url\": \"acme"));
     assert_eq!(project.read("dependencies.json"), locked);
     project.ci(&["pins", "lock"]).exits(0).says("locked already");
 
@@ -119,7 +124,10 @@ fn prune_spares_what_is_pinned_recent_or_in_use() {
     let old = prefix(&project);
     at_version(&project, "2");
     let matrix = project.read("matrix.yaml");
-    project.write("matrix.yaml", matrix.replace("true", "touch started; while [ -e started ]; do sleep 0.05; done"));
+    project.write(
+        "matrix.yaml",
+        matrix.replace("true", "touch started; while [ -e started ]; do sleep 0.05; done"),
+    );
     let busy = prefix(&project);
     let mut run = project.command(&["run"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     wait_for("the test", || project.path("started").exists());

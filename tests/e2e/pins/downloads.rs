@@ -31,7 +31,8 @@ fn a_refusal_is_clear_and_leaves_nothing_and_blames_no_backend() {
 
 #[test]
 fn a_warm_cache_needs_no_network() {
-    let server = Server::start(|it| if it.number == 0 { reply(200, "", &bulky("1")) } else { reply(404, "", b"") });
+    let server =
+        Server::start(|it| if it.number == 0 { reply(200, "", &bulky("1")) } else { reply(404, "", b"") });
     let project = from(&server);
     project.run(&[]).exits(0);
     project.run(&[]).exits(0);
@@ -115,9 +116,11 @@ fn a_changed_file_is_refused_with_or_without_a_checksum() {
 #[test]
 fn the_hosts_proxy_is_used_and_its_password_stays_unsaid() {
     let origin = Server::start(|_| reply(404, "", b""));
-    let proxy = Server::start(|it| if it.number == 0 { reply(407, "", b"") } else { reply(200, "", &bulky("1")) });
+    let proxy =
+        Server::start(|it| if it.number == 0 { reply(407, "", b"") } else { reply(200, "", &bulky("1")) });
     let address = proxy.url.replace("//", "//me:hunter22@");
-    let project = from(&origin).with_env("HTTP_PROXY", address).with_env("NO_PROXY", "").with_env("no_proxy", "");
+    let project =
+        from(&origin).with_env("HTTP_PROXY", address).with_env("NO_PROXY", "").with_env("no_proxy", "");
     assert!(!install(&project).exits(4).says("407").text().contains("hunter22"));
     assert_eq!(installed(&project, "lib/version"), "1");
     assert_eq!(proxy.requests()[1].path, format!("{}/acme-1.tgz", origin.url));

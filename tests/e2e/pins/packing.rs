@@ -57,7 +57,11 @@ pub fn zip(files: &Files<'_>) -> Vec<u8> {
 
 pub fn deb(files: &Files<'_>) -> Vec<u8> {
     let mut builder = ar::Builder::new(Vec::new());
-    let members = [("debian-binary", b"2.0\n".to_vec()), ("control.tar.gz", tgz(&[])), ("data.tar.zst", zstd(&tar(files)))];
+    let members = [
+        ("debian-binary", b"2.0\n".to_vec()),
+        ("control.tar.gz", tgz(&[])),
+        ("data.tar.zst", zstd(&tar(files))),
+    ];
     for (name, content) in members {
         builder.append(&ar::Header::new(name.into(), content.len() as u64), &content[..]).unwrap();
     }

@@ -37,7 +37,8 @@ impl Server {
             for (number, mut stream) in listener.incoming().flatten().enumerate() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let lines: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-                let path = lines.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default().to_owned();
+                let path =
+                    lines.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default().to_owned();
                 let request = Request { number, path, lines };
                 seen.lock().unwrap().push(request.clone());
                 let _ = stream.write_all(&answer(&request));
@@ -53,7 +54,10 @@ impl Server {
 
 /// Each of `headers` ends in CRLF.
 pub fn reply(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
-    let head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
+    let head = format!(
+        "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n",
+        body.len()
+    );
     [head.as_bytes(), body].concat()
 }
 
@@ -61,7 +65,9 @@ pub fn reply(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
 pub fn ranged(request: &Request, tag: &str, body: &[u8]) -> Vec<u8> {
     let (tag, length) = (format!("\"{tag}\""), body.len());
     match request.from().filter(|_| request.header("if-range") == Some(&tag)) {
-        Some(from) => reply(206, &format!("content-range: bytes {from}-{}/{length}\r\n", length - 1), &body[from..]),
+        Some(from) => {
+            reply(206, &format!("content-range: bytes {from}-{}/{length}\r\n", length - 1), &body[from..])
+        }
         None => reply(200, &format!("etag: {tag}\r\n"), body),
     }
 }

@@ -24,10 +24,13 @@ fn github() -> Server {
         ["", "repos", _, repo, "releases", "tags", tag] if tag != "absent" => {
             let url = |name| format!("http://{}/files/{name}", request.header("host").unwrap());
             let names = RELEASES.iter().find(|(name, _)| *name == repo).unwrap().1;
-            let assets: Vec<_> = names.iter().map(|it| json!({"name": it, "browser_download_url": url(it)})).collect();
+            let assets: Vec<_> =
+                names.iter().map(|it| json!({"name": it, "browser_download_url": url(it)})).collect();
             reply(200, "", json!({"assets": assets}).to_string().as_bytes())
         }
-        ["", "files", name] if name.ends_with("deb") => reply(200, "", &deb(&[(&format!("./usr/lib/{name}"), b"")])),
+        ["", "files", name] if name.ends_with("deb") => {
+            reply(200, "", &deb(&[(&format!("./usr/lib/{name}"), b"")]))
+        }
         ["", "files", name] if name.starts_with("tbb") => {
             reply(200, "", &tgz(&[(&format!("oneapi-tbb-1/lib/intel64/gcc4.8/{name}"), b"")]))
         }
@@ -49,15 +52,22 @@ fn a_release_resolves_to_its_assets_and_the_token_goes_to_the_api_alone() {
         "mine": {"url": page("level-zero"), "assets": ["*u22*"]},
         "oclcpu": {"github_tag": "v1", "url": link},
     });
-    let with = |pins: &Value| project(pins).with_env("GITHUB_API_URL", &server.url).with_env("GITHUB_TOKEN", "t0ken");
+    let with = |pins: &Value| {
+        project(pins).with_env("GITHUB_API_URL", &server.url).with_env("GITHUB_TOKEN", "t0ken")
+    };
     let project = with(&pins);
     let prefix = prefix(&project);
-    let mut debs: Vec<_> = fs::read_dir(prefix.join("usr/lib")).unwrap().map(|it| it.unwrap().file_name()).collect();
+    let mut debs: Vec<_> =
+        fs::read_dir(prefix.join("usr/lib")).unwrap().map(|it| it.unwrap().file_name()).collect();
     debs.sort();
     assert_eq!(debs, ["cm-u20.04.deb", "gmm.deb", "icd.deb", "ze+u22.04_amd64.deb"]);
     assert!(prefix.join("x64/oclcpuexp-1.tar.gz").exists());
     for request in server.requests() {
-        assert_eq!(request.header("authorization").is_some(), request.path.starts_with("/repos/"), "{request:?}");
+        assert_eq!(
+            request.header("authorization").is_some(),
+            request.path.starts_with("/repos/"),
+            "{request:?}"
+        );
     }
     project.ci(&["pins", "lock"]).exits(0);
     assert!(project.read("dependencies.json").contains("\"gmm.deb\": \""));
@@ -89,7 +99,10 @@ fn intel_llvms_own_files_install_unchanged() {
         let pins = serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap()["linux"].take();
         let used: Vec<_> = expected.iter().filter(|(name, _)| pins.get(name).is_some()).collect();
         let matrix = |names: Value| {
-            format!("version: 1\npins: {}\nbackends:\n  all: {{kind: custom, runtimes: {names}}}\n", json!(file))
+            format!(
+                "version: 1\npins: {}\nbackends:\n  all: {{kind: custom, runtimes: {names}}}\n",
+                json!(file)
+            )
         };
         let project = Project::new(&matrix(used.iter().map(|it| it.0).collect()));
         project.write("comp/oclfpga/linux/bin/aoc", "");
@@ -100,7 +113,9 @@ fn intel_llvms_own_files_install_unchanged() {
             assert!(prefix(&project).join(path).exists(), "{}: {path}", file.display());
         }
         if pins.get("igc_dev").is_some() {
-            install(project.write("matrix.yaml", matrix(json!(["igc_dev"])))).exits(4).says("Actions artifact");
+            install(project.write("matrix.yaml", matrix(json!(["igc_dev"]))))
+                .exits(4)
+                .says("Actions artifact");
         }
     }
 }
@@ -110,7 +125,10 @@ fn an_entry_that_cannot_be_installed_fails_only_its_backend() {
     let project = project(&json!({"good": {"url": "a.tgz"}, "bad": {"version": "1"}}));
     let backends = "{a: {kind: custom, runtimes: [good]}, b: {kind: custom, runtimes: [bad]}}";
     project.write("a.tgz", tgz(&[("lib/a", b"")]));
-    project.write("matrix.yaml", format!("version: 1\nbackends: {backends}\nsuites: {{s: {{kind: commands, tests: {{t: 'true'}}}}}}"));
+    project.write(
+        "matrix.yaml",
+        format!("version: 1\nbackends: {backends}\nsuites: {{s: {{kind: commands, tests: {{t: 'true'}}}}}}"),
+    );
     project.run(&["--backend", "a"]).exits(0);
     let ran = project.run(&[]).exits(4).says("no source");
     assert_eq!([&ran.backend("a")["status"], &ran.backend("b")["status"]], ["ok", "unavailable"]);
@@ -121,7 +139,10 @@ fn pip_gives_a_wheel() {
     let project = project(&json!({"acme": {"pypi": "acme-rt", "version": "1.0"}}));
     let wheel = zip(&[
         ("acme_rt-1.0.data/data/lib/a", b"wheel"),
-        ("acme_rt-1.0.dist-info/METADATA", b"Metadata-Version: 2.1\nName: acme-rt\nVersion: 1.0\nRequires-Dist: more\n"),
+        (
+            "acme_rt-1.0.dist-info/METADATA",
+            b"Metadata-Version: 2.1\nName: acme-rt\nVersion: 1.0\nRequires-Dist: more\n",
+        ),
         ("acme_rt-1.0.dist-info/WHEEL", b"Wheel-Version: 1.0\nTag: py3-none-any\n"),
     ]);
     let wheels = project.path("wheels");
@@ -184,7 +205,8 @@ fn conda_gives_a_package_with_its_placeholder_filled() {
 
 #[test]
 fn a_missing_client_is_named_with_the_mend() {
-    for (source, words) in [("pypi", "python3-pip"), ("deb", "needs apt-get"), ("conda", "needs micromamba")] {
+    for (source, words) in [("pypi", "python3-pip"), ("deb", "needs apt-get"), ("conda", "needs micromamba")]
+    {
         let project = project(&json!({"acme": {source: "acme", "version": "1"}}));
         install(&project.with_env("PATH", "/nonexistent")).exits(4).says(words);
     }
@@ -200,6 +222,9 @@ fn a_root_is_used_in_place_and_merges_without_being_written() {
 
     let project = project(&json!({"sdk": root, "b": {"url": "b.tgz"}})).with_env("SDK", &sdk.dir);
     project.write("b.tgz", tgz(&[("lib/b", b"pinned")]));
-    assert_eq!(["lib/a", "bin/tool", "lib/b"].map(|file| installed(&project, file)), ["host", "host", "pinned"]);
+    assert_eq!(
+        ["lib/a", "bin/tool", "lib/b"].map(|file| installed(&project, file)),
+        ["host", "host", "pinned"]
+    );
     assert!(!sdk.path("acme/lib/b").exists());
 }

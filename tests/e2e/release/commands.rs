@@ -40,17 +40,25 @@ fn every_help_has_an_example_that_parses() {
     let (mut waiting, mut seen, mut faults) = (vec![Vec::<String>::new()], 0, Vec::new());
     while let Some(path) = waiting.pop() {
         let help = must(Command::new(BIN).args(&path).arg("--help").env("COLUMNS", "400"));
-        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let listed =
+            help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
         let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-        waiting.extend(names.filter(|name| !["", "help"].contains(name)).map(|name| [&path[..], &[name.into()]].concat()));
+        waiting.extend(
+            names
+                .filter(|name| !["", "help"].contains(name))
+                .map(|name| [&path[..], &[name.into()]].concat()),
+        );
 
         let name = format!("ci-orch {}", path.join(" "));
         let examples = help.split_once("\nExample").map_or("", |(_, rest)| rest).replace("\\\n", " ");
-        let lines: Vec<&str> = examples.lines().filter_map(|line| Some(&line[line.find("ci-orch ")?..])).collect();
+        let lines: Vec<&str> =
+            examples.lines().filter_map(|line| Some(&line[line.find("ci-orch ")?..])).collect();
         if !lines.iter().any(|line| line.starts_with(&name)) {
             faults.push(format!("`{name} --help` has no example of itself"));
         }
-        faults.extend(lines.iter().filter_map(|line| Some(format!("`{name} --help`: {line}: {}", refusal(line)?))));
+        faults.extend(
+            lines.iter().filter_map(|line| Some(format!("`{name} --help`: {line}: {}", refusal(line)?))),
+        );
         seen += 1;
     }
     assert!(seen > 25, "only {seen} commands were found");

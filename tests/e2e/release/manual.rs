@@ -20,13 +20,20 @@ struct Block {
 
 fn files(folder: &str, ending: &str) -> impl Iterator<Item = PathBuf> {
     let entries = walkdir::WalkDir::new(repo(folder)).into_iter().flatten().map(|entry| entry.into_path());
-    entries.filter(move |path| path.to_string_lossy().ends_with(ending) && !path.to_string_lossy().contains("/.ci-orch/"))
+    entries.filter(move |path| {
+        path.to_string_lossy().ends_with(ending) && !path.to_string_lossy().contains("/.ci-orch/")
+    })
 }
 
 fn blocks(languages: &[&str]) -> Vec<Block> {
     let mut blocks = Vec::new();
     for page in files("docs", ".md").chain(files("examples", ".md")).chain([repo("README.md")]) {
-        let start = |line, language: &str| Block { page: page.clone(), line, language: language.into(), text: String::new() };
+        let start = |line, language: &str| Block {
+            page: page.clone(),
+            line,
+            language: language.into(),
+            text: String::new(),
+        };
         let (mut block, mut fence) = (start(1, "prose"), None);
         for (index, line) in fs::read_to_string(&page).unwrap().lines().enumerate() {
             let bare = line.trim();
@@ -76,13 +83,21 @@ fn is_workflow(sample: &Value) -> bool {
 /// A fragment as a whole matrix, with the backends that its suites mention.
 fn completed(mut matrix: Value) -> Value {
     let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let suites: Vec<Value> = matrix["suites"].as_object().into_iter().flatten().map(|it| it.1.clone()).collect();
+    let suites: Vec<Value> =
+        matrix["suites"].as_object().into_iter().flatten().map(|it| it.1.clone()).collect();
     if matrix.get("backends").is_none() {
         let features: Vec<Value> = suites.iter().flat_map(|suite| items(&suite["requires"])).collect();
-        let named = suites.iter().flat_map(|suite| items(&suite["backends"])).filter_map(|it| it.as_str().map(Into::into));
-        let overridden = suites.iter().filter_map(|suite| suite["overrides"].as_object()).flat_map(|it| it.keys().cloned());
+        let named = suites
+            .iter()
+            .flat_map(|suite| items(&suite["backends"]))
+            .filter_map(|it| it.as_str().map(Into::into));
+        let overridden = suites
+            .iter()
+            .filter_map(|suite| suite["overrides"].as_object())
+            .flat_map(|it| it.keys().cloned());
         let names = named.chain(overridden).chain(["host".to_owned()]);
-        matrix["backends"] = names.map(|name| (name, json!({"kind": "custom", "features": features}))).collect();
+        matrix["backends"] =
+            names.map(|name| (name, json!({"kind": "custom", "features": features}))).collect();
     }
     matrix.as_object_mut().unwrap().entry("version").or_insert(1.into());
     matrix
@@ -92,7 +107,8 @@ fn completed(mut matrix: Value) -> Value {
 fn matrix_fault(mut matrix: Value) -> Option<String> {
     matrix.as_object_mut()?.remove("pins");
     let backends = matrix["backends"].as_object()?.values();
-    let names = backends.filter_map(|backend| backend["runtimes"].as_array()).flatten().filter_map(Value::as_str);
+    let names =
+        backends.filter_map(|backend| backend["runtimes"].as_array()).flatten().filter_map(Value::as_str);
     let pins: Value = names.map(|name| (name, json!({"system": true}))).collect();
     let project = Project::new(&format!("{matrix:#}"));
     project.write("dependencies.json", json!({"linux": pins}).to_string());
@@ -101,7 +117,11 @@ fn matrix_fault(mut matrix: Value) -> Option<String> {
 }
 
 fn workflow_fault(sample: Value) -> Option<String> {
-    let steps = if sample.is_array() { sample.clone() } else { sample.get("steps").cloned().unwrap_or(json!([{"run": "true"}])) };
+    let steps = if sample.is_array() {
+        sample.clone()
+    } else {
+        sample.get("steps").cloned().unwrap_or(json!([{"run": "true"}]))
+    };
     let mut workflow = json!({"on": "push", "jobs": {"sample": {"runs-on": "ubuntu-24.04", "steps": steps}}});
     for (key, value) in sample.as_object().into_iter().flatten().filter(|(key, _)| *key != "steps") {
         workflow[key] = value.clone();
@@ -140,11 +160,19 @@ fn the_schema_takes_every_sample_and_refuses_mistakes() {
                 for error in list(jsonschema.Draft7Validator(schema).iter_errors(matrix))[:1]: print(error.json_path, error.message)";
         project.write("matrices.json", json!(matrices).to_string());
         let input = fs::File::open(project.path("matrices.json")).unwrap();
-        crate::support::must(Command::new("python3").args(["-c", script]).current_dir(&project.dir).stdin(input))
+        crate::support::must(
+            Command::new("python3").args(["-c", script]).current_dir(&project.dir).stdin(input),
+        )
     };
-    let whole = files("examples", "matrix.yaml").chain([repo("matrix.yaml")]).map(|it| fs::read_to_string(it).unwrap());
-    let samples = blocks(&["yaml"]).into_iter().map(|block| block.text).chain(whole).flat_map(|text| from_yaml(&text));
-    assert_eq!(errors(&samples.filter(|it| it.is_object() && !is_workflow(it)).map(completed).collect::<Vec<_>>()), "");
+    let whole = files("examples", "matrix.yaml")
+        .chain([repo("matrix.yaml")])
+        .map(|it| fs::read_to_string(it).unwrap());
+    let samples =
+        blocks(&["yaml"]).into_iter().map(|block| block.text).chain(whole).flat_map(|text| from_yaml(&text));
+    assert_eq!(
+        errors(&samples.filter(|it| it.is_object() && !is_workflow(it)).map(completed).collect::<Vec<_>>()),
+        ""
+    );
 
     let mistakes = [
         json!({"version": 2}),
@@ -179,7 +207,9 @@ fn command_lines_are_ones_that_ci_orch_takes() {
         let typed = text.lines().filter(|line| block.language != "console" || line.starts_with("$ "));
         let text = typed.collect::<Vec<_>>().join("\n");
         let pattern = if block.language == "prose" { &in_prose } else { &in_shell };
-        let lines = pattern.captures_iter(&text).map(|found| format!("ci-orch {}", found[1].replace("${{", "'${{").replace("}}", "}}'")));
+        let lines = pattern
+            .captures_iter(&text)
+            .map(|found| format!("ci-orch {}", found[1].replace("${{", "'${{").replace("}}", "}}'")));
         lines.filter_map(|line| Some(format!("{line}: {}", refusal(&line)?))).collect()
     });
 }
@@ -193,7 +223,8 @@ fn links_lead_to_files_and_headings() {
     };
     check(&["prose"], |block| {
         let broken = link.captures_iter(&block.text).filter(|found| {
-            let file = if found[1].is_empty() { block.page.clone() } else { block.page.with_file_name(&found[1]) };
+            let file =
+                if found[1].is_empty() { block.page.clone() } else { block.page.with_file_name(&found[1]) };
             let text = fs::read_to_string(&file).unwrap_or_default();
             let has = |wanted: &str| text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted);
             !file.exists() || found.get(2).is_some_and(|wanted| !has(wanted.as_str()))
