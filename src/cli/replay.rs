@@ -1,10 +1,124 @@
 //! `ci-orch replay`.
 
-use super::Global;
+use std::path::{Path, PathBuf};
 
+use anyhow::Result;
+
+use super::progress::{Progress, wants_colour};
+use super::{Global, print};
+use crate::engine::project::{Project, shown};
+use crate::engine::replay::{self, Replayed, Request};
+use crate::engine::signals::cancel_on_signals;
+use crate::model::attempt::Outcome;
+use crate::model::exit;
+use crate::model::text::{count, span};
+use crate::report::digest::{blame_word, past_tense, stack_lines};
+use crate::report::terminal::{Screen, Tone};
+use crate::report::text::for_log;
+
+const FRAMES_SHOWN: usize = 16;
+
+/// Run one test again, exactly as a run would, and show all that it did
+///
+/// It ignores retries, baselines and the quarantine, and changes none of them.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  ci-orch replay --backend fpgaemu mine/vecadd --gdb\n  \
+                        ci-orch replay --backend fpgaemu mine/vecadd --who-wrote cmrt_dump.txt")]
+pub struct Args {
+    /// The test
+    #[arg(value_name = "SUITE/NAME")]
+    test: String,
+    /// The backend to run it on
+    #[arg(long)]
+    backend: String,
+    /// The backend's device [default: its first]
+    #[arg(long)]
+    device: Option<String>,
+    /// Run it in gdb, which stops in whichever of its processes crashes
+    #[arg(long)]
+    gdb: bool,
+    /// Keep its temporary files, and have kernel compilers keep theirs
+    #[arg(long)]
+    keep_temp: bool,
+    /// Print the library and the stack that write this file
+    #[arg(long, value_name = "FILE", conflicts_with = "gdb")]
+    who_wrote: Option<PathBuf>,
+}
 
-pub fn run(_: Args, _: &Global) -> anyhow::Result<u8> {
-    anyhow::bail!("this command is not built yet")
+pub fn run(args: Args, global: &Global) -> Result<u8> {
+    let project = Project::load(global.matrix.as_deref())?;
+    let request = Request {
+        backend: &args.backend,
+        device: args.device.as_deref(),
+        test: &args.test,
+        keep_temp: args.keep_temp,
+        who_wrote: args.who_wrote.as_deref(),
+    };
+    let (cancel, progress) = (cancel_on_signals()?, Progress::new());
+    if args.gdb {
+        replay::debug(&project, &request, &progress, &cancel, || progress.clear())?;
+        return Ok(exit::OK);
+    }
+    let replayed = replay::replay(&project, &request, &progress, &cancel);
+    progress.clear();
+    if let Some(signal) = cancel.signal() {
+        return Ok(exit::stopped_by(signal));
+    }
+    let replayed = replayed?;
+    let output = for_log(&String::from_utf8_lossy(&replayed.attempt.output));
+    if !output.trim().is_empty() {
+        print(&format!("{}\n\n", output.trim_end()));
+    }
+    let mut screen = Screen::new(wants_colour(&std::io::stdout()));
+    show(&mut screen, &args, &replayed);
+    if let Some(file) = &args.who_wrote {
+        show_writers(&mut screen, file, &replayed);
+    }
+    print(&screen.text);
+    Ok(if Outcome::from(replayed.attempt.status).is_failure() { exit::FAILED } else { exit::OK })
+}
+
+fn show(screen: &mut Screen, args: &Args, Replayed { attempt, out, .. }: &Replayed) {
+    let outcome = Outcome::from(attempt.status);
+    let tone = if outcome.is_failure() { Tone::Bad } else { Tone::Good };
+    let why = attempt.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    let rest = format!(" on {} in {}{why}", args.backend, span(attempt.duration));
+    screen.line(tone, &format!("{} {}", args.test, past_tense(outcome)), &rest);
+
+    let mut facts: Vec<(&str, String)> = Vec::new();
+    if let Some(crash) = &attempt.crash {
+        stack_lines(crash, FRAMES_SHOWN).iter().for_each(|frame| screen.line(Tone::Plain, "    ", frame));
+        facts.extend(crash.signature.clone().map(|signature| ("signature", signature)));
+        facts.push(("blame", format!("{}. {}", blame_word(crash.blame), crash.why)));
+        facts.extend(crash.backtrace.as_ref().map(|file| ("backtrace", shown(&out.join(file)))));
+        facts.extend(crash.degraded.clone().map(|why| ("incomplete", why)));
+    }
+    facts.extend(attempt.command.clone().map(|command| ("command", command)));
+    if !attempt.stray_files.is_empty() {
+        facts.push(("left", attempt.stray_files.join(", ")));
+    }
+    if attempt.leaked_processes > 0 {
+        facts.push(("note", format!("it left {} running", count(attempt.leaked_processes as usize, "process"))));
+    }
+    let in_out = format!("see {}/crashes/", shown(out));
+    facts.extend(attempt.notes.iter().map(|note| ("note", note.replace("see crashes/", &in_out))));
+    for (name, value) in facts {
+        screen.line(Tone::Faint, &format!("  {name:<11}"), &value);
+    }
+}
+
+fn show_writers(screen: &mut Screen, file: &Path, replayed: &Replayed) {
+    let file = file.display().to_string();
+    if replayed.writers.is_empty() {
+        screen.gap();
+        let hint = "If an earlier run left it, a program may write it only where it is missing: remove it first.";
+        screen.line(Tone::Warn, &format!("Nothing wrote {file} this time. "), hint);
+    }
+    for writer in &replayed.writers {
+        screen.gap();
+        let module = writer.module.as_deref().unwrap_or("code in no file");
+        let function = writer.function.as_ref().map(|name| format!(", in {name}")).unwrap_or_default();
+        screen.line(Tone::Strong, &format!("{file} was written by {module}"), &function);
+        stack_lines(writer, usize::MAX).iter().for_each(|frame| screen.line(Tone::Plain, "    ", frame));
+    }
 }

@@ -106,6 +106,12 @@ pub fn settle(report: &mut Report, rules: &QuarantineRules) {
     }
 }
 
+/// Blames a crash by its own stack, with no other test and no history to go by.
+pub fn alone(crash: &mut Crash, rules: &QuarantineRules) {
+    let test = TestResult { outcome: Outcome::Crash, crash: Some(Box::new(crash.clone())), ..TestResult::default() };
+    by_table(&test, crash, &Tally::new(rules, &BackendReport::default()), &[]).apply(crash);
+}
+
 struct Verdict {
     rule: u8,
     why: String,

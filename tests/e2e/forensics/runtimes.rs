@@ -1,0 +1,1 @@
+//! Real crashes of `cltest.c` on real runtimes.
