@@ -98,7 +98,10 @@ fn show(screen: &mut Screen, args: &Args, Replayed { attempt, out, .. }: &Replay
         facts.push(("left", attempt.stray_files.join(", ")));
     }
     if attempt.leaked_processes > 0 {
-        facts.push(("note", format!("it left {} running", count(attempt.leaked_processes as usize, "process"))));
+        facts.push((
+            "note",
+            format!("it left {} running", count(attempt.leaked_processes as usize, "process")),
+        ));
     }
     let in_out = format!("see {}/crashes/", shown(out));
     facts.extend(attempt.notes.iter().map(|note| ("note", note.replace("see crashes/", &in_out))));
@@ -111,7 +114,8 @@ fn show_writers(screen: &mut Screen, file: &Path, replayed: &Replayed) {
     let file = file.display().to_string();
     if replayed.writers.is_empty() {
         screen.gap();
-        let hint = "If an earlier run left it, a program may write it only where it is missing: remove it first.";
+        let hint =
+            "If an earlier run left it, a program may write it only where it is missing: remove it first.";
         screen.line(Tone::Warn, &format!("Nothing wrote {file} this time. "), hint);
     }
     for writer in &replayed.writers {

@@ -80,14 +80,14 @@ fn backend_signature(crash: &Crash) -> Option<&String> {
 /// Blames every crash, and adds the findings of rules 3 and 4 and of `any-crash`. It may run again.
 pub fn settle(report: &mut Report, rules: &QuarantineRules) {
     let Report { backends, tests, findings, .. } = report;
-    findings.retain(|finding| finding.rule == Some(PROBE));
+    let earlier: Vec<Finding> = findings.extract_if(.., |finding| finding.rule != Some(PROBE)).collect();
     for crash in findings.iter_mut().filter_map(|finding| finding.crash.as_mut()) {
         by_probe(crash, true).apply(crash);
     }
     for backend in backends {
         let broken: Vec<Finding> = findings.iter().filter(|f| f.backend == backend.name).cloned().collect();
         if let Some(crash) = &mut backend.crash {
-            by_probe(crash, !broken.is_empty()).apply(crash);
+            by_probe(crash, !broken.is_empty() || crash.rule == Some(PROBE)).apply(crash);
         }
         let mut crashed: Vec<&mut TestResult> =
             tests.iter_mut().filter(|test| test.crash.is_some() && *test.backend == backend.name).collect();
@@ -102,13 +102,19 @@ pub fn settle(report: &mut Report, rules: &QuarantineRules) {
             }
         }
         let crashed: Vec<&TestResult> = crashed.into_iter().map(|test| &*test).collect();
-        findings.extend(new_findings(&crashed, &tally));
+        // A test that an earlier run quarantined is no news.
+        let is_known = |finding: &Finding| {
+            crashed.iter().any(|test| test.quarantined && finding.scope == Scope::Test(test.id()))
+                && !earlier.iter().any(|it| it.backend == finding.backend && it.scope == finding.scope)
+        };
+        findings.extend(new_findings(&crashed, &tally).into_iter().filter(|finding| !is_known(finding)));
     }
 }
 
 /// Blames a crash by its own stack, with no other test and no history to go by.
 pub fn alone(crash: &mut Crash, rules: &QuarantineRules) {
-    let test = TestResult { outcome: Outcome::Crash, crash: Some(Box::new(crash.clone())), ..TestResult::default() };
+    let test =
+        TestResult { outcome: Outcome::Crash, crash: Some(Box::new(crash.clone())), ..TestResult::default() };
     by_table(&test, crash, &Tally::new(rules, &BackendReport::default()), &[]).apply(crash);
 }
 
@@ -164,7 +170,7 @@ fn by_table(test: &TestResult, crash: &Crash, tally: &Tally, broken: &[Finding])
     };
     let signature = evidence(test).and_then(backend_signature);
     let alike = signature.map_or(0, |signature| tally.tests_with(signature));
-    let (rule, mut why) = if broken.iter().any(|it| same_as_probe(it) || it.tests.contains(&test.id())) {
+    let (rule, mut why) = if broken.iter().any(|it| same_as_probe(it) || test.failed_on_sick_device()) {
         (PROBE, "The backend's probe, which uses none of this test, broke twice as well".to_owned())
     } else if signature.is_some_and(|signature| tally.convicts(signature)) {
         (
@@ -210,9 +216,10 @@ fn doubt(test: &TestResult, crash: &Crash, tally: &Tally, alike: usize) -> Strin
         let history = "since the last healthy run the project changed and the backend's side did not";
         format!("{here}, the backend's code, in {}, but {history}", count(alike, "test"))
     } else {
-        let (alike, needed) = (count(alike.max(1), "test"), tally.threshold);
+        let (alike, needed) =
+            (if alike > 1 { format!("are {alike}") } else { "is one".to_owned() }, tally.threshold);
         format!(
-            "{here}, the backend's code, but a bad argument crashes there too: {alike} of the {needed} needed"
+            "{here}, the backend's code, but a bad argument can crash there too; it takes {needed} tests with this crash, and there {alike}"
         )
     }
 }
@@ -229,11 +236,7 @@ fn new_findings(crashed: &[&TestResult], tally: &Tally) -> Vec<Finding> {
     }
     let mut groups: Vec<Vec<&TestResult>> = groups.into_values().collect();
     groups.sort_by_key(|tests| std::cmp::Reverse(tests.len()));
-    let by_rule = |tests: &[&'_ TestResult], rule| -> Vec<usize> {
-        (0..tests.len())
-            .filter(|&at| tests[at].crash.as_ref().is_some_and(|it| it.rule == Some(rule)))
-            .collect()
-    };
+    let has_rule = |test: &TestResult, rule| test.crash.as_ref().is_some_and(|it| it.rule == Some(rule));
 
     if tally.plain_policy_applies() {
         let reason = |headline: &str| {
@@ -244,10 +247,11 @@ fn new_findings(crashed: &[&TestResult], tally: &Tally) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     for tests in &groups {
-        let alike: Vec<&TestResult> = by_rule(tests, MANY_TESTS).into_iter().map(|at| tests[at]).collect();
+        let alike: Vec<&TestResult> =
+            tests.iter().copied().filter(|test| has_rule(test, MANY_TESTS)).collect();
         let reason = |headline: &str| format!("{headline} in {}", count(alike.len(), "test"));
         findings.extend(finding(&alike, Scope::Backend, Some(MANY_TESTS), reason));
-        for test in by_rule(tests, REGRESSION).into_iter().map(|at| tests[at]) {
+        for test in tests.iter().filter(|test| has_rule(test, REGRESSION)) {
             let reason =
                 |headline: &str| format!("{headline}, in a test that passed before the backend changed");
             findings.extend(finding(&[test], Scope::Test(test.id()), Some(REGRESSION), reason));

@@ -103,7 +103,10 @@ fn offset(frame: &Frame) -> Option<String> {
 }
 
 fn shown(stack: &Stack, scene: &Scene) -> Vec<StackFrame> {
-    let frames = stack.frames.iter().take(FRAMES_SHOWN).map(|frame| StackFrame {
+    // Of the machinery on top, only what the program itself called is of interest.
+    let hidden =
+        if stack.meaningful.is_empty() { 0 } else { stack.plumbing_on_top().len().saturating_sub(1) };
+    let frames = stack.frames.iter().skip(hidden).take(FRAMES_SHOWN).map(|frame| StackFrame {
         function: label(frame).unwrap_or_else(|| "??".to_owned()),
         module: frame.module.as_deref().map(|path| names::module(path).to_owned()),
         source: frame.source.clone(),

@@ -33,7 +33,7 @@ impl<'t> Stack<'t> {
     }
 
     /// The frames above the first that means something.
-    fn plumbing_on_top(&self) -> &'t [Frame] {
+    pub fn plumbing_on_top(&self) -> &'t [Frame] {
         let top = self.meaningful.first();
         let count =
             self.frames.iter().take_while(|frame| !top.is_some_and(|top| std::ptr::eq(*frame, *top))).count();

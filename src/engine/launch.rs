@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub use launched::{Fault, Launched};
+pub use loaded::file_id;
 
 use self::folders::{Folders, TempRoot};
 use super::project::Project;
@@ -60,7 +61,7 @@ impl<'p> Lab<'p> {
             cancel: cancel.clone(),
             watch_file: None,
             writers: Mutex::default(),
-            debugger: Debugger::new(),
+            debugger: Debugger::new().cancelled_by(cancel),
             strays: strays::Tracker::new(&ours),
             identities: loaded::Identities::default(),
             serial: AtomicU64::new(0),

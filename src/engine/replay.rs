@@ -40,7 +40,12 @@ pub struct Replayed {
     pub writers: Vec<Crash>,
 }
 
-pub fn replay(project: &Project, request: &Request, observer: &dyn Observer, cancel: &Cancel) -> Result<Replayed> {
+pub fn replay(
+    project: &Project,
+    request: &Request,
+    observer: &dyn Observer,
+    cancel: &Cancel,
+) -> Result<Replayed> {
     let (rig, lab) = prepare(project, request, observer, cancel)?;
     let mut trial = Trial::new(&lab, &rig, request.device)?;
     observer.event(Event::Step(&format!("running {}", request.test)));
@@ -105,7 +110,8 @@ fn prepare<'p>(
     let backend = project.backend(request.backend)?;
     let rig = Rig::prepare(project, backend, &project.pins_of(backend), observer, cancel)?;
     let mut lab = Lab::new(project, &new_folder(project)?, request.keep_temp, cancel)?;
-    lab.watch_file = request.who_wrote.map(|file| file.components().filter(|it| *it != Component::CurDir).collect());
+    lab.watch_file =
+        request.who_wrote.map(|file| file.components().filter(|it| *it != Component::CurDir).collect());
     Ok((rig, lab))
 }
 
@@ -114,7 +120,8 @@ fn new_folder(project: &Project) -> Result<PathBuf> {
     // Opening the store makes the state folder, and keeps it out of git.
     project.store()?;
     let parent = project.state_dir.join("replays");
-    let mut earlier: Vec<PathBuf> = fs::read_dir(&parent).into_iter().flatten().flatten().map(|it| it.path()).collect();
+    let mut earlier: Vec<PathBuf> =
+        fs::read_dir(&parent).into_iter().flatten().flatten().map(|it| it.path()).collect();
     earlier.sort();
     for old in earlier.iter().rev().skip(KEPT - 1) {
         let _ = fs::remove_dir_all(old);
@@ -131,7 +138,10 @@ fn missing(trial: &Trial, id: &str) -> anyhow::Error {
             unknown_name("test", id, trial.names(suite).iter().map(|name| format!("{suite}/{name}")))
         }
         Some((suite, _)) => {
-            format!("on backend {backend}: {}", unknown_name("suite", suite, suites.iter().map(|it| &it.name)))
+            format!(
+                "on backend {backend}: {}",
+                unknown_name("suite", suite, suites.iter().map(|it| &it.name))
+            )
         }
     };
     UsageError(message).into()

@@ -35,7 +35,11 @@ fn build_driver(project: &Project, flags: &[&str]) {
 }
 
 fn build_app(project: &Project, flags: &[&str]) {
-    project.cc("forensics/app.c", "app", &[&["-L.", "-lacme", "-lmine", "-Wl,-rpath,$ORIGIN"], flags].concat());
+    project.cc(
+        "forensics/app.c",
+        "app",
+        &[&["-L.", "-lacme", "-lmine", "-Wl,-rpath,$ORIGIN"], flags].concat(),
+    );
 }
 
 /// The outcome, blame and rule of a test.

@@ -98,6 +98,16 @@ fn a_regression_quarantines_its_test_only_in_the_backends_code() {
 }
 
 #[test]
+fn a_regression_that_is_quarantined_already_is_no_new_finding() {
+    let outcome = with(|report| {
+        report.tests.truncate(1);
+        report.tests[0].quarantined = true;
+        report.tests[0].detail_mut().regressed = true;
+    });
+    assert_eq!(outcome, (vec![4], vec![]));
+}
+
+#[test]
 fn a_broken_probe_accounts_for_its_own_crash_and_no_other() {
     let outcome = with(|report| {
         let probe = finding(&[&report.tests[0]], Scope::Backend, Some(PROBE), str::to_owned).unwrap();

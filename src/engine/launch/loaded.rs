@@ -96,9 +96,14 @@ fn cached_id(ids: &mut HashMap<PathBuf, (Stamp, String)>, path: &Path) -> Option
     if let Some((_, id)) = ids.get(path).filter(|(known, _)| *known == stamp) {
         return Some(id.clone());
     }
-    let id = build_id(path).or_else(|| content_hash(path, meta.len()))?;
+    let id = file_id(path)?;
     ids.insert(path.to_owned(), (stamp, id.clone()));
     Some(id)
+}
+
+/// A file's build id, or else a hash of its content.
+pub fn file_id(path: &Path) -> Option<String> {
+    build_id(path).or_else(|| content_hash(path))
 }
 
 fn build_id(path: &Path) -> Option<String> {
@@ -117,9 +122,9 @@ fn build_id(path: &Path) -> Option<String> {
     None
 }
 
-fn content_hash(path: &Path, size: u64) -> Option<String> {
+fn content_hash(path: &Path) -> Option<String> {
     let mut file = File::open(path).ok()?;
-    let mut hash = size.to_string();
+    let mut hash = short_hash([""]);
     let mut piece = Vec::new();
     while file.by_ref().take(1 << 16).read_to_end(&mut piece).ok()? > 0 {
         hash = short_hash([hash.as_bytes(), &piece]);

@@ -43,8 +43,11 @@ end
 /// `script` is a file to write gdb's commands to, and `caller` the environment that gdb is found in.
 pub fn open(job: &Job, script: &Path, caller: &Env) -> Result<()> {
     let mut gdb = Command::new(find_gdb(caller).as_deref().unwrap_or(Path::new("gdb")));
-    gdb.current_dir(&job.cwd).env_clear().envs(job.env.iter().filter(|(name, _)| !SHIELDED.contains(&&***name)));
-    let shielded = SHIELDED.iter().filter_map(|name| Some(shell_word(&format!("{name}={}", job.env.get(*name)?))));
+    gdb.current_dir(&job.cwd)
+        .env_clear()
+        .envs(job.env.iter().filter(|(name, _)| !SHIELDED.contains(&&***name)));
+    let shielded =
+        SHIELDED.iter().filter_map(|name| Some(shell_word(&format!("{name}={}", job.env.get(*name)?))));
     let wrapper = format!("set exec-wrapper /usr/bin/env {}", shielded.collect::<Vec<_>>().join(" "));
     fs::write(script, SCRIPT).with_context(|| format!("cannot write {}", script.display()))?;
     gdb.args(["-q", "-ex", &wrapper, "-x"]).arg(script).arg("--args");
@@ -53,13 +56,16 @@ pub fn open(job: &Job, script: &Path, caller: &Env) -> Result<()> {
         gdb.args(["/bin/sh", "-c", r#"exec "$@""#, "sh"]);
     }
     match gdb.args(&job.argv).status() {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("gdb is not on PATH; install it to use --gdb"),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("gdb is not on PATH; install it to use --gdb")
+        }
         status => status.map(drop).context("cannot start gdb"),
     }
 }
 
 fn find_gdb(caller: &Env) -> Option<std::path::PathBuf> {
-    let on_path = |name| std::env::split_paths(caller.get("PATH")?).map(|it| it.join(name)).find(|it| it.is_file());
+    let on_path =
+        |name| std::env::split_paths(caller.get("PATH")?).map(|it| it.join(name)).find(|it| it.is_file());
     on_path("gdb").or_else(|| on_path("cuda-gdb"))
 }
 

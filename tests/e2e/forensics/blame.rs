@@ -45,7 +45,8 @@ fn one_crash_is_blamed_by_whose_code_it_is_in() {
 #[test]
 fn a_probe_that_crashes_in_the_projects_library_quarantines_nothing() {
     let project = acme("tests: {a: [./app]}", "");
-    project.write("matrix.yaml", project.read("matrix.yaml").replace("probe: [./app]", "probe: [./app, mine]"));
+    project
+        .write("matrix.yaml", project.read("matrix.yaml").replace("probe: [./app]", "probe: [./app, mine]"));
     let crash = &project.run(&[]).exits(1).backend("acme")["crash"];
     assert_eq!([&crash["blame"], &crash["module"]], ["test", "libmine.so"]);
     assert!(quarantined(&project).is_empty());

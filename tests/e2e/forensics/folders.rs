@@ -33,7 +33,8 @@ fn eight_tests_at_once_can_use_one_name_in_the_temporary_folder() {
 
 #[test]
 fn caches_are_moved_and_never_switched_on_or_off() {
-    let switches = "! env | grep -E ''^(\\w+_CACHE_(PERSISTENT|DISABLE)|POCL_KERNEL_CACHE|AMD_COMGR_CACHE)=''";
+    let switches =
+        "! env | grep -E ''^(\\w+_CACHE_(PERSISTENT|DISABLE)|POCL_KERNEL_CACHE|AMD_COMGR_CACHE)=''";
     let project = acme(&format!("tests: {{build: [./app, build], switches: '{switches}'}}"), "");
     project.run(&[]).exits(0);
     project.run(&[]).exits(0);
@@ -49,7 +50,8 @@ fn a_warm_cache_belongs_to_one_backend_and_a_cold_one_to_one_test() {
     project.run(&[]).exits(0);
     project.run(&["--backend", "two"]).exits(1);
 
-    let project = plain("kernel_cache: cold, tests: {a: 'mkdir $XDG_CACHE_HOME/k', b: 'mkdir $XDG_CACHE_HOME/k'}");
+    let project =
+        plain("kernel_cache: cold, tests: {a: 'mkdir $XDG_CACHE_HOME/k', b: 'mkdir $XDG_CACHE_HOME/k'}");
     project.run(&["-j1", "--repeat", "2"]).exits(0);
 }
 
@@ -71,9 +73,12 @@ fn keep_temp_keeps_the_folders_and_asks_compilers_to_keep_theirs() {
 fn a_stray_file_is_its_tests_where_the_test_had_the_folder_alone() {
     for (keys, jobs) in [("scratch: true", "-j2"), ("scratch: false", "-j1")] {
         let tests = "a: 'touch cmrt_dump.txt $TMPDIR/fine', b: 'touch gone && rm gone'";
-        let ran = plain(&format!("{keys}, tests: {{{tests}}}")).run(&["--backend", "one", jobs]);
-        let ran = ran.exits(0).says("cmrt_dump.txt");
-        assert_eq!([&ran.test("a")["stray_files"], &ran.test("b")["stray_files"]], [&json!(["cmrt_dump.txt"]), &json!([])]);
+        let project = plain(&format!("{keys}, tests: {{{tests}}}"));
+        let ran = project.run(&["--backend", "one", jobs]).exits(0).says("cmrt_dump.txt");
+        assert_eq!(
+            [&ran.test("a")["stray_files"], &ran.test("b")["stray_files"]],
+            [&json!(["cmrt_dump.txt"]), &json!([])]
+        );
     }
 }
 
@@ -88,7 +93,8 @@ fn strays_of_tests_that_ran_together_are_the_suites_and_a_builds_files_are_none(
 
 #[test]
 fn a_suite_can_fail_on_strays_and_no_retry_cures_that() {
-    let project = plain("stray_files: fail, retries: 1, tests: {messy: 'touch x; sleep 0.1', tidy: sleep 0.1}");
+    let project =
+        plain("stray_files: fail, retries: 1, tests: {messy: 'touch x; sleep 0.1', tidy: sleep 0.1}");
     let ran = project.run(&["--backend", "one", "-j2"]).exits(1);
     assert_eq!([&ran.test("messy")["outcome"], &ran.test("tidy")["outcome"]], ["fail", "pass"]);
 }

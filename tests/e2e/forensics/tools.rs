@@ -59,7 +59,8 @@ fn a_bundle_holds_the_evidence_and_no_source_binary_or_secret() {
         assert!(!whole.contains(unwanted), "{unwanted} in:\n{whole}");
     }
     let mut grep = Command::new("grep");
-    let found = grep.args(["-rlF", "-e", SECRET, "-e", "never-shown"]).arg(&ran.out).arg(project.beside("state"));
+    let found =
+        grep.args(["-rlF", "-e", SECRET, "-e", "never-shown"]).arg(&ran.out).arg(project.beside("state"));
     assert_eq!(String::from_utf8_lossy(&found.output().unwrap().stdout), "");
     assert!(!ran.text().contains(SECRET));
 
@@ -67,5 +68,8 @@ fn a_bundle_holds_the_evidence_and_no_source_binary_or_secret() {
     project.ci(&["bundle", &signature, "-o", "../crash.zip"]).exits(2).says("--from");
     let from = ran.out.to_str().unwrap();
     project.ci(&["bundle", &signature[..6], "-o", "../crash.zip", "--from", from]).exits(0);
-    assert_eq!(zip::ZipArchive::new(std::fs::File::open(project.beside("crash.zip")).unwrap()).unwrap().len(), 4);
+    assert_eq!(
+        zip::ZipArchive::new(std::fs::File::open(project.beside("crash.zip")).unwrap()).unwrap().len(),
+        4
+    );
 }

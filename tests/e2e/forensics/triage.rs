@@ -37,7 +37,10 @@ fn a_runs_backtrace_gets_the_runs_signature() {
         let file = File::open(ran.out.join(text(&crash["backtrace"]))).unwrap();
         let output = project.command(&["triage", "-", "--json"]).stdin(file).output().unwrap();
         let found = Ran::new(output, ran.out.clone()).exits(0).json();
-        assert!(["signature", "module", "function", "signal"].iter().all(|key| found[key] == crash[key]), "{found}");
+        assert!(
+            ["signature", "module", "function", "signal"].iter().all(|key| found[key] == crash[key]),
+            "{found}"
+        );
     }
 }
 
