@@ -41,7 +41,7 @@ pub struct Keeper<'a> {
     tracker: Option<Tracker>,
     /// What a read-only keeper knows, in place of the store.
     snapshot: Option<Vec<Record>>,
-    /// The backends that were admitted, each with the pins that it runs on.
+    /// The backends that were admitted; a merge admits none.
     seats: BTreeMap<String, Seat>,
     /// Entries that maintainers released since this runner last looked.
     closed: Vec<Listed>,

@@ -70,7 +70,7 @@ impl Keeper<'_> {
                 standing.whole.get_or_insert(listed);
             }
         }
-        self.seats.insert(backend.name.clone(), used);
+        self.seats.insert(backend.name.clone(), own);
         Ok(standing)
     }
 
@@ -108,12 +108,7 @@ impl Keeper<'_> {
         Ok(pins.filter(|pins| pins.key() != self.project.pins_of(backend).key()))
     }
 
-    pub(super) fn fallback(
-        &mut self,
-        backend: &Backend,
-        own: &Seat,
-        entries: &[Held],
-    ) -> Result<Option<Pins>> {
+    fn fallback(&mut self, backend: &Backend, own: &Seat, entries: &[Held]) -> Result<Option<Pins>> {
         let now = Timestamp::now();
         let stopping = |seat: &Seat| {
             let all = entries.iter().map(|held| &held.entry);
@@ -137,7 +132,7 @@ impl Keeper<'_> {
     }
 }
 
-pub(super) fn on_pins(seat: &Seat, pins: Option<&Pins>) -> Seat {
+fn on_pins(seat: &Seat, pins: Option<&Pins>) -> Seat {
     let pins = pins.map_or_else(|| seat.binding.pins.clone(), Pins::key);
     Seat { binding: Binding { pins, ..seat.binding.clone() }, ..seat.clone() }
 }

@@ -10,9 +10,9 @@ use super::{Keeper, held};
 use crate::engine::project::{read_text, shown};
 use crate::github::{body, writeup};
 use crate::model::exit::UsageError;
-use crate::model::quarantine::Movement;
+use crate::model::quarantine::{Movement, QuarantineNews};
 use crate::model::report::Report;
-use crate::policy::quarantine::{Bug, Change, Update};
+use crate::policy::quarantine::{Bug, Change, Entry, Update};
 use crate::store::outbox;
 use crate::store::quarantine as bugs;
 
@@ -72,7 +72,7 @@ impl Keeper<'_> {
         }
         for record in self.records()? {
             for held in held(self.project, &record) {
-                let same = |news: &&mut crate::model::quarantine::QuarantineNews| {
+                let same = |news: &&mut QuarantineNews| {
                     news.entry.subject() == held.listed.subject()
                         && news.entry.signature == held.listed.signature
                         && news.movement != Movement::Released
@@ -88,7 +88,7 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn draft(&self, bug: &Bug, entry: &crate::policy::quarantine::Entry, out: &Path) -> Result<String> {
+    fn draft(&self, bug: &Bug, entry: &Entry, out: &Path) -> Result<String> {
         let writeup =
             bugs::writeup(self.store.db(), &bug.key)?.unwrap_or_else(|| writeup::brief(&bug.backend, entry));
         let text = body::with_state(&writeup.markdown, bug, &self.project.matrix.quarantine);

@@ -13,6 +13,7 @@ use crate::engine::probe::Health;
 use crate::engine::project::{Project, shown};
 use crate::engine::rig::Rig;
 use crate::engine::trial::Trial;
+use crate::github::actions;
 use crate::model::attempt::{Attempt, Outcome, Status};
 use crate::model::event::Event;
 use crate::model::quarantine::{Listed, QuarantineNews};
@@ -165,8 +166,12 @@ impl Keeper<'_> {
             let covered = binding
                 .iter()
                 .any(|other| other.is_whole() || (other.test.is_some() && other.test == entry.test));
-            !covered && entry.is_superseded(seat, self.project.git().branch.as_deref())
+            !covered && entry.is_superseded(seat, self.branch().as_deref())
         }))
+    }
+
+    fn branch(&self) -> Option<String> {
+        actions::branch(&self.project.env).or_else(|| self.project.git().branch.clone())
     }
 
     fn decide(

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::admit::on_pins;
 use super::{Keeper, held, news, seat};
 use crate::config::backend::Backend;
 use crate::engine::output;
 use crate::github::writeup::Sighting;
-use crate::model::quarantine::{Finding, Movement, QuarantineNews};
+use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews};
 use crate::model::report::{BackendReport, Report};
 use crate::policy::quarantine::{Bug, Change, Entry, Seat, Writeup, passed_on_new_pins};
 use crate::report::text::shorten;
@@ -28,7 +27,7 @@ impl Keeper<'_> {
             let Some(backend) = self.project.matrix.backends.get(&tested.name) else { continue };
             let seat = match self.seats.get(&backend.name) {
                 Some(seat) => seat.clone(),
-                None => self.seat_of_shards(backend, tested, report)?,
+                None => Seat { host: report.run.host.clone(), ..seat::elsewhere(self.project, backend) },
             };
             let mut by_bug: Vec<(String, Vec<&Finding>)> = Vec::new();
             for finding in report.findings.iter().filter(|finding| finding.backend == backend.name) {
@@ -70,13 +69,6 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    fn seat_of_shards(&mut self, backend: &Backend, tested: &BackendReport, report: &Report) -> Result<Seat> {
-        let own = Seat { host: report.run.host.clone(), ..seat::elsewhere(self.project, backend) };
-        let entries = self.entries_of(&backend.name)?;
-        let fallback = if tested.fallback { self.fallback(backend, &own, &entries)? } else { None };
-        Ok(on_pins(&own, fallback.as_ref()))
-    }
-
     fn entry(
         &self,
         finding: &Finding,
@@ -89,7 +81,7 @@ impl Keeper<'_> {
         entry.reason = shorten(&self.mask(&entry.reason), 400);
         entry.pins = tested.pins.clone();
         entry.branch = report.run.branch.clone();
-        if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() && !tested.fallback {
+        if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() {
             // A runner with no history passes on what an earlier entry knew.
             let inherited =
                 self.entries_of(&backend.name)?.into_iter().rev().find_map(|held| held.entry.last_good);
@@ -111,12 +103,7 @@ impl Keeper<'_> {
             let listed =
                 entries.iter().map(|entry| entry.listed(&backend.name, &self.project.matrix.quarantine));
             return Ok(listed
-                .map(|listed| {
-                    news(
-                        Movement::Withheld,
-                        crate::model::quarantine::Listed { next_recheck: None, ..listed },
-                    )
-                })
+                .map(|listed| news(Movement::Withheld, Listed { next_recheck: None, ..listed }))
                 .collect());
         }
         let mut known = self.entries_of(&backend.name)?;

@@ -31,6 +31,10 @@ fn validate(spec: &Value, schema: &Value, value: &Value, at: &str) -> Result<(),
     if value.is_null() && schema["nullable"] == true {
         return Ok(());
     }
+    if schema["allOf"].is_array() {
+        return items(&schema["allOf"])
+            .try_for_each(|part| validate(spec, part, &share_of(spec, schema, part, value), at));
+    }
     let choices: Vec<_> = items(&schema["oneOf"]).chain(items(&schema["anyOf"])).collect();
     let of_type = match schema["type"].as_str() {
         Some("string") => value.is_string(),
@@ -52,6 +56,16 @@ fn validate(spec: &Value, schema: &Value, value: &Value, at: &str) -> Result<(),
         validate(spec, &schema["properties"][name], field, &format!("{at}.{name}"))?;
     }
     items(value).try_for_each(|item| validate(spec, &schema["items"], item, &format!("{at}[]")))
+}
+
+/// `value` without the fields that belong to other parts of an `allOf`.
+fn share_of(spec: &Value, all: &Value, part: &Value, value: &Value) -> Value {
+    let names = |part: &Value, name: &String| resolve(spec, part)["properties"].get(name).is_some();
+    let own = |name: &String| names(part, name) || !items(&all["allOf"]).any(|other| names(other, name));
+    let fields = |object: &serde_json::Map<String, Value>| {
+        object.clone().into_iter().filter(|(name, _)| own(name)).collect()
+    };
+    value.as_object().map_or_else(|| value.clone(), |object| Value::Object(fields(object)))
 }
 
 pub fn check(spec: &Value, request: &Request, reply: Option<&Reply>) -> Result<(), String> {
