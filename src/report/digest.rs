@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::text::some_of;
 use crate::model::attempt::Outcome;
 use crate::model::crash::{Blame, Crash, Site};
-use crate::model::quarantine::{Listed, Movement, QuarantineNews};
+use crate::model::quarantine::{Movement, QuarantineNews};
 use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
 use crate::model::text::count;
 
@@ -151,6 +151,20 @@ impl<'a> Digest<'a> {
         self.remarks.extend(remarks(test).into_iter().map(|remark| (label(test), remark)));
     }
 
+    /// What to tell a reader who expected a crash to quarantine its backend.
+    pub fn policy_hint(&self) -> Option<&'static str> {
+        let spared = |group: &CrashGroup<'_>| {
+            let crash = group.crash;
+            crash.signal.is_some()
+                && crash.blame != Blame::Backend
+                && crash.site != Site::Project
+                && group.excuse().is_none()
+        };
+        self.crashes.iter().any(spared).then_some(
+            "A crash quarantines a backend only on evidence against it. To count every crash, set `quarantine: {trigger: any-crash}`.",
+        )
+    }
+
     /// Backends whose differences from their last healthy run may explain trouble in this one.
     pub fn suspects(&self) -> impl Iterator<Item = &'a BackendReport> {
         let troubled = |(backend, counts): &&(&BackendReport, Counts)| {
@@ -275,15 +289,7 @@ pub fn stack_lines(crash: &Crash, limit: usize) -> Vec<String> {
     frames.collect()
 }
 
-/// What an entry sets aside, for example `unit/a on acme` or `cuda device 1 on host lab`.
-pub fn subject(entry: &Listed) -> String {
-    let test = entry.test.as_ref().map(|test| format!("{test} on ")).unwrap_or_default();
-    let device = entry.device.as_ref().map(|device| format!(" device {device}")).unwrap_or_default();
-    let host = entry.host.as_ref().map(|host| format!(" on host {host}")).unwrap_or_default();
-    format!("{test}{}{device}{host}", entry.backend)
-}
-
-/// What a run did with an entry, to follow its [`subject`].
+/// What a run did with an entry, to follow its subject.
 pub fn movement(news: &QuarantineNews) -> String {
     let since = news.entry.since.strftime("%Y-%m-%d %H:%M UTC");
     match news.movement {

@@ -106,10 +106,11 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
         let issue = entry.issue.map(|number| format!(" (#{number})")).unwrap_or_default();
         let draft =
             news.draft.as_ref().map(|path| format!(" (issue draft: {})", code(path))).unwrap_or_default();
-        let (subject, movement) = (code(&digest::subject(entry)), digest::movement(news));
+        let (subject, movement) = (code(&entry.subject()), digest::movement(news));
         format!("- {subject} {movement}{issue}{draft}: {}\n", prose(&entry.reason))
     });
     text += &list("Crashes", &digest.crashes, |group| crash(group, read));
+    text.extend(digest.policy_hint().map(|hint| format!("\n**Not quarantined.** {hint}\n")));
     text += &list("Failures", &digest.failures, |test| {
         format!("{}\n\n{}", failure(test), output(test.log.as_deref(), read))
     });

@@ -85,7 +85,7 @@ impl Screen {
         self.line(status_tone(backend), &format!("{}: {}", backend.name, backend.status.as_str()), &note);
     }
 
-    fn field(&mut self, name: &str, value: &str) {
+    pub fn field(&mut self, name: &str, value: &str) {
         self.line(Tone::Faint, &format!("  {name:<10} "), value);
     }
 
@@ -166,6 +166,10 @@ impl Summary<'_> {
             }
         }
         self.screen.more(groups.len(), IN_FULL + LISTED);
+        if let Some(hint) = self.digest.policy_hint() {
+            self.screen.gap();
+            self.screen.line(Tone::Strong, "Not quarantined. ", hint);
+        }
     }
 
     fn crash(&mut self, group: &CrashGroup<'_>) {
@@ -253,7 +257,7 @@ impl Summary<'_> {
         for news in news.into_iter().take(LISTED) {
             let entry = &news.entry;
             let tone = if news.movement == Movement::Released { Tone::Good } else { Tone::Warn };
-            self.screen.line(tone, &format!("{} {}", digest::subject(entry), digest::movement(news)), "");
+            self.screen.line(tone, &format!("{} {}", entry.subject(), digest::movement(news)), "");
             self.screen.field("reason", &entry.reason);
             if let Some(number) = entry.issue {
                 self.screen

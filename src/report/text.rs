@@ -1,4 +1,8 @@
-//! Makes untrusted text fit to show.
+//! Makes untrusted text, and times, fit to show.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 /// Drops terminal escapes, and replaces what XML, a terminal or a reader would trip over.
 pub fn clean(text: &str) -> String {
@@ -68,6 +72,22 @@ pub fn some_of(items: impl ExactSizeIterator<Item = String>, limit: usize) -> St
     let more = items.len().saturating_sub(limit);
     let shown = items.take(limit).collect::<Vec<_>>().join(", ");
     if more == 0 { shown } else { format!("{shown} and {more} more") }
+}
+
+/// A length of time in its largest unit: `40s`, `5m`, `3h`, `12d`.
+pub fn rough(duration: Duration) -> String {
+    match duration.as_secs() {
+        s @ 0..60 => format!("{s}s"),
+        s @ 60..3600 => format!("{}m", s / 60),
+        s @ 3600..172_800 => format!("{}h", s / 3600),
+        s => format!("{}d", s / 86_400),
+    }
+}
+
+/// `5m ago` or `in 3h`.
+pub fn relative(time: Timestamp, now: Timestamp) -> String {
+    let distance = rough(now.duration_since(time).unsigned_abs());
+    if time <= now { format!("{distance} ago") } else { format!("in {distance}") }
 }
 
 #[cfg(test)]

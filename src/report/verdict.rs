@@ -1,6 +1,6 @@
 //! A run's result in one line, and what to type next.
 
-use super::digest::{Digest, is_unexcused, subject};
+use super::digest::{Digest, is_unexcused};
 use super::text::some_of;
 use crate::model::attempt::Outcome;
 use crate::model::exit;
@@ -61,7 +61,7 @@ fn with_status(digest: &Digest<'_>, status: BackendStatus) -> Option<String> {
 fn quarantined(digest: &Digest<'_>) -> Option<String> {
     let subjects = |wanted: &[Movement]| {
         let news = digest.report.quarantine.iter().filter(|news| wanted.contains(&news.movement));
-        let subjects: Vec<_> = news.map(|news| subject(&news.entry)).collect();
+        let subjects: Vec<_> = news.map(|news| news.entry.subject()).collect();
         (!subjects.is_empty()).then(|| some_of(subjects.into_iter(), 3))
     };
     let new =

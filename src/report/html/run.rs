@@ -53,11 +53,12 @@ pub fn view(digest: &Digest<'_>, read: ReadFile<'_>) -> Value {
         errors => list(report.errors.iter(), |error| Value::from(both_ends(error, EACH))),
         warnings => list(report.warnings.iter(), |warning| Value::from(both_ends(warning, EACH))),
         quarantine => list(report.quarantine.iter(), |news| context! {
-            subject => digest::subject(&news.entry),
+            subject => news.entry.subject(),
             news => digest::movement(news),
             ..Value::from(Serde(news))
         }),
         crashes => list(digest.crashes.iter(), |group| crash(group, &quote)),
+        policy_hint => digest.policy_hint(),
         failures => list(digest.failures.iter(), |test| failure(test, &quote)),
         flaky => list(digest.flaky.iter(), |test| failure(test, &quote)),
         not_run => list(digest.not_run.iter(), |(&(backend, why), &tests)| context! { backend, why, tests }),

@@ -1,0 +1,150 @@
+//! The dashboard's pages. Each is a template, and a function that gathers what it shows.
+
+mod backends;
+mod crashes;
+mod runs;
+mod trends;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::{Path, Query, State};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use jiff::Timestamp;
+use minijinja::value::Serde;
+use minijinja::{Environment, Value, context};
+
+use super::{App, Refusal, Server, blocking};
+use crate::daemon::hold;
+use crate::daemon::state::State as Daemon;
+use crate::engine::project::Project;
+use crate::engine::quarantine;
+use crate::model::quarantine::Listed;
+use crate::model::text::span;
+use crate::report::html;
+use crate::report::text::{relative, rough};
+use crate::store::Store;
+
+/// What a page is made from.
+struct Sources {
+    project: Arc<Project>,
+    store: Store,
+    quarantine: Vec<Listed>,
+    daemon: Daemon,
+    /// The parameters of the path and the query.
+    asked: HashMap<String, String>,
+}
+
+impl Sources {
+    fn asked(&self, name: &str) -> &str {
+        self.asked.get(name).map_or("", String::as_str)
+    }
+}
+
+type Gather = fn(&Sources) -> Result<Value>;
+
+/// Path, template, tab and content.
+const PAGES: [(&str, &str, &str, Gather); 9] = [
+    ("/", "overview.html", "/", backends::overview),
+    ("/quarantine", "quarantine.html", "/quarantine", backends::quarantine),
+    ("/runs", "runs.html", "/runs", runs::list),
+    ("/runs/{id}", "run.html", "/runs", runs::one),
+    ("/live", "live.html", "/live", runs::live),
+    ("/crashes", "crashes.html", "/crashes", crashes::list),
+    ("/crashes/{signature}", "crash.html", "/crashes", crashes::one),
+    ("/tests", "tests.html", "/tests", trends::list),
+    ("/test", "test.html", "/tests", trends::one),
+];
+
+pub fn routes() -> Router<Arc<Server>> {
+    type Parameters = HashMap<String, String>;
+    let mut routes = Router::new();
+    for (path, template, tab, gather) in PAGES {
+        let handler =
+            move |State(server): App, Path(named): Path<Parameters>, Query(mut asked): Query<Parameters>| {
+                asked.extend(named);
+                page(server, template, tab, gather, asked)
+            };
+        routes = routes.route(path, get(handler));
+    }
+    routes.fallback(async |State(server): App| refusal(&server, Refusal::not_found("there is no such page")))
+}
+
+async fn page(
+    server: Arc<Server>,
+    template: &'static str,
+    tab: &'static str,
+    gather: Gather,
+    asked: HashMap<String, String>,
+) -> Response {
+    let text = blocking(&server, move |server| {
+        let project = server.shared.project();
+        let (store, quarantine) = (project.store()?, quarantine::listed(&project)?);
+        let daemon = hold(&server.shared.state).clone();
+        let sources = Sources { project, store, quarantine, daemon, asked };
+        let frame = context! {
+            site => context! {
+                tab,
+                host => sources.project.host.as_str(),
+                takes_changes => server.access.takes_changes(),
+                quarantined => sources.quarantine.len(),
+                busy => sources.daemon.current.is_some(),
+                problems => Serde(&sources.daemon.problems),
+            },
+            ..gather(&sources)?
+        };
+        Ok(server.pages.get_template(template)?.render(frame)?)
+    });
+    text.await.map_or_else(|why| refusal(&server, why), |text| Html(text).into_response())
+}
+
+fn refusal(server: &Server, Refusal(status, message): Refusal) -> Response {
+    let content =
+        context! { site => context! { tab => "" }, title => status.canonical_reason(), message => &*message };
+    match server.pages.get_template("error.html").and_then(|template| template.render(content)) {
+        Ok(text) => (status, Html(text)).into_response(),
+        Err(_) => Refusal(status, message).into_response(),
+    }
+}
+
+macro_rules! templates {
+    ($($name:literal),*) => {
+        |name| match name {
+            $($name => Some(include_str!(concat!("../templates/", $name))),)*
+            _ => None,
+        }
+    };
+}
+
+pub fn pages() -> Environment<'static> {
+    let mut pages = html::pages(
+        templates!(
+            "board.html",
+            "crash.html",
+            "crashes.html",
+            "error.html",
+            "live.html",
+            "navigation.html",
+            "overview.html",
+            "quarantine.html",
+            "runs.html",
+            "test.html",
+            "tests.html"
+        ),
+        include_str!("../templates/dashboard.css"),
+        include_str!("../templates/dashboard.js"),
+    );
+    let time = |text: &str| text.parse::<Timestamp>().unwrap_or_default();
+    pages.add_filter("relative", move |text: &str| relative(time(text), Timestamp::now()));
+    pages.add_filter("age", move |text: &str| {
+        rough(Timestamp::now().duration_since(time(text)).unsigned_abs())
+    });
+    pages.add_filter("since", move |text: &str| {
+        span(Timestamp::now().duration_since(time(text)).unsigned_abs())
+    });
+    pages.add_test("past", move |text: &str| time(text) <= Timestamp::now());
+    pages
+}

@@ -1,0 +1,111 @@
+//! What the daemon does with the quarantine outside a run.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Shared;
+use super::state::{Cause, Selection, Work};
+use crate::engine::launch::Lab;
+use crate::engine::project::Project;
+use crate::engine::quarantine::{
+    Keeper, Manual, Rechecked, Target, Verdict, new_recheck_folder, parse_until,
+};
+use crate::model::event::{Event, Observer, Silent};
+use crate::model::exit::UsageError;
+use crate::model::quarantine::Listed;
+use crate::sandbox::Cancel;
+
+/// The body of a request to add or release an entry.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    backend: String,
+    test: Option<String>,
+    host: Option<String>,
+    device: Option<String>,
+    #[serde(default)]
+    reason: String,
+    until: Option<String>,
+}
+
+impl Request {
+    fn manual(self) -> Result<Manual> {
+        let Self { backend, test, host, device, reason, until } = self;
+        let until = until
+            .as_deref()
+            .map(parse_until)
+            .transpose()
+            .map_err(|mend| UsageError(format!("until: {mend}")))?;
+        Ok(Manual { target: Target { backend, test, host, device }, reason, until })
+    }
+}
+
+/// Lends a keeper, and passes its warnings on.
+fn with_keeper<T>(
+    shared: &Shared,
+    project: &Project,
+    observer: &dyn Observer,
+    cancel: &Cancel,
+    act: impl FnOnce(&mut Keeper<'_>) -> Result<T>,
+) -> Result<T> {
+    let mut keeper = Keeper::open_with_cancel(project, false, observer, cancel)?;
+    let result = act(&mut keeper);
+    keeper.take_warnings().iter().for_each(|warning| shared.event(Event::Warning(warning)));
+    result
+}
+
+pub fn add(shared: &Shared, request: Request) -> Result<Listed> {
+    let manual = request.manual()?;
+    let entry = with_keeper(shared, &shared.project(), &Silent, &shared.stop, |keeper| keeper.add(&manual))?;
+    shared.announce("quarantined", json!({"subject": entry.subject(), "reason": entry.reason}));
+    Ok(entry)
+}
+
+pub fn release(shared: &Shared, request: Request) -> Result<Vec<Listed>> {
+    let target = request.manual()?.target;
+    let entries =
+        with_keeper(shared, &shared.project(), &Silent, &shared.stop, |keeper| keeper.release(&target))?;
+    for entry in &entries {
+        shared.announce("released", json!({"subject": entry.subject(), "reason": entry.reason}));
+    }
+    Ok(entries)
+}
+
+/// Rechecks `backend`, or all. What is released gets a run.
+pub fn recheck(
+    shared: &Shared,
+    project: &Project,
+    backend: Option<String>,
+    only_due: bool,
+    cancel: &Cancel,
+) -> Result<()> {
+    let backends = project.backends(backend.as_slice())?;
+    let lab = Lab::new(project, &new_recheck_folder(project), false, cancel)?;
+    with_keeper(shared, project, shared, cancel, |keeper| {
+        for backend in backends.into_iter().filter(|backend| backend.disabled.is_none()) {
+            for Rechecked { entry, verdict } in keeper.recheck(&lab, backend, only_due)? {
+                let (event, why) = match &verdict {
+                    Verdict::Released(why) => ("released", why),
+                    Verdict::Failed(why) => ("recheck-failed", why),
+                    Verdict::Undecided(why) => ("recheck-undecided", why),
+                };
+                shared.announce(event, json!({"subject": entry.subject(), "reason": why}));
+                if matches!(verdict, Verdict::Released(_)) {
+                    let work = Work::Run(Selection { backends: vec![entry.backend], ..Selection::default() });
+                    shared.change(|state| state.enqueue(work, Cause::Release, Timestamp::now()));
+                }
+            }
+        }
+        keeper.flush();
+        Ok(())
+    })
+}
+
+/// Learns what others did to the issues, and sends the outbox. Gives the trouble that it met.
+pub fn sync(project: &Project, cancel: &Cancel) -> Result<Vec<String>> {
+    let mut keeper = Keeper::open_with_cancel(project, false, &Silent, cancel)?;
+    keeper.flush();
+    Ok(keeper.take_warnings())
+}

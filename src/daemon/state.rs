@@ -1,0 +1,302 @@
+//! The daemon's jobs, and what it must remember over a restart.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::live::Progress;
+use super::log;
+use crate::sandbox::Cancel;
+
+pub const VERSION: u32 = 1;
+pub const MAX_QUEUED: usize = 100;
+const REMEMBERED: usize = 20;
+/// A job that has seen this many daemons die may be what kills them.
+const MAX_DEATHS: u32 = 3;
+
+/// Which tests to run; the body of `POST /api/v1/runs`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Selection {
+    pub backends: Vec<String>,
+    pub suites: Vec<String>,
+    pub filter: Option<String>,
+    pub repeat: Option<NonZeroU32>,
+    /// Run the update command first.
+    pub update: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Work {
+    Run(Selection),
+    Recheck { backend: Option<String> },
+    Bisect { run: String, backend: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Schedule,
+    /// The matrix or the pins changed.
+    Change,
+    Request,
+    /// A quarantine was lifted.
+    Release,
+    Breakage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    Queued,
+    Running,
+    Done,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: u64,
+    pub state: Phase,
+    pub work: Work,
+    pub cause: Cause,
+    /// When it entered its state.
+    pub since: Timestamp,
+    /// The id of its run, once that has started.
+    pub run: Option<String>,
+    pub exit_code: Option<u8>,
+    pub error: Option<String>,
+    /// What a bisection found.
+    pub finding: Option<String>,
+    pub deaths: u32,
+    #[serde(skip)]
+    pub cancel: Cancel,
+}
+
+impl Job {
+    /// For example `run of cuda, after a change to the configuration`.
+    pub fn in_words(&self) -> String {
+        let what = match &self.work {
+            Work::Run(selection) if selection.backends.is_empty() => "run of all backends".to_owned(),
+            Work::Run(selection) => format!("run of {}", selection.backends.join(", ")),
+            Work::Recheck { backend } => {
+                format!("recheck of {}", backend.as_deref().unwrap_or("all quarantines"))
+            }
+            Work::Bisect { backend, .. } => format!("bisection of {backend}"),
+        };
+        let why = match self.cause {
+            Cause::Schedule => "as scheduled",
+            Cause::Change => "after a change to the configuration",
+            Cause::Request => "on request",
+            Cause::Release => "after its release from quarantine",
+            Cause::Breakage => "since new pins broke it",
+        };
+        format!("{what}, {why}")
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub version: u32,
+    pub pid: u32,
+    pub address: String,
+    pub started: Timestamp,
+    pub last_scheduled: Option<Timestamp>,
+    pub next_run: Option<Timestamp>,
+    /// What is wrong now, by topic.
+    pub problems: BTreeMap<String, String>,
+    pub current: Option<Job>,
+    pub progress: Progress,
+    pub queue: VecDeque<Job>,
+    /// The newest first.
+    pub ended: VecDeque<Job>,
+    pub last_job: u64,
+    /// A hash of each backend's configuration when it last ran; `None` before the first start.
+    pub tested: Option<BTreeMap<String, String>>,
+    /// Runs since the start, by exit code.
+    #[serde(skip)]
+    pub runs: BTreeMap<u8, u64>,
+    #[serde(skip)]
+    pub disk_bytes: u64,
+}
+
+impl State {
+    /// Takes over from the last daemon. A job that it died in goes on first.
+    pub fn wake(&mut self, address: SocketAddr, now: Timestamp) {
+        (self.version, self.pid, self.address, self.started) =
+            (VERSION, std::process::id(), address.to_string(), now);
+        self.problems.retain(|topic, _| topic == "update");
+        let Some(job) = &mut self.current else { return };
+        job.deaths += 1;
+        if job.deaths < MAX_DEATHS {
+            self.put_back();
+        } else {
+            let error = format!("gave up the {}: the daemon died in it {MAX_DEATHS} times", job.in_words());
+            self.note("job", Some(error.clone()));
+            self.end(Phase::Done, Some(error), now);
+        }
+    }
+
+    pub fn note(&mut self, topic: &str, trouble: Option<String>) {
+        match trouble {
+            Some(message) if self.problems.get(topic) != Some(&message) => {
+                log::warn("problem", json!({"topic": topic, "message": message}));
+                self.problems.insert(topic.to_owned(), message);
+            }
+            None if self.problems.remove(topic).is_some() => {
+                log::info("problem-gone", json!({"topic": topic}))
+            }
+            _ => {}
+        }
+    }
+
+    /// The job that will do `work`: one that already waits for the same, or a new one. `None` if the queue is full.
+    pub fn enqueue(&mut self, work: Work, cause: Cause, now: Timestamp) -> Option<Job> {
+        let same = |job: &&Job| job.work == work && job.cause == cause && job.run.is_none();
+        if let Some(job) = self.queue.iter().find(same) {
+            return Some(job.clone());
+        }
+        if self.queue.len() >= MAX_QUEUED {
+            return None;
+        }
+        self.last_job += 1;
+        self.queue.push_back(Job {
+            id: self.last_job,
+            state: Phase::Queued,
+            work,
+            cause,
+            since: now,
+            run: None,
+            exit_code: None,
+            error: None,
+            finding: None,
+            deaths: 0,
+            cancel: Cancel::new(),
+        });
+        self.queue.back().cloned()
+    }
+
+    pub fn begin(&mut self, stop: &Cancel, now: Timestamp) -> Option<Job> {
+        let job = Job { state: Phase::Running, since: now, cancel: stop.child(), ..self.queue.pop_front()? };
+        self.current = Some(job.clone());
+        Some(job)
+    }
+
+    /// Makes the current job the next one.
+    pub fn put_back(&mut self) {
+        self.progress = Progress::default();
+        if let Some(job) = self.current.take() {
+            self.queue.push_front(Job { state: Phase::Queued, exit_code: None, ..job });
+        }
+    }
+
+    pub fn end(&mut self, state: Phase, error: Option<String>, now: Timestamp) {
+        self.progress = Progress::default();
+        if let Some(job) = self.current.take() {
+            self.remember(Job { state, error, since: now, ..job });
+        }
+    }
+
+    /// Drops a waiting job, or stops the current one. `None` if it is neither.
+    pub fn cancel(&mut self, id: u64, now: Timestamp) -> Option<Job> {
+        if let Some(job) = self.current.as_ref().filter(|job| job.id == id) {
+            job.cancel.cancel(libc::SIGINT as u8);
+            return Some(job.clone());
+        }
+        let job = self.queue.remove(self.queue.iter().position(|job| job.id == id)?)?;
+        self.remember(Job { state: Phase::Cancelled, since: now, ..job });
+        self.ended.front().cloned()
+    }
+
+    fn remember(&mut self, job: Job) {
+        self.ended.push_front(job);
+        self.ended.truncate(REMEMBERED);
+    }
+
+    /// What is worth showing of it.
+    pub fn shown(&self) -> Value {
+        json!({
+            "pid": self.pid,
+            "url": format!("http://{}", self.address),
+            "started": self.started,
+            "next_run": self.next_run,
+            "problems": self.problems,
+            "current": self.current,
+            "progress": self.current.as_ref().map(|_| &self.progress),
+            "queue": self.queue,
+        })
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.current.iter().chain(&self.queue).chain(&self.ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn recheck(n: usize) -> Work {
+        Work::Recheck { backend: Some(n.to_string()) }
+    }
+
+    fn restart(state: &State) -> State {
+        let mut state: State = serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap();
+        state.wake(([127, 0, 0, 1], 1).into(), NOW);
+        state
+    }
+
+    #[test]
+    fn the_same_request_waits_once_and_the_queue_has_an_end() {
+        let mut state = State::default();
+        let mut ask = |n| state.enqueue(recheck(n), Cause::Request, NOW).map(|job| job.id);
+        assert_eq!([ask(0), ask(1), ask(0)], [Some(1), Some(2), Some(1)]);
+        assert_eq!((2..200).filter_map(ask).count(), MAX_QUEUED - 2);
+    }
+
+    #[test]
+    fn a_job_that_keeps_killing_the_daemon_is_given_up_aloud() {
+        let mut state = State::default();
+        state.enqueue(recheck(0), Cause::Request, NOW);
+        let mut tries = 0;
+        while state.begin(&Cancel::new(), NOW).is_some() {
+            (state, tries) = (restart(&state), tries + 1);
+        }
+        assert_eq!(tries, MAX_DEATHS);
+        assert!(state.problems["job"].contains("gave up"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        #[test]
+        fn no_job_is_lost_or_doubled(steps in prop::collection::vec((0..6, 0..4_usize), 0..REMEMBERED)) {
+            let mut state = State::default();
+            for (step, n) in steps {
+                match step {
+                    0 | 1 => drop(state.enqueue(recheck(n), Cause::Request, NOW)),
+                    2 if state.current.is_none() => drop(state.begin(&Cancel::new(), NOW)),
+                    3 => state.end(Phase::Done, None, NOW),
+                    4 => drop(state.cancel(n as u64, NOW)),
+                    _ => state = restart(&state),
+                }
+            }
+            let mut ids: Vec<_> = state.jobs().map(|job| job.id).collect();
+            ids.sort_unstable();
+            prop_assert_eq!(ids, (1..=state.last_job).collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Queues what is due, and does one job after another.
+
+use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use super::cleanup::{self, Sweeper};
+use super::state::{Cause, Job, Phase, Selection, Work};
+use super::{Shared, TICK, agenda, bisection, hold, keeping, log, update};
+use crate::config::backend::Backend;
+use crate::config::resolve;
+use crate::config::slurm::Executor;
+use crate::engine::bisect::{self, Request};
+use crate::engine::options::Options;
+use crate::engine::project::Project;
+use crate::engine::{quarantine, run};
+use crate::model::event::{Event, Observer};
+use crate::model::exit::UsageError;
+use crate::model::quarantine::Movement;
+use crate::model::report::Report;
+use crate::model::text::short_hash;
+use crate::report::digest::Digest;
+use crate::report::verdict;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// How often the issues are read while idle, and the longest wait before trying again what did not work.
+const PATIENCE: Duration = Duration::from_secs(600);
+const DAY: Duration = Duration::from_secs(86_400);
+
+struct Worker<'a> {
+    shared: &'a Shared,
+    sweeper: Sweeper,
+    /// When each chore was last done.
+    chores: HashMap<String, Instant>,
+    /// The wait before the outbox is tried again, which doubles while GitHub fails.
+    outbox_wait: Duration,
+}
+
+/// Works until the daemon is told to stop.
+pub fn work(shared: &Shared) {
+    let mut worker =
+        Worker { shared, sweeper: Sweeper::default(), chores: HashMap::new(), outbox_wait: SECOND };
+    let keys = backend_keys(&shared.project());
+    shared.change(|state| {
+        state.tested.get_or_insert(keys);
+    });
+    while shared.stop.signal().is_none() {
+        let project = shared.project();
+        worker.plan_runs(&project);
+        if !hold(&shared.state).queue.is_empty() {
+            worker.next_job();
+            continue;
+        }
+        if worker.is_time_for("upkeep", SECOND) {
+            shared.note("upkeep", trouble(&project, || worker.idle_chores(&project)));
+        }
+        let _ = shared.bell.wait_timeout_while(hold(&shared.state), TICK, |state| state.queue.is_empty());
+    }
+}
+
+/// What went wrong in `act`. A fault in ci-orch itself must not end a daemon that nobody watches.
+fn trouble(project: &Project, act: impl FnOnce() -> Result<()>) -> Option<String> {
+    let fault = |_| Err(anyhow!("ci-orch met a fault of its own; its log has the place"));
+    let error = catch_unwind(AssertUnwindSafe(act)).unwrap_or_else(fault).err()?;
+    Some(project.secrets.mask(format!("{error:#}").trim_end()).into_owned())
+}
+
+/// For each backend, a hash of all in the matrix and the pins that decides its results.
+fn backend_keys(project: &Project) -> BTreeMap<String, String> {
+    let key = |backend: &Backend| {
+        let suites = project.matrix.suites().filter(|suite| resolve::runs_on(suite, backend));
+        let suites = suites.flat_map(|suite| [Some(&suite.name), project.matrix.suite_keys.get(&suite.name)]);
+        let own = [
+            backend.config_key.clone(),
+            project.pins_of(backend).key(),
+            backend.disabled.is_some().to_string(),
+        ];
+        (backend.name.clone(), short_hash(own.into_iter().chain(suites.flatten().cloned())))
+    };
+    project.matrix.backends().map(key).collect()
+}
+
+impl Worker<'_> {
+    fn plan_runs(&mut self, project: &Project) {
+        let (now, schedule) = (Timestamp::now(), &project.matrix.daemon.schedule);
+        let state = hold(&self.shared.state);
+        let mut last = state.last_scheduled;
+        let (due, next) = agenda::scheduled(schedule, &mut last, now, &TimeZone::system());
+        let moved = (last, next) != (state.last_scheduled, state.next_run);
+        drop(state);
+        if due || moved {
+            self.shared.change(|state| {
+                (state.last_scheduled, state.next_run) = (last, next);
+                if due {
+                    state.enqueue(
+                        Work::Run(Selection { update: true, ..Selection::default() }),
+                        Cause::Schedule,
+                        now,
+                    );
+                }
+            });
+        }
+
+        let (keys, state) = (backend_keys(project), hold(&self.shared.state));
+        // A run that waits may cover the change.
+        let Some(tested) = state.tested.as_ref().filter(|tested| state.queue.is_empty() && **tested != keys)
+        else {
+            return;
+        };
+        let mut backends = agenda::affected(tested, &keys);
+        backends.retain(|name| project.backend(name).is_ok_and(|backend| backend.disabled.is_none()));
+        drop(state);
+        self.shared.change(|state| {
+            state.tested = Some(keys);
+            if !backends.is_empty() {
+                state.enqueue(Work::Run(Selection { backends, ..Selection::default() }), Cause::Change, now);
+            }
+        });
+    }
+
+    /// Whether `chore` has rested for `wait`. If so, it counts as done now.
+    fn is_time_for(&mut self, chore: &str, wait: Duration) -> bool {
+        let rested = self.chores.get(chore).is_none_or(|last| last.elapsed() >= wait);
+        if rested {
+            self.chores.insert(chore.to_owned(), Instant::now());
+        }
+        rested
+    }
+
+    fn idle_chores(&mut self, project: &Project) -> Result<()> {
+        let shared = self.shared;
+        for backend in quarantine::due_backends(project)? {
+            // A recheck that cannot decide stays due.
+            let rest = project.matrix.quarantine.recheck.0.clamp(SECOND, PATIENCE);
+            if self.is_time_for(&format!("recheck {backend}"), rest) {
+                let work = Work::Recheck { backend: Some(backend) };
+                shared.change(|state| state.enqueue(work, Cause::Schedule, Timestamp::now()));
+            }
+        }
+        let waiting = quarantine::outbox_len(project)? > 0;
+        if self.is_time_for("github", if waiting { self.outbox_wait } else { PATIENCE }) {
+            let warnings = keeping::sync(project, &shared.stop)?;
+            shared.note("github", Some(warnings.join("\n")).filter(|warnings| !warnings.is_empty()));
+            self.outbox_wait = (self.outbox_wait * 2).min(PATIENCE);
+        }
+        if !waiting {
+            self.outbox_wait = SECOND;
+        }
+        // Runs of commands beside the daemon take room too.
+        if self.is_time_for("sweep", PATIENCE) {
+            self.sweep(project);
+        }
+        Ok(())
+    }
+
+    fn sweep(&mut self, project: &Project) {
+        let problem = trouble(project, || {
+            let bytes = self.sweeper.sweep(project, &quarantine::listed(project)?)?;
+            hold(&self.shared.state).disk_bytes = bytes;
+            if self.is_time_for("cache", DAY) {
+                cleanup::prune_runtimes(project, &self.shared.stop)?;
+            }
+            Ok(())
+        });
+        self.shared.note("clean-up", problem);
+        cleanup::release_memory();
+    }
+
+    fn next_job(&mut self) {
+        let shared = self.shared;
+        let Some(job) = shared.change(|state| state.begin(&shared.stop, Timestamp::now())) else { return };
+        shared.announce("job-started", json!({"job": job.id, "what": job.in_words()}));
+        let error = trouble(&shared.project(), || self.perform(&job));
+        let finished =
+            hold(&shared.state).current.as_ref().and_then(|job| job.exit_code).is_some_and(|code| code < 128);
+        if shared.stop.signal().is_some() && !finished {
+            return shared.change(|state| state.put_back());
+        }
+        self.sweep(&shared.project());
+        let phase = if job.cancel.signal().is_some() && !finished { Phase::Cancelled } else { Phase::Done };
+        let error = error.filter(|_| phase == Phase::Done);
+        shared.announce("job-ended", json!({"job": job.id, "state": phase, "error": error}));
+        shared.change(|state| {
+            // A failed update has a topic of its own, which outlasts other jobs.
+            let news = error.clone().filter(|error| state.problems.get("update") != Some(error));
+            state.note("job", news);
+            state.end(phase, error, Timestamp::now());
+        });
+    }
+
+    /// The configuration as it is now, or the last good one.
+    fn project(&self) -> Project {
+        self.shared.reload(false);
+        self.shared.project().afresh()
+    }
+
+    fn perform(&self, job: &Job) -> Result<()> {
+        let project = self.project();
+        match job.work.clone() {
+            Work::Run(selection) => self.run(job, project, selection),
+            // The nodes have the devices, and a run there rechecks what is due.
+            Work::Recheck { backend } if project.matrix.daemon.executor == Executor::Slurm => self.run(
+                job,
+                project,
+                Selection { backends: backend.into_iter().collect(), ..Selection::default() },
+            ),
+            Work::Recheck { backend } => {
+                keeping::recheck(self.shared, &project, backend, job.cause == Cause::Schedule, &job.cancel)
+            }
+            Work::Bisect { run, backend } => self.bisect(job, &project, &run, backend),
+        }
+    }
+
+    fn run(&self, job: &Job, mut project: Project, selection: Selection) -> Result<()> {
+        let (shared, resume) = (self.shared, job.run.is_some());
+        if selection.update && !resume {
+            let failure = project.matrix.daemon.update.as_ref().and_then(|command| {
+                shared.event(Event::Step("updating"));
+                trouble(&project, || update::run(&project, command, &job.cancel))
+            });
+            if job.cancel.signal().is_some() {
+                return Ok(());
+            }
+            shared.note("update", failure.clone());
+            // Old binaries would pass, and hide that the project no longer builds.
+            failure.map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
+            project = self.project();
+        }
+        let Selection { backends, suites, filter, repeat, update: _ } = selection;
+        if suites.is_empty() && filter.is_none() && !resume {
+            let covered = backend_keys(&project)
+                .into_iter()
+                .filter(|(name, _)| backends.is_empty() || backends.contains(name));
+            shared.change(|state| state.tested.get_or_insert_default().extend(covered));
+        }
+        let (jobs, executor) = (project.matrix.daemon.jobs, project.matrix.daemon.executor);
+        let options =
+            Options { backends, suites, filter, repeat, jobs, executor, resume, ..Options::default() };
+        let ran = match run::run(&project, &options, shared, &job.cancel) {
+            // What changed while no daemon ran makes the earlier results worthless.
+            Err(error) if resume && error.is::<UsageError>() => {
+                run::run(&project, &Options { resume: false, ..options }, shared, &job.cancel)
+            }
+            ran => ran,
+        };
+        let report = ran?.report;
+        self.tell(&report);
+        shared.change(|state| {
+            *state.runs.entry(report.exit_code).or_default() += 1;
+            state.current.iter_mut().for_each(|job| job.exit_code = Some(report.exit_code));
+            for backend in bisection::suspects(&report).filter(|_| project.matrix.daemon.bisect) {
+                let work = Work::Bisect { run: report.run.id.clone(), backend: backend.name.clone() };
+                state.enqueue(work, Cause::Breakage, Timestamp::now());
+            }
+        });
+        Ok(())
+    }
+
+    fn tell(&self, report: &Report) {
+        for news in &report.quarantine {
+            let event = match news.movement {
+                Movement::Added => "quarantined",
+                Movement::Released => "released",
+                Movement::Withheld | Movement::Obeyed | Movement::Overdue => continue,
+            };
+            let entry = &news.entry;
+            self.shared.announce(
+                event,
+                json!({"subject": entry.subject(), "reason": entry.reason, "issue": entry.issue}),
+            );
+        }
+        report.errors.iter().for_each(|message| log::warn("error", json!({"message": message})));
+        let fields = json!({
+            "run": report.run.id,
+            "exit_code": report.exit_code,
+            "result": format!("{}: {}", verdict::word(report.exit_code), verdict::cause(&Digest::of(report))),
+            "duration_ms": report.run.duration_ms,
+        });
+        self.shared.announce("run-finished", fields);
+    }
+
+    fn bisect(&self, job: &Job, project: &Project, run: &str, backend: String) -> Result<()> {
+        let run =
+            project.store()?.past_run(run)?.context("the run that called for this bisection is gone")?;
+        let broken = run.head.backends.iter().find(|candidate| candidate.name == backend);
+        let plan =
+            broken.and_then(|broken| bisection::plan(&broken.changes, &project.matrix.daemon.releases));
+        let (pins, range) = plan.context("no pin has moved, so there is nothing to bisect")?;
+        let verdict =
+            bisect::bisect(project, &Request::new(backend.clone(), pins, range), self.shared, &job.cancel)?;
+        self.shared.announce("bisected", json!({"backend": backend, "verdict": verdict}));
+        self.shared
+            .change(|state| state.current.iter_mut().for_each(|job| job.finding = Some(verdict.text())));
+        Ok(())
+    }
+}

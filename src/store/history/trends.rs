@@ -1,0 +1,128 @@
+//! How tests did over several runs.
+
+use anyhow::Result;
+use rusqlite::{Row, params};
+
+use super::{FAILURES, RESULTS, RunStamp, outcome_at, result_of};
+use crate::model::attempt::Outcome;
+use crate::model::report::TestResult;
+use crate::store::Store;
+
+const TESTS: &str = "SELECT key, backend, suite || '/' || name, outcome, duration_ms FROM tests";
+/// The search for unsteady tests reads no more results than this, but always three runs.
+const SEARCHED: u32 = 500_000;
+const CANDIDATES: u32 = 300;
+
+/// A test on one backend, as it was when it last ran.
+#[derive(serde::Serialize)]
+pub struct KnownTest {
+    #[serde(skip)]
+    pub key: i64,
+    pub backend: String,
+    /// `SUITE/NAME`.
+    pub id: String,
+    pub outcome: Outcome,
+    pub duration_ms: Option<u32>,
+}
+
+/// A test that passed only on a retry, or went back and forth between runs.
+#[derive(serde::Serialize)]
+pub struct Unsteady {
+    pub test: KnownTest,
+    pub retried: usize,
+    pub flips: usize,
+    /// The newest first.
+    pub outcomes: Vec<Outcome>,
+}
+
+impl Store {
+    pub fn slowest_tests(&self, limit: u32) -> Result<Vec<KnownTest>> {
+        let sql = format!("{TESTS} WHERE duration_ms IS NOT NULL ORDER BY duration_ms DESC LIMIT ?");
+        self.db().prepare(&sql)?.query_and_then([limit], known_test)?.collect()
+    }
+
+    /// The tests whose `SUITE/NAME` holds `words`, in any case.
+    pub fn find_tests(&self, words: &str, limit: u32) -> Result<Vec<KnownTest>> {
+        let sql = format!("{TESTS} WHERE instr(lower(suite || '/' || name), lower(?)) ORDER BY 3, 2 LIMIT ?");
+        self.db().prepare(&sql)?.query_and_then(params![words, limit], known_test)?.collect()
+    }
+
+    /// One test on each backend that has run it.
+    pub fn test_everywhere(&self, id: &str) -> Result<Vec<KnownTest>> {
+        let (suite, name) = id.split_once('/').unwrap_or_default();
+        let sql =
+            format!("{TESTS} WHERE backend IN (SELECT backend FROM run_backends) AND suite = ? AND name = ?");
+        self.db().prepare(&sql)?.query_and_then([suite, name], known_test)?.collect()
+    }
+
+    pub fn result(&self, run: i64, test: i64) -> Result<Option<TestResult>> {
+        let mut query = self.db().prepare_cached(&format!("{RESULTS} WHERE run = ? AND test = ?"))?;
+        query.query_and_then([run, test], result_of)?.next().transpose()
+    }
+
+    /// The least steady first, over `runs`, which has the newest first.
+    pub fn unsteady_tests(&self, runs: &[RunStamp]) -> Result<Vec<Unsteady>> {
+        let first = self.first_affordable(runs)?;
+        let mut candidates = self.db().prepare(&format!(
+            "{TESTS} JOIN (SELECT test FROM results WHERE run >= ? AND (outcome = 'flaky' OR outcome IN {FAILURES})
+             GROUP BY test ORDER BY sum(outcome = 'flaky') DESC, min(count(*), ? - count(*)) DESC LIMIT ?)
+             ON test = key"
+        ))?;
+        let mut history = self.db().prepare(
+            "SELECT outcome FROM results WHERE run IN (SELECT key FROM runs WHERE key >= ?) AND test = ?
+             ORDER BY run DESC",
+        )?;
+        let oldest = runs.last().map_or(first, |run| run.key);
+        let searched = runs.iter().filter(|run| run.key >= first).count() as i64;
+        let mut found = Vec::new();
+        for test in candidates.query_and_then(params![first, searched, CANDIDATES], known_test)? {
+            let test = test?;
+            let outcomes = history.query_and_then([oldest, test.key], |row| outcome_at(row, 0))?;
+            let outcomes: Vec<_> = outcomes.collect::<Result<_>>()?;
+            let retried = outcomes.iter().filter(|&&outcome| outcome == Outcome::Flaky).count();
+            found.push(Unsteady { test, retried, flips: flips(&outcomes), outcomes });
+        }
+        // Breaking and being mended makes two flips, and is not flakiness.
+        found.retain(|test| test.retried > 0 || test.flips > 2);
+        found.sort_by_key(|test| std::cmp::Reverse(test.retried + test.flips));
+        Ok(found)
+    }
+
+    fn first_affordable(&self, runs: &[RunStamp]) -> Result<i64> {
+        let sql = "SELECT coalesce(sum(value), 0) FROM run_backends, json_each(counts) WHERE run = ?";
+        let mut size = self.db().prepare(sql)?;
+        let (mut first, mut results) = (i64::MAX, 0_u32);
+        for (n, run) in runs.iter().enumerate() {
+            results = results.saturating_add(size.query_row([run.key], |row| row.get(0))?);
+            if n >= 3 && results > SEARCHED {
+                break;
+            }
+            first = run.key;
+        }
+        Ok(first)
+    }
+}
+
+/// How often a test went from passing to failing, or back.
+fn flips(outcomes: &[Outcome]) -> usize {
+    let ran = outcomes.iter().filter(|outcome| !matches!(outcome, Outcome::Skip | Outcome::NotRun));
+    let failed: Vec<_> = ran.map(|outcome| outcome.is_failure()).collect();
+    failed.windows(2).filter(|pair| pair[0] != pair[1]).count()
+}
+
+fn known_test(row: &Row<'_>) -> Result<KnownTest> {
+    let (key, backend, id) = (row.get(0)?, row.get(1)?, row.get(2)?);
+    Ok(KnownTest { key, backend, id, outcome: outcome_at(row, 3)?, duration_ms: row.get(4)? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_left_the_test_out_is_no_flip() {
+        use Outcome::*;
+        assert_eq!(flips(&[Fail, NotRun, Crash, Skip, Fail]), 0);
+        assert_eq!(flips(&[Pass, Fail, NotRun, Flaky, Timeout]), 3);
+    }
+}
