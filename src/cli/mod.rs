@@ -13,6 +13,13 @@ mod progress;
 mod quarantine;
 mod replay;
 mod run;
+mod check;
+mod diff;
+mod doctor;
+mod exec;
+mod list;
+mod merge;
+mod slurm_job;
 mod status;
 mod triage;
 
@@ -22,10 +29,14 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::engine::project::own_env;
+use crate::model::secrets::Secrets;
+use crate::report::terminal::Screen;
+use crate::report::text::for_log;
 use crate::model::exit::{self, UsageError};
 
 #[derive(Parser)]
-#[command(name = "ci-orch", version, about)]
+#[command(name = "ci-orch", version, about, after_help = "Example:\n  ci-orch init\n  ci-orch run --backend fpgaemu")]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -44,19 +55,26 @@ pub struct Global {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
-    Generate(generate::Args),
-    Baseline(baseline::Args),
-    Bisect(bisect::Args),
-    Bundle(bundle::Args),
-    Daemon(daemon::Args),
     Init(init::Args),
-    Issues(issues::Args),
-    Matrix(matrix::Args),
+    Check(check::Args),
+    List(list::Args),
+    Doctor(doctor::Args),
+    Exec(exec::Args),
     Pins(pins::Args),
     Quarantine(quarantine::Args),
     Replay(replay::Args),
-    Status(status::Args),
     Triage(triage::Args),
+    Diff(diff::Args),
+    Bisect(bisect::Args),
+    Bundle(bundle::Args),
+    Baseline(baseline::Args),
+    Issues(issues::Args),
+    Matrix(matrix::Args),
+    Merge(merge::Args),
+    Daemon(daemon::Args),
+    Status(status::Args),
+    Generate(generate::Args),
+    SlurmJob(slurm_job::Args),
 }
 
 /// Runs ci-orch with this process's arguments.
@@ -68,22 +86,30 @@ pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     let result = match command {
         Command::Run(args) => run::run(args, &global),
-        Command::Generate(args) => generate::run(args, &global),
-        Command::Baseline(args) => baseline::run(args, &global),
-        Command::Bisect(args) => bisect::run(args, &global),
-        Command::Bundle(args) => bundle::run(args, &global),
-        Command::Daemon(args) => daemon::run(args, &global),
         Command::Init(args) => init::run(args, &global),
-        Command::Issues(args) => issues::run(args, &global),
-        Command::Matrix(args) => matrix::run(args, &global),
+        Command::Check(args) => check::run(args, &global),
+        Command::List(args) => list::run(args, &global),
+        Command::Doctor(args) => doctor::run(args, &global),
+        Command::Exec(args) => exec::run(args, &global),
         Command::Pins(args) => pins::run(args, &global),
         Command::Quarantine(args) => quarantine::run(args, &global),
         Command::Replay(args) => replay::run(args, &global),
-        Command::Status(args) => status::run(args, &global),
         Command::Triage(args) => triage::run(args, &global),
+        Command::Diff(args) => diff::run(args, &global),
+        Command::Bisect(args) => bisect::run(args, &global),
+        Command::Bundle(args) => bundle::run(args, &global),
+        Command::Baseline(args) => baseline::run(args, &global),
+        Command::Issues(args) => issues::run(args, &global),
+        Command::Matrix(args) => matrix::run(args, &global),
+        Command::Merge(args) => merge::run(args, &global),
+        Command::Daemon(args) => daemon::run(args, &global),
+        Command::Status(args) => status::run(args, &global),
+        Command::Generate(args) => generate::run(args, &global),
+        Command::SlurmJob(args) => slurm_job::run(args),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
-        warn(&format!("error: {error:#}\n"));
+        let secrets = Secrets::from_env(&own_env());
+        warn(&for_log(&secrets.mask(&format!("error: {error:#}\n"))));
         if error.is::<UsageError>() { exit::USAGE } else { exit::COULD_NOT_TEST }
     }))
 }
@@ -91,6 +117,13 @@ pub fn main() -> ExitCode {
 /// Writes to standard output. A reader that has gone away must not change what ci-orch does.
 fn print(text: &str) {
     let _ = std::io::stdout().lock().write_all(text.as_bytes());
+}
+
+/// Prints lines that may hold untrusted text, in colour where that is wanted.
+fn say(write: impl FnOnce(&mut Screen)) {
+    let mut screen = Screen::new(progress::wants_colour(&std::io::stdout()));
+    write(&mut screen);
+    print(&screen.text);
 }
 
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {

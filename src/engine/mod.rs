@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod diagnose;
 pub mod fingerprint;
 pub mod git;
+pub mod inspect;
 pub mod launch;
 mod logs;
 pub mod merge;

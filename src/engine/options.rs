@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::project::Project;
+use crate::github::actions::is_pull_request;
 use crate::config::slurm::Executor;
 use crate::model::report::Shard;
 use crate::model::text::shell_line;
@@ -39,6 +41,10 @@ impl Options {
         flags.extend(self.filter.iter().flat_map(|filter| ["--filter", filter]));
         flags.extend(self.rerun_failed.then_some("--rerun-failed"));
         shell_line(&flags)
+    }
+
+    pub fn is_read_only(&self, project: &Project) -> bool {
+        self.read_only || self.ignore_quarantine || is_pull_request(&project.env)
     }
 
     /// Whether both ask for the same tests.

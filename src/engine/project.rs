@@ -100,6 +100,11 @@ impl Project {
         Ok(self.matrix.backends().filter(|b| names.is_empty() || names.contains(&b.name)).collect())
     }
 
+    /// What the paths in the pin file are relative to.
+    pub fn pins_dir(&self) -> &Path {
+        self.pins_file.parent().unwrap_or(&self.dir)
+    }
+
     pub fn pins_of(&self, backend: &Backend) -> Pins {
         self.pins.only(&backend.runtimes)
     }

@@ -34,10 +34,9 @@ impl Rig {
         cancel: &Cancel,
     ) -> Result<Self> {
         let files = resolve::files(backend, &project.variables(&backend.name, None)).map_err(UsageError)?;
-        let pins_dir = project.pins_file.parent().unwrap_or(&project.dir);
-        let installed = runtime::install(
+                let installed = runtime::install(
             pins,
-            pins_dir,
+            project.pins_dir(),
             &Named(files),
             &project.cache_dir,
             &project.download_env(),

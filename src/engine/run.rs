@@ -59,11 +59,11 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
         (false, _) => {}
     }
 
-    let read_only = options.read_only || options.ignore_quarantine || actions::is_pull_request(&project.env);
+    let read_only = options.is_read_only(project);
     let gathered = clear_folder(&out).and_then(|()| {
         let lab = Lab::new(project, &out, options.keep_temp, cancel)?;
         let mut keeper = Keeper::open_with_cancel(project, read_only, observer, cancel)?;
-        let task = Task { lab: &lab, options, observer, built: false, suspicious: true };
+        let task = Task { lab: &lab, options, observer, in_job: false };
         let record = execute(&task, &store, &mut keeper, &session)?;
         Ok((record, keeper, lab.mode.as_str()))
     });

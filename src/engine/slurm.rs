@@ -1,9 +1,241 @@
-//! Runs each backend's shards as Slurm jobs.
+//! Runs each backend's shards as a Slurm job array. Jobs talk through files, and touch no state.
 
+mod array;
+mod client;
+mod collect;
+pub mod job;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use self::array::{Array, Fate, Submitted};
+use self::client::Client;
+use self::job::{Brief, Outcome};
+use super::build::Builds;
 use super::quarantine::Keeper;
 use super::run::gather::{Record, Task};
-use super::run::orders::Orders;
+use super::run::lane;
+use super::run::orders::{Orders, suites_for};
+use crate::config::backend::Backend;
+use crate::model::event::Event;
+use crate::model::quarantine::Listed;
+use crate::model::report::{BackendReport, BackendStatus};
+use crate::model::text::{file_stem, shell_line};
 
-pub fn gather(_: &Task<'_>, _: &mut Keeper<'_>, _: &str, _: Vec<Orders>) -> anyhow::Result<Record> {
-    anyhow::bail!("this executor is not built yet")
+const MAX_DEFAULT_SHARDS: usize = 16;
+const TICK: Duration = Duration::from_millis(200);
+/// A controller is asked less often as a run gets longer.
+const POLLS: std::ops::RangeInclusive<Duration> = Duration::from_millis(400)..=Duration::from_secs(15);
+/// A controller that restarts keeps its jobs.
+const OUTAGE: Duration = Duration::from_secs(300);
+const CANCELLING: Duration = Duration::from_secs(20);
+
+fn script_in(folder: &Path) -> String {
+    folder.join("job.sh").display().to_string()
+}
+
+struct Planned<'a> {
+    array: Array<'a>,
+    standing: BackendReport,
+    /// Build folders that only one backend at a time may work in.
+    folders: Vec<String>,
+}
+
+/// A job that probes a node which was set aside.
+struct Recheck {
+    entry: Listed,
+    folder: PathBuf,
+    job: Submitted,
+}
+
+struct Submitter<'a, 'k> {
+    task: &'a Task<'a>,
+    keeper: &'a mut Keeper<'k>,
+    client: Client<'a>,
+    builds: Builds,
+    record: Record,
+    planned: Vec<Planned<'a>>,
+    rechecks: Vec<Recheck>,
+}
+
+pub fn gather<'a>(task: &'a Task<'a>, keeper: &'a mut Keeper<'_>, run: &str, all: Vec<Orders>) -> Result<Record> {
+    let client = Client::new(task.lab.project, run);
+    // A run that is resumed may have left jobs.
+    stop_jobs(&client)?;
+    let order: Vec<String> = all.iter().map(|orders| orders.backend.clone()).collect();
+    let (record, builds) = (Record::default(), Builds::default());
+    let mut submitter = Submitter { task, keeper, client, builds, record, planned: Vec::new(), rechecks: Vec::new() };
+    for orders in all {
+        let backend = task.lab.project.backend(&orders.backend)?;
+        let folder = task.lab.out.join("slurm").join(run).join(file_stem(&[&backend.name]));
+        let mut standing = lane::standing(task, backend, &orders);
+        if standing.status == BackendStatus::Ok || standing.fallback {
+            match submitter.plan(backend, orders, folder, &mut standing) {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => {
+                    let reason = task.lab.project.secrets.mask(&format!("{error:#}")).into_owned();
+                    (standing.status, standing.reason, standing.fallback) = (BackendStatus::Unavailable, Some(reason), false);
+                }
+            }
+        }
+        task.observer.event(Event::Backend(&standing));
+        submitter.record.report.backends.push(standing);
+    }
+
+    let waited = submitter.wait();
+    let Submitter { client, mut record, planned, .. } = submitter;
+    if waited.is_err() || task.lab.cancel.signal().is_some() {
+        let stopped = stop_jobs(&client).context("cannot cancel this run's jobs");
+        record.report.errors.extend([waited.err(), stopped.err()].iter().flatten().map(|error| format!("{error:#}")));
+    }
+    for Planned { array, standing, .. } in planned {
+        collect::collect(task, &client, array, standing, &mut record);
+    }
+    record.report.backends.sort_by_key(|backend| order.iter().position(|name| *name == backend.name));
+    Ok(record)
+}
+
+fn stop_jobs(client: &Client<'_>) -> Result<()> {
+    let began = Instant::now();
+    while !client.jobs()?.is_empty() && began.elapsed() < CANCELLING {
+        client.cancel_all()?;
+        std::thread::sleep(*POLLS.start());
+    }
+    Ok(())
+}
+
+impl<'a> Submitter<'a, '_> {
+    /// Installs, builds and writes the jobs' brief. False where the quarantine leaves no node.
+    fn plan(&mut self, backend: &'a Backend, mut orders: Orders, folder: PathBuf, standing: &mut BackendReport) -> Result<bool> {
+        let (task, project) = (self.task, self.task.lab.project);
+        let rig = lane::install(task, backend, &orders)?;
+        let (mut folders, mut options) = (Vec::new(), task.options.clone());
+        let mut built = Vec::new();
+        for suite in suites_for(project, task.options, backend) {
+            let suite = rig.suite(project, suite)?;
+            match self.builds.ensure(task.lab, &suite, task.observer) {
+                Ok(()) => built.push(suite.name.clone()),
+                Err(error) => self.record.report.errors.push(format!("{error:#}")),
+            }
+            folders.extend(super::run::course::shared_folder(&suite));
+        }
+        if built.is_empty() && suites_for(project, task.options, backend).next().is_some() {
+            anyhow::bail!("none of its suites could be built");
+        }
+        options.suites = built;
+
+        let fitting = self.client.nodes(&backend.slurm)?;
+        let whole_nodes = orders.devices.iter().filter(|entry| entry.device.is_none());
+        let is_node = |host: &String| fitting.iter().any(|node| node.name == *host);
+        let set_aside: Vec<String> = whole_nodes.filter_map(|entry| entry.host.clone()).filter(is_node).collect();
+        let nodes: Vec<String> = fitting.iter().filter(|node| node.is_up).map(|node| node.name.clone()).collect();
+        let usable = nodes.iter().filter(|node| !set_aside.contains(node)).count();
+        let shards = backend.slurm.shards.map_or(usable.clamp(1, MAX_DEFAULT_SHARDS) as u32, |shards| shards.get());
+        if task.options.timings.is_none() {
+            let times = |tests: &std::collections::HashMap<String, crate::store::runs::LastRun>| {
+                tests.iter().filter_map(|(name, last)| Some((name.clone(), last.duration_ms?))).collect()
+            };
+            orders.timings = orders.history.iter().map(|(suite, tests)| (suite.clone(), times(tests))).collect();
+        }
+        let brief = Brief { version: env!("CARGO_PKG_VERSION").into(), matrix: project.file.clone(), subject: job::subject(project), options, shards, orders };
+        let shards = write_brief(&folder, brief)?;
+
+        for (entry, rounds) in self.keeper.due_on_nodes(backend)? {
+            if entry.host.as_ref().is_some_and(|host| nodes.contains(host)) {
+                self.recheck(backend, &folder, entry, rounds);
+            }
+        }
+        if usable == 0 && !set_aside.is_empty() {
+            let reason = format!("every node that could run it is set aside: {}", set_aside.join(", "));
+            (standing.status, standing.reason, standing.fallback) = (BackendStatus::Quarantined, Some(reason), false);
+            return Ok(false);
+        }
+        let array = Array::new(backend, folder, shards, nodes, set_aside);
+        self.planned.push(Planned { array, standing: standing.clone(), folders });
+        Ok(true)
+    }
+
+    fn recheck(&mut self, backend: &Backend, folder: &Path, entry: Listed, rounds: u32) {
+        let node = format!("--nodelist={}", entry.host.as_deref().unwrap_or_default());
+        let mut script = vec![script_in(folder), format!("--recheck={rounds}")];
+        script.extend(entry.device.iter().map(|device| format!("--device={device}")));
+        self.task.observer.event(Event::Step(&format!("rechecking {}", entry.subject())));
+        match self.client.submit(&backend.slurm, folder, vec![node, "--output=job-%j.txt".into()], script) {
+            Ok(id) => self.rechecks.push(Recheck { entry, folder: folder.to_owned(), job: Submitted::new(id) }),
+            Err(error) => self.could_not_recheck(&entry, &format!("{error:#}")),
+        }
+    }
+
+    fn could_not_recheck(&mut self, entry: &Listed, why: &str) {
+        self.record.report.warnings.push(format!("the recheck of {} could not run: {why}", entry.subject()));
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let (task, began) = (self.task, Instant::now());
+        let mut last_answer = began;
+        while task.lab.cancel.signal().is_none() {
+            for index in 0..self.planned.len() {
+                let (earlier, rest) = self.planned.split_at_mut(index);
+                let is_in_the_way = |other: &Planned<'_>| !other.array.is_done() && other.folders.iter().any(|folder| rest[0].folders.contains(folder));
+                if !earlier.iter().any(is_in_the_way) {
+                    rest[0].array.submit(task, &self.client);
+                }
+            }
+            if self.rechecks.is_empty() && self.planned.iter().all(|planned| planned.array.is_done()) {
+                break;
+            }
+            let next_poll = Instant::now() + (began.elapsed() / 20).clamp(*POLLS.start(), *POLLS.end());
+            while Instant::now() < next_poll && task.lab.cancel.signal().is_none() {
+                std::thread::sleep(TICK);
+                self.planned.iter_mut().for_each(|planned| planned.array.relay(task));
+            }
+            match self.client.jobs() {
+                Ok(jobs) => {
+                    last_answer = Instant::now();
+                    self.planned.iter_mut().for_each(|planned| planned.array.follow(task, &self.client, &jobs));
+                    self.follow_rechecks(&jobs)?;
+                }
+                Err(error) if last_answer.elapsed() > OUTAGE => return Err(error.context("Slurm does not answer")),
+                Err(_) => {}
+            }
+        }
+        self.planned.iter_mut().for_each(|planned| planned.array.relay(task));
+        Ok(())
+    }
+
+    fn follow_rechecks(&mut self, jobs: &std::collections::HashMap<String, crate::policy::cluster::JobState>) -> Result<()> {
+        let patience = self.task.lab.project.matrix.slurm.patience.0;
+        for mut recheck in std::mem::take(&mut self.rechecks) {
+            match recheck.job.fate(&recheck.folder, jobs, patience) {
+                None => self.rechecks.push(recheck),
+                Some(Fate::Ended(Outcome::Rechecked(result))) => {
+                    self.record.report.quarantine.extend(self.keeper.rechecked_on_node(&recheck.entry, result)?);
+                }
+                Some(Fate::Ended(Outcome::Failed(why)) | Fate::NeverStarts(why)) => {
+                    self.client.cancel(&recheck.job.id);
+                    self.could_not_recheck(&recheck.entry, &why);
+                }
+                Some(Fate::Lost | Fate::Ended(Outcome::Tested { .. })) => self.could_not_recheck(&recheck.entry, "its job was lost"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives the number of shards. A run that is resumed keeps its brief, so that its tests keep their shards.
+fn write_brief(folder: &Path, brief: Brief) -> Result<u32> {
+    let file = folder.join(job::BRIEF);
+    if let Ok(earlier) = job::read::<Brief>(&file) {
+        return Ok(earlier.shards);
+    }
+    let program = std::env::current_exe().context("cannot find ci-orch's own file")?;
+    let command = shell_line(&[&*program.to_string_lossy(), "slurm-job", &folder.to_string_lossy()]);
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::write(script_in(folder), format!("#!/bin/sh\nexec {command} \"$@\"\n")))
+        .with_context(|| format!("cannot write in {}", folder.display()))?;
+    job::write(&file, &brief).map(|()| brief.shards)
 }

@@ -49,8 +49,7 @@ impl<'a> Trial<'a> {
 
     /// Where tests run: the device that was asked for, or else the first that the matrix lists.
     pub fn device(&self) -> Option<Device> {
-        let mut listed = self.rig.backend.devices.iter().map(|id| Device { id: id.clone(), name: None });
-        self.device.clone().or_else(|| listed.find(|device| self.rig.environment.allows(device)))
+        self.device.clone().or_else(|| first_device(self.rig))
     }
 
     /// One try.
@@ -156,6 +155,12 @@ impl<'a> Trial<'a> {
             None => Ok(value),
         }
     }
+}
+
+/// The first of the devices that the matrix lists, within the masks that ci-orch inherited.
+pub fn first_device(rig: &Rig) -> Option<Device> {
+    let mut listed = rig.backend.devices.iter().map(|id| Device { id: id.clone(), name: None });
+    listed.find(|device| rig.environment.allows(device))
 }
 
 fn named(listed: &ListedSuite, names: &[String]) -> Vec<usize> {

@@ -3,6 +3,8 @@
 pub mod baseline;
 pub mod bisect;
 pub mod changes;
+pub mod cluster;
+pub mod merge;
 pub mod quarantine;
 pub mod schedule;
 pub mod select;

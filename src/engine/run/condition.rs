@@ -130,8 +130,8 @@ impl Condition {
     }
 
     fn keep(&mut self, ledger: &Ledger<'_>, device: Option<&Device>, attempt: &Attempt) -> Option<String> {
-        let name = [self.report.name.as_str(), "probe", device.map_or("", |device| &device.id)];
-        let log = ledger.log(&name[..2 + usize::from(device.is_some())], &attempt.output);
+        let name = [self.report.name.as_str(), "probe", ledger.host, device.map_or("", |device| &device.id)];
+        let log = ledger.log(&name[..3 + usize::from(device.is_some())], &attempt.output);
         self.report.log.clone_from(&log);
         self.report.crash = attempt.crash.as_deref().cloned().or(self.report.crash.take());
         self.add_files(&attempt.loaded.backend, &Files::default());

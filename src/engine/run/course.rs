@@ -11,6 +11,7 @@ use super::ledger::lock;
 use super::orders::{self, Orders};
 use crate::config::suite::{Suite, SuiteKind};
 use crate::engine::adapters::{self, Listing};
+use crate::engine::options::Options;
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::loadout::{Provenance, quick_hash};
 use crate::model::report::{SuiteReport, TestResult};
@@ -43,21 +44,33 @@ fn usual(known: impl Iterator<Item = u32>) -> u32 {
 }
 
 /// The tests of a listing that the options choose, over all shards.
-pub fn chosen(
-    task: &Task<'_>,
+pub fn chosen(options: &Options,
     suite: &Suite,
     graph: &Graph<'_>,
     history: &HashMap<String, LastRun>,
 ) -> Result<Vec<u32>> {
-    let filter = orders::filter(task.options)?;
+    let filter = orders::filter(options)?;
     Ok(graph.select(|case| {
         select::is_included(suite, &case.name)
             && filter
                 .as_ref()
                 .is_none_or(|filter| filter.0.is_match(&format!("{}/{}", suite.name, case.name)))
-            && (!task.options.rerun_failed
+            && (!options.rerun_failed
                 || history.get(&case.name).is_some_and(|last| last.outcome.is_failure()))
     }))
+}
+
+/// This shard's part of `chosen`; all of it where there are no shards.
+pub fn deal(dealer: Option<&mut Dealer>, orders: &Orders, suite: &Suite, graph: &Graph<'_>, chosen: Vec<u32>) -> Vec<u32> {
+    let Some(dealer) = dealer else { return chosen };
+    let timings = orders.timings.get(&suite.name);
+    let usual = usual(timings.into_iter().flat_map(HashMap::values).copied());
+    dealer.deal(graph, &chosen, |name| timings.and_then(|timings| timings.get(name)).copied().unwrap_or(usual))
+}
+
+/// The folder in which a suite's framework writes, under names that are the same on every backend.
+pub fn shared_folder(suite: &Suite) -> Option<String> {
+    suite.path.clone().filter(|_| matches!(suite.kind, SuiteKind::Ctest | SuiteKind::Lit))
 }
 
 impl Course {
@@ -71,7 +84,7 @@ impl Course {
     ) -> Result<Self> {
         let history = orders.history.remove(&suite.name).unwrap_or_default();
         let graph = Graph::new(&listing.cases);
-        let mut mine = chosen(task, &suite, &graph, &history)?;
+        let mine = chosen(task.options, &suite, &graph, &history)?;
         let report = SuiteReport {
             backend: lane.name.to_string(),
             name: suite.name.clone(),
@@ -83,11 +96,7 @@ impl Course {
             selection_key: graph.key(&mine),
             stray_files: Vec::new(),
         };
-        if let Some(dealer) = dealer {
-            let timings = orders.timings.remove(&suite.name).unwrap_or_default();
-            let usual = usual(timings.values().copied());
-            mine = dealer.deal(&graph, &mine, |name| timings.get(name).copied().unwrap_or(usual));
-        }
+        let mine = deal(dealer, orders, &suite, &graph, mine);
 
         let usual = usual(history.values().filter_map(|last| last.duration_ms));
         let in_suite = |id: &'_ String| Some(id.strip_prefix(&suite.name)?.strip_prefix('/')?.to_owned());
@@ -131,10 +140,7 @@ impl Course {
         let done =
             |item: &Item| results[item.case as usize].as_ref().filter(|done| !done.0.failed_on_sick_device());
         let waiting = self.items.iter().filter(|item| done(item).is_none()).cloned().collect();
-        // These frameworks write beside their tests, under names that are the same on every backend.
-        let folder =
-            self.suite.path.clone().filter(|_| matches!(self.suite.kind, SuiteKind::Ctest | SuiteKind::Lit));
-        let mut queue = Queue::new(waiting, adapters::batch_limit(&self.suite), folder);
+        let mut queue = Queue::new(waiting, adapters::batch_limit(&self.suite), shared_folder(&self.suite));
         for item in
             self.items.iter().filter(|item| done(item).is_some_and(|done| !done.0.serves_as_fixture()))
         {

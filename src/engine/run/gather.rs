@@ -29,10 +29,8 @@ pub struct Task<'a> {
     pub lab: &'a Lab<'a>,
     pub options: &'a Options,
     pub observer: &'a dyn Observer,
-    /// The submitter of a Slurm job has run the builds already.
-    pub built: bool,
-    /// Whether tests that were running when the journal ended are suspects, or simply run again.
-    pub suspicious: bool,
+    /// This is a Slurm job, whose submitter has run the builds, and which may be ended for no fault of its own.
+    pub in_job: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,7 +50,7 @@ impl Record {
 
 pub fn gather(task: &Task<'_>, journal: &Journal, orders: Vec<Orders>) -> Result<Record> {
     let mut restored = journal.restore()?;
-    let ledger = Ledger::new(&task.lab.out, journal, task.observer, std::mem::take(&mut restored.loadouts));
+    let ledger = Ledger::new(task, journal, std::mem::take(&mut restored.loadouts));
     suspect(task, &ledger, &mut restored);
 
     let mut record = Record::default();
@@ -111,10 +109,8 @@ pub fn gather(task: &Task<'_>, journal: &Journal, orders: Vec<Orders>) -> Result
 
 /// Deals with the tests that were running when the journal ended.
 fn suspect(task: &Task<'_>, ledger: &Ledger<'_>, restored: &mut Restored) {
-    for key in std::mem::take(&mut restored.running) {
-        let (backend, suite, name) = &key;
-        if !task.suspicious {
-            ledger.note(&Note::Abandoned(backend, suite, name));
+    for (key, deaths) in std::mem::take(&mut restored.running) {
+        if task.in_job && deaths == 1 {
             continue;
         }
         let suspect = result::suspect(task.lab.project, ledger, &key);
@@ -145,7 +141,7 @@ impl Planner<'_, '_> {
             return Ok(None);
         };
         let suite = lane.rig.suite(task.lab.project, suite)?;
-        if !task.built {
+        if !task.in_job {
             self.builds.ensure(task.lab, &suite, task.observer)?;
         }
         if let Some(file) = suite.baseline.as_deref().map(std::path::Path::new).filter(|file| !file.exists())

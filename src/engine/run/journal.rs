@@ -1,6 +1,6 @@
 //! What a run has done so far, a JSON line at a time, so that it can go on after the host dies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
@@ -62,8 +62,8 @@ struct Shared {
 #[derive(Default)]
 pub struct Restored {
     pub finished: BTreeMap<TestKey, (TestResult, Option<Provenance>)>,
-    /// The tests that were running when it ended.
-    pub running: BTreeSet<TestKey>,
+    /// The tests that were running when it ended, and how often that has befallen each.
+    pub running: BTreeMap<TestKey, u32>,
     pub loadouts: Vec<(u32, Loadout)>,
 }
 
@@ -103,11 +103,17 @@ impl Journal {
         let _ = self.shared.file.sync_data();
     }
 
+    /// Reads it, and makes it ready for more lines.
     pub fn restore(&self) -> Result<Restored> {
+        let restored = Self::read(&self.path).and_then(|restored| self.end_torn_line().map(|()| restored));
+        restored.with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    pub fn read(path: &Path) -> io::Result<Restored> {
         let mut restored = Restored::default();
-        let read = Reader::new(&self.path).read(|line| match line {
+        let read = Reader::new(path).read(|line| match line {
             Line::Planned(_) => {}
-            Line::Started(backend, suite, name) => drop(restored.running.insert((backend, suite, name))),
+            Line::Started(backend, suite, name) => *restored.running.entry((backend, suite, name)).or_default() += 1,
             Line::Abandoned(backend, suite, name) => drop(restored.running.remove(&(backend, suite, name))),
             Line::Loadout(index, loadout) => restored.loadouts.push((index, loadout)),
             Line::Finished(result, provenance) => {
@@ -115,9 +121,7 @@ impl Journal {
                 restored.finished.insert(key_of(&result), (result, provenance));
             }
         });
-        read.and_then(|()| self.end_torn_line())
-            .with_context(|| format!("cannot read {}", self.path.display()))?;
-        Ok(restored)
+        read.map(|()| restored)
     }
 
     fn end_torn_line(&self) -> io::Result<()> {

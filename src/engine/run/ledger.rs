@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::gather::Task;
 use super::journal::{Journal, Note};
 use crate::engine::logs;
 use crate::model::event::{Event, Observer};
@@ -19,6 +20,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub struct Ledger<'a> {
     pub out: &'a Path,
+    pub host: &'a str,
     pub journal: &'a Journal,
     pub observer: &'a dyn Observer,
     has_empty_log: AtomicBool,
@@ -35,16 +37,12 @@ struct Pages {
 
 impl<'a> Ledger<'a> {
     /// `loadouts` are those that the journal holds already.
-    pub fn new(
-        out: &'a Path,
-        journal: &'a Journal,
-        observer: &'a dyn Observer,
-        loadouts: Vec<(u32, Loadout)>,
-    ) -> Self {
+    pub fn new(task: &Task<'a>, journal: &'a Journal, loadouts: Vec<(u32, Loadout)>) -> Self {
         let next_loadout = loadouts.iter().map(|(index, _)| index + 1).max().unwrap_or(0);
         let loadouts = loadouts.into_iter().map(|(index, loadout)| (loadout, index)).collect();
         let pages = Mutex::new(Pages { loadouts, next_loadout, ..Pages::default() });
-        Self { out, journal, observer, has_empty_log: AtomicBool::new(false), pages }
+        let (out, host) = (&task.lab.out, &task.lab.project.host);
+        Self { out, host, journal, observer: task.observer, has_empty_log: AtomicBool::new(false), pages }
     }
 
     pub fn note(&self, note: &Note<'_>) {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::config::resolve;
+use crate::config::slurm::Executor;
 use crate::config::suite::Suite;
 use crate::config::values::Pattern;
 use crate::engine::merge::read_report;
@@ -106,6 +107,10 @@ pub fn check(project: &Project, options: &Options) -> Result<()> {
         .into());
     }
     filter(options)?;
+    if options.executor == Executor::Slurm && options.shard.is_some() {
+        let why = "--executor slurm cuts its own shards; leave --shard out, and set `slurm.shards` for a backend";
+        return Err(UsageError(why.into()).into());
+    }
     // An optional backend may use variables that only its own hosts set.
     let must_work = |backend: &&&Backend| {
         backend.disabled.is_none() && (!backend.optional || !options.backends.is_empty())

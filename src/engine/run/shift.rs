@@ -17,6 +17,7 @@ use crate::engine::adapters::{self, Progress, Work};
 use crate::engine::diagnose;
 use crate::engine::launch::Worker;
 use crate::engine::slot::Slot;
+use crate::engine::slurm::job::SIGNAL_SKEW;
 use crate::engine::trial::run_one;
 use crate::model::attempt::{Attempt, Loaded, Outcome, Status};
 use crate::model::case::Wrapper;
@@ -87,6 +88,9 @@ impl<'a> Shift<'a> {
             }
         });
         for (case, mut tries, alarm) in troubled {
+            if self.died_with_the_job(&tries.telling) {
+                continue;
+            }
             let well = self.follow_up(worker, &watch, case, &mut tries, alarm).unwrap_or_else(|error| {
                 self.dispatcher.ledger.error(format!("{}: {error:#}", self.lane.name));
                 true
@@ -101,6 +105,19 @@ impl<'a> Shift<'a> {
             bail!("its framework gave no result");
         }
         Ok(())
+    }
+
+    /// Whether the signal that ends a Slurm job reached this test first.
+    fn died_with_the_job(&self, attempt: &Attempt) -> bool {
+        let task = self.dispatcher.task;
+        if !task.in_job || attempt.crash.as_ref().is_some_and(|crash| crash.backtrace.is_some()) {
+            return false;
+        }
+        let message = attempt.message.as_deref().unwrap_or_default();
+        if task.lab.cancel.signal().is_none() && ["SIGTERM", "SIGKILL", "137", "143"].iter().any(|sign| message.contains(sign)) {
+            std::thread::sleep(SIGNAL_SKEW);
+        }
+        task.lab.cancel.signal().is_some()
     }
 
     fn work<'w>(&self, cases: &'w [usize]) -> Work<'w>

@@ -1,0 +1,170 @@
+//! `ci-orch doctor`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Global, say};
+use crate::config::backend::Backend;
+use crate::config::resolve;
+use crate::config::values::Named;
+use crate::engine::fingerprint::os_name;
+use crate::engine::inspect::{self, crash_note, evidence_folder};
+use crate::engine::launch::Lab;
+use crate::engine::probe::Health;
+use crate::engine::project::{Project, cache_dir, find_matrix, own_env, shown};
+use crate::engine::rig::Rig;
+use crate::engine::signals::cancel_on_signals;
+use crate::model::case::Env;
+use crate::model::event::Silent;
+use crate::model::exit;
+use crate::report::terminal::Tone;
+use crate::runtime::{Condition, Installer};
+use crate::sandbox::abilities;
+
+/// Show what this host can do, and probe the backends that are installed
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ci-orch doctor")]
+pub struct Args {}
+
+/// Each with the names it goes by, and what needs it.
+const TOOLS: [(&[&str], &str); 5] = [
+    (&["pip", "pip3"], "`pypi` pins"),
+    (&["apt-get"], "`deb` pins"),
+    (&["micromamba", "mamba", "conda"], "`conda` pins"),
+    (&["git"], "commits in reports, and `bisect --git`"),
+    (&["sbatch"], "`--executor slurm`"),
+];
+
+enum Finding {
+    Good(String),
+    /// Something is lost, but runs work.
+    Lacking(String),
+    Bad(String),
+}
+
+/// Prints each finding as it comes, since probes take a while.
+#[derive(Default)]
+struct Chart {
+    has_bad: bool,
+}
+
+impl Chart {
+    fn heading(&self, text: &str) {
+        say(|screen| screen.line(Tone::Strong, text, ""));
+    }
+
+    fn add(&mut self, what: &str, finding: Finding) {
+        self.has_bad |= matches!(finding, Finding::Bad(_));
+        let (tone, word, text) = match finding {
+            Finding::Good(text) => (Tone::Good, "ok", text),
+            Finding::Lacking(text) => (Tone::Warn, "no", text),
+            Finding::Bad(text) => (Tone::Bad, "BAD", text),
+        };
+        say(|screen| screen.line(tone, &format!("{word:>5}"), &format!("  {what:18} {text}")));
+    }
+}
+
+/// What it finds is its result, so it exits 0 unless the matrix cannot be read.
+pub fn run(_: Args, global: &Global) -> Result<u8> {
+    let cancel = cancel_on_signals()?;
+    let (env, mut chart) = (own_env(), Chart::default());
+    chart.heading(&format!("ci-orch {} on {}", env!("CARGO_PKG_VERSION"), os_name()));
+    for (what, ability) in abilities() {
+        chart.add(what, ability.map_or_else(Finding::Lacking, Finding::Good));
+    }
+    for (names, purpose) in TOOLS {
+        let missing = || Finding::Lacking(format!("not on PATH; needed only for {purpose}"));
+        chart.add(names[0], names.iter().find_map(|name| on_path(&env, name)).map_or_else(missing, Finding::Good));
+    }
+    chart.add("cache folder", writable(&cache_dir(&env), "CI_ORCH_CACHE_DIR"));
+
+    let Some(file) = global.matrix.clone().or_else(find_matrix) else {
+        chart.add("matrix", Finding::Lacking("none here or in a parent folder; `ci-orch init` writes one".into()));
+        return Ok(exit::OK);
+    };
+    let project = Project::load(Some(&file))?;
+    chart.heading(&shown(&project.file));
+    chart.add("state folder", state(&project));
+    chart.add("GitHub", github(&project));
+    let lab = Lab::new(&project, &evidence_folder(&project), false, &cancel)?;
+    for backend in project.matrix.backends() {
+        let finding = examine(&lab, backend).unwrap_or_else(|error| Finding::Bad(format!("{error:#}")));
+        if let Some(signal) = cancel.signal() {
+            return Ok(exit::stopped_by(signal));
+        }
+        chart.add(&backend.name, finding);
+    }
+    if chart.has_bad {
+        chart.heading("A run here cannot test everything until what is marked BAD is mended.");
+    }
+    Ok(exit::OK)
+}
+
+fn on_path(env: &Env, program: &str) -> Option<String> {
+    let is_program = |file: &Path| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
+    let mut files = std::env::split_paths(env.get("PATH")?).map(|folder| folder.join(program));
+    files.find(|file| is_program(file)).map(|file| file.display().to_string())
+}
+
+fn writable(folder: &Path, variable: &str) -> Finding {
+    let room = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).and_then(|_| Ok(nix::sys::statvfs::statvfs(folder)?));
+    match room {
+        Ok(room) => {
+            let free = indicatif::HumanBytes(room.blocks_available() * room.fragment_size());
+            Finding::Good(format!("{}, {free} free", shown(folder)))
+        }
+        Err(error) => Finding::Bad(format!("cannot write in {}: {error}; set {variable}", shown(folder))),
+    }
+}
+
+fn state(project: &Project) -> Finding {
+    match project.store() {
+        Ok(store) if store.is_sound() => writable(&project.state_dir, "CI_ORCH_STATE_DIR"),
+        Ok(_) => Finding::Bad("its database is damaged; the first command that trips over that sets it aside".into()),
+        Err(error) => Finding::Bad(format!("{error:#}")),
+    }
+}
+
+fn github(project: &Project) -> Finding {
+    let variable = |name: &str| project.env.get(name).filter(|value| !value.is_empty());
+    match (project.matrix.github.repo.as_ref().or(variable("GITHUB_REPOSITORY")), variable("GITHUB_TOKEN")) {
+        (Some(repo), Some(_)) => Finding::Good(format!("issues go to {repo}; the token was not tried")),
+        (Some(_), None) => Finding::Lacking("GITHUB_TOKEN is not set, so issues are written as drafts".into()),
+        (None, _) => Finding::Lacking("`github.repo` is not set, so issues are written as drafts".into()),
+    }
+}
+
+fn examine(lab: &Lab<'_>, backend: &Backend) -> Result<Finding> {
+    let project = lab.project;
+    if let Some(why) = &backend.disabled {
+        return Ok(Finding::Lacking(format!("disabled: {why}")));
+    }
+    let (pins, env) = (project.pins_of(backend), project.download_env());
+    let files = resolve::files(backend, &project.variables(&backend.name, None)).map_err(anyhow::Error::msg)?;
+    let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &Silent, &lab.cancel);
+    match installer.verify(&pins, &Named(files))? {
+        Condition::NotInstalled if !backend.runtimes.is_empty() => {
+            return Ok(Finding::Lacking("not installed yet; a run or `ci-orch pins install` does that".into()));
+        }
+        Condition::Damaged(how) => return Ok(Finding::Bad(format!("{how}; `ci-orch pins install` repairs it"))),
+        _ => {}
+    }
+    let survey = inspect::survey(lab, &Rig::prepare(project, backend, &pins, &Silent, &lab.cancel)?)?;
+    let devices = survey.devices.iter().map(|(device, health)| (format!("device {}: ", device.id), health));
+    for (place, health) in std::iter::once((String::new(), &survey.health)).chain(devices) {
+        return Ok(match health {
+            Health::Well => continue,
+            Health::Absent(why) if backend.optional => Finding::Lacking(format!("{place}{why}")),
+            Health::Absent(why) | Health::Unavailable(why) => Finding::Bad(format!("{place}{why}")),
+            Health::ProjectCrash(attempt) => Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_default()),
+            Health::Broken { reason, attempt, .. } => Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_else(|| reason.clone())),
+        });
+    }
+    let facts = [survey.device, survey.driver.map(|driver| format!("driver {driver}"))];
+    let lone = survey.lone_crash.and_then(|attempt| crash_note(lab, &attempt)).map(|note| format!("its probe crashed once: {note}"));
+    let facts: Vec<String> = facts.into_iter().chain([lone]).flatten().collect();
+    Ok(Finding::Good(if facts.is_empty() { "ready".into() } else { facts.join(", ") }))
+}

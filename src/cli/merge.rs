@@ -1,0 +1,38 @@
+//! `ci-orch merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Global;
+use super::progress::Progress;
+use crate::engine::merge;
+use crate::engine::project::{Project, find_matrix, own_env};
+use crate::engine::run::Ran;
+use crate::github::actions;
+
+/// Join the reports of shards and backends into one, with one exit code
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ci-orch merge shard-1 shard-2 --out merged")]
+pub struct Args {
+    /// Folders that `run --out` wrote, or folders of such folders
+    #[arg(required = true, value_name = "DIR")]
+    folders: Vec<PathBuf>,
+    /// Where the joined reports go
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Change nothing in the quarantine or on GitHub
+    #[arg(long)]
+    read_only: bool,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<u8> {
+    let matrix = global.matrix.clone().or_else(find_matrix);
+    let project = matrix.map(|file| Project::load(Some(&file))).transpose()?;
+    let progress = Progress::new();
+    let merged = merge::merge(project.as_ref(), &args.folders, &args.out, args.read_only, &progress);
+    let Ran { report, out } = merged.inspect_err(|_| progress.clear())?;
+    progress.summary(&report, &out);
+    actions::finish(&report, &out, &own_env());
+    Ok(report.exit_code)
+}

@@ -1,0 +1,148 @@
+//! What a job does on its node, and the files through which it talks to its submitter.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::inspect::crash_note;
+use crate::engine::launch::Lab;
+use crate::engine::options::Options;
+use crate::engine::probe::Health;
+use crate::engine::project::Project;
+use crate::engine::rig::Rig;
+use crate::engine::run::gather::{self, Record, Task};
+use crate::engine::run::journal::Journal;
+use crate::engine::run::orders::Orders;
+use crate::engine::trial::Trial;
+use crate::model::event::Silent;
+use crate::model::exit;
+use crate::model::report::Shard;
+use crate::sandbox::Cancel;
+
+pub const BRIEF: &str = "brief.json";
+pub const JOURNAL: &str = "journal.jsonl";
+/// Slurm ends a job by signalling each of its processes, so tests can die this much sooner than ci-orch.
+pub const SIGNAL_SKEW: Duration = Duration::from_millis(500);
+
+/// What all jobs of an array are told.
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    pub version: String,
+    pub matrix: PathBuf,
+    /// Hashes of the matrix and the pins.
+    pub subject: [String; 2],
+    pub options: Options,
+    pub shards: u32,
+    pub orders: Orders,
+}
+
+pub fn subject(project: &Project) -> [String; 2] {
+    [project.matrix_key.clone(), project.pins.key()]
+}
+
+/// What a job leaves when it has come to its end.
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    Tested { node: String, record: Box<Record> },
+    /// With the round that failed, and why.
+    Rechecked(Result<(), (u32, String)>),
+    /// This would happen on any node.
+    Failed(String),
+}
+
+pub fn outcome_file(folder: &Path, job: &str) -> PathBuf {
+    folder.join(format!("job-{job}.json"))
+}
+
+pub fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
+    let parse = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
+    parse().with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// The file appears whole or not at all.
+pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
+    let draft = file.with_extension("draft");
+    let fill = || {
+        let mut sink = BufWriter::new(File::create(&draft)?);
+        serde_json::to_writer(&mut sink, value)?;
+        sink.flush()?;
+        anyhow::Ok(fs::rename(&draft, file)?)
+    };
+    fill().with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// `recheck` has the rounds and the device, for a job that only probes.
+pub fn run(folder: &Path, recheck: Option<(u32, Option<String>)>, cancel: &Cancel) -> Result<u8> {
+    let variable = |name: &str| std::env::var(name).with_context(|| format!("{name} is not set; only Slurm starts this command"));
+    let (id, outcome) = match recheck {
+        Some((rounds, device)) => (variable("SLURM_JOB_ID")?, probe(folder, rounds, device.as_deref(), cancel)),
+        None => {
+            let index = variable("SLURM_ARRAY_TASK_ID")?;
+            (format!("{}_{index}", variable("SLURM_ARRAY_JOB_ID")?), test(folder, index.parse()?, cancel))
+        }
+    };
+    let is_clean = matches!(&outcome, Ok(Outcome::Tested { record, .. }) if record.report.errors.is_empty() && record.report.findings.is_empty());
+    if !is_clean {
+        std::thread::sleep(SIGNAL_SKEW);
+    }
+    // With no outcome the job counts as lost, and its successor goes on from the journal.
+    if let Some(signal) = cancel.signal() {
+        return Ok(exit::stopped_by(signal));
+    }
+    write(&outcome_file(folder, &id), &outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))))?;
+    Ok(exit::OK)
+}
+
+fn load(folder: &Path) -> Result<(Brief, Project)> {
+    let brief: Brief = read(&folder.join(BRIEF))?;
+    if brief.version != env!("CARGO_PKG_VERSION") {
+        bail!("the submitter is ci-orch {}, and this node has another version", brief.version);
+    }
+    let project = Project::load(Some(&brief.matrix))?;
+    if subject(&project) != brief.subject {
+        bail!("the matrix or its pins changed after the job was submitted");
+    }
+    Ok((brief, project))
+}
+
+fn test(folder: &Path, index: u32, cancel: &Cancel) -> Result<Outcome> {
+    let (brief, project) = load(folder)?;
+    let out = folder.join(index.to_string());
+    let cpus = project.env.get("SLURM_CPUS_ON_NODE").and_then(|cpus| cpus.parse().ok());
+    let options = Options { shard: Some(Shard { index, count: brief.shards }), jobs: brief.options.jobs.or(cpus), ..brief.options };
+    // The job before this one may still be dying.
+    let journal = loop {
+        match Journal::claim(&out.join(JOURNAL))? {
+            Some(journal) => break journal,
+            None if cancel.signal().is_some() => bail!("stopped by a signal"),
+            None => std::thread::sleep(SIGNAL_SKEW),
+        }
+    };
+    let lab = Lab::new(&project, &out, options.keep_temp, cancel)?;
+    let task = Task { lab: &lab, options: &options, observer: &Silent, in_job: true };
+    let record = gather::gather(&task, &journal, vec![brief.orders])?;
+    Ok(Outcome::Tested { node: project.host.clone(), record: Box::new(record) })
+}
+
+fn probe(folder: &Path, rounds: u32, device: Option<&str>, cancel: &Cancel) -> Result<Outcome> {
+    let (brief, project) = load(folder)?;
+    let backend = project.backend(&brief.orders.backend)?;
+    let lab = Lab::new(&project, &folder.join("rechecks"), false, cancel)?;
+    let rig = Rig::prepare(&project, backend, &project.pins_of(backend), &Silent, cancel)?;
+    let mut trial = Trial::new(&lab, &rig, device)?;
+    for round in 1..=rounds {
+        let why = match trial.probe()? {
+            Health::Well => continue,
+            Health::Absent(why) | Health::Unavailable(why) => why,
+            Health::Broken { reason, attempt, .. } => crash_note(&lab, &attempt).unwrap_or(reason),
+            Health::ProjectCrash(attempt) => bail!("{}", crash_note(&lab, &attempt).unwrap_or_default()),
+        };
+        return Ok(Outcome::Rechecked(Err((round, why))));
+    }
+    Ok(Outcome::Rechecked(Ok(())))
+}
