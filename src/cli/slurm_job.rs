@@ -12,14 +12,8 @@ use crate::engine::slurm;
 pub struct Args {
     /// The array's folder
     folder: PathBuf,
-    /// Only probe the node's device, this many times
-    #[arg(long, value_name = "ROUNDS")]
-    recheck: Option<u32>,
-    #[arg(long)]
-    device: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let recheck = args.recheck.map(|rounds| (rounds, args.device));
-    slurm::job::run(&args.folder, recheck, &cancel_on_signals()?)
+    slurm::job::run(&args.folder, &cancel_on_signals()?)
 }

@@ -31,7 +31,6 @@ use super::slurm;
 use crate::config::slurm::Executor;
 use crate::github::actions;
 use crate::model::event::{Event, Observer};
-use crate::model::quarantine::QuarantineNews;
 use crate::model::report::{Report, RunInfo, SCHEMA};
 use crate::sandbox::Cancel;
 use crate::store::Store;
@@ -103,15 +102,18 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
 fn execute(task: &Task<'_>, store: &Store, keeper: &mut Keeper<'_>, session: &Session) -> Result<Record> {
     let (project, options) = (task.lab.project, task.options);
     let remote = options.executor == Executor::Slurm;
-    let mut news: Vec<QuarantineNews> = Vec::new();
+    let mut news = Report::default();
     let mut all = Vec::new();
     for backend in orders::backends(project, options)? {
         let mut orders = Orders::recall(store, project, options, backend)?;
         if !options.ignore_quarantine && backend.disabled.is_none() {
+            if remote {
+                slurm::recheck(task, keeper, backend, &mut news)?;
+            }
             let standing = keeper.admit(task.lab, backend, remote)?;
             (orders.whole, orders.fallback) = (standing.whole, standing.fallback);
             (orders.devices, orders.tests) = (standing.devices, standing.tests);
-            news.extend(standing.news);
+            news.quarantine.extend(standing.news);
         }
         all.push(orders);
     }
@@ -119,10 +121,11 @@ fn execute(task: &Task<'_>, store: &Store, keeper: &mut Keeper<'_>, session: &Se
         orders::add_timings(&mut all, file)?;
     }
     let mut record = match remote {
-        true => slurm::gather(task, keeper, &session.head.id, all)?,
+        true => slurm::gather(task, &session.head.id, all)?,
         false => gather::gather(task, &session.journal, all)?,
     };
-    record.report.quarantine.splice(0..0, news);
+    record.report.quarantine.append(&mut news.quarantine);
+    record.report.warnings.append(&mut news.warnings);
     Ok(record)
 }
 

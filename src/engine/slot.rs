@@ -31,16 +31,24 @@ pub fn slots_per_device(rig: &Rig, device: Option<&Device>) -> Option<usize> {
     rig.backend.slots.map(|slots| slots.get() as usize).or(on_gpu.then_some(1))
 }
 
+/// Not under TMPDIR, which differs between the processes that must agree.
+fn folder(project: &Project) -> &Path {
+    Path::new(project.env.get("CI_ORCH_LOCK_DIR").map_or("/tmp/ci-orch-locks", String::as_str))
+}
+
+/// Whether any process holds a place on any device just now.
+pub fn anyone_is_testing(project: &Project) -> bool {
+    let files = fs::read_dir(folder(project)).into_iter().flatten().flatten();
+    files.filter_map(|entry| File::open(entry.path()).ok()).any(|file| file.try_lock().is_err())
+}
+
 impl Slot {
     pub fn new(project: &Project, rig: &Rig, device: Option<&Device>, exclusive: bool) -> Self {
-        // Not under TMPDIR, which differs between the processes that must agree.
-        let folder =
-            Path::new(project.env.get("CI_ORCH_LOCK_DIR").map_or("/tmp/ci-orch-locks", String::as_str));
         let name = |device: &Device| match device.has_uuid() {
             true => file_stem(&[&device.id]),
             false => file_stem(&[&rig.backend.name, &device.id]),
         };
-        let gate = device.map(|device| folder.join(name(device)));
+        let gate = device.map(|device| folder(project).join(name(device)));
         Self { gate, slots: slots_per_device(rig, device), exclusive, held: RefCell::default() }
     }
 

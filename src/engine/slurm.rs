@@ -4,24 +4,28 @@ mod array;
 mod client;
 mod collect;
 pub mod job;
+mod recheck;
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::array::{Array, Fate, Submitted};
+use self::array::Array;
 use self::client::Client;
-use self::job::{Brief, Outcome};
+use self::job::Brief;
+pub use self::recheck::recheck;
 use super::build::Builds;
-use super::quarantine::Keeper;
+use super::run::course::shared_folder;
 use super::run::gather::{Record, Task};
 use super::run::lane;
 use super::run::orders::{Orders, suites_for};
 use crate::config::backend::Backend;
 use crate::model::event::Event;
-use crate::model::quarantine::Listed;
+use crate::policy::cluster::JobState;
+use crate::store::runs::LastRun;
 use crate::model::report::{BackendReport, BackendStatus};
 use crate::model::text::{file_stem, shell_line};
 
@@ -44,30 +48,21 @@ struct Planned<'a> {
     folders: Vec<String>,
 }
 
-/// A job that probes a node which was set aside.
-struct Recheck {
-    entry: Listed,
-    folder: PathBuf,
-    job: Submitted,
-}
-
-struct Submitter<'a, 'k> {
+struct Submitter<'a> {
     task: &'a Task<'a>,
-    keeper: &'a mut Keeper<'k>,
     client: Client<'a>,
     builds: Builds,
     record: Record,
     planned: Vec<Planned<'a>>,
-    rechecks: Vec<Recheck>,
 }
 
-pub fn gather<'a>(task: &'a Task<'a>, keeper: &'a mut Keeper<'_>, run: &str, all: Vec<Orders>) -> Result<Record> {
+pub fn gather<'a>(task: &'a Task<'a>, run: &str, all: Vec<Orders>) -> Result<Record> {
     let client = Client::new(task.lab.project, run);
     // A run that is resumed may have left jobs.
     stop_jobs(&client)?;
     let order: Vec<String> = all.iter().map(|orders| orders.backend.clone()).collect();
     let (record, builds) = (Record::default(), Builds::default());
-    let mut submitter = Submitter { task, keeper, client, builds, record, planned: Vec::new(), rechecks: Vec::new() };
+    let mut submitter = Submitter { task, client, builds, record, planned: Vec::new() };
     for orders in all {
         let backend = task.lab.project.backend(&orders.backend)?;
         let folder = task.lab.out.join("slurm").join(run).join(file_stem(&[&backend.name]));
@@ -108,7 +103,7 @@ fn stop_jobs(client: &Client<'_>) -> Result<()> {
     Ok(())
 }
 
-impl<'a> Submitter<'a, '_> {
+impl<'a> Submitter<'a> {
     /// Installs, builds and writes the jobs' brief. False where the quarantine leaves no node.
     fn plan(&mut self, backend: &'a Backend, mut orders: Orders, folder: PathBuf, standing: &mut BackendReport) -> Result<bool> {
         let (task, project) = (self.task, self.task.lab.project);
@@ -121,7 +116,7 @@ impl<'a> Submitter<'a, '_> {
                 Ok(()) => built.push(suite.name.clone()),
                 Err(error) => self.record.report.errors.push(format!("{error:#}")),
             }
-            folders.extend(super::run::course::shared_folder(&suite));
+            folders.extend(shared_folder(&suite));
         }
         if built.is_empty() && suites_for(project, task.options, backend).next().is_some() {
             anyhow::bail!("none of its suites could be built");
@@ -136,19 +131,13 @@ impl<'a> Submitter<'a, '_> {
         let usable = nodes.iter().filter(|node| !set_aside.contains(node)).count();
         let shards = backend.slurm.shards.map_or(usable.clamp(1, MAX_DEFAULT_SHARDS) as u32, |shards| shards.get());
         if task.options.timings.is_none() {
-            let times = |tests: &std::collections::HashMap<String, crate::store::runs::LastRun>| {
+            let times = |tests: &HashMap<String, LastRun>| {
                 tests.iter().filter_map(|(name, last)| Some((name.clone(), last.duration_ms?))).collect()
             };
             orders.timings = orders.history.iter().map(|(suite, tests)| (suite.clone(), times(tests))).collect();
         }
-        let brief = Brief { version: env!("CARGO_PKG_VERSION").into(), matrix: project.file.clone(), subject: job::subject(project), options, shards, orders };
-        let shards = write_brief(&folder, brief)?;
+        let shards = write_brief(&folder, Brief::new(project, options, shards, orders))?;
 
-        for (entry, rounds) in self.keeper.due_on_nodes(backend)? {
-            if entry.host.as_ref().is_some_and(|host| nodes.contains(host)) {
-                self.recheck(backend, &folder, entry, rounds);
-            }
-        }
         if usable == 0 && !set_aside.is_empty() {
             let reason = format!("every node that could run it is set aside: {}", set_aside.join(", "));
             (standing.status, standing.reason, standing.fallback) = (BackendStatus::Quarantined, Some(reason), false);
@@ -159,24 +148,9 @@ impl<'a> Submitter<'a, '_> {
         Ok(true)
     }
 
-    fn recheck(&mut self, backend: &Backend, folder: &Path, entry: Listed, rounds: u32) {
-        let node = format!("--nodelist={}", entry.host.as_deref().unwrap_or_default());
-        let mut script = vec![script_in(folder), format!("--recheck={rounds}")];
-        script.extend(entry.device.iter().map(|device| format!("--device={device}")));
-        self.task.observer.event(Event::Step(&format!("rechecking {}", entry.subject())));
-        match self.client.submit(&backend.slurm, folder, vec![node, "--output=job-%j.txt".into()], script) {
-            Ok(id) => self.rechecks.push(Recheck { entry, folder: folder.to_owned(), job: Submitted::new(id) }),
-            Err(error) => self.could_not_recheck(&entry, &format!("{error:#}")),
-        }
-    }
-
-    fn could_not_recheck(&mut self, entry: &Listed, why: &str) {
-        self.record.report.warnings.push(format!("the recheck of {} could not run: {why}", entry.subject()));
-    }
-
     fn wait(&mut self) -> Result<()> {
-        let (task, began) = (self.task, Instant::now());
-        let mut last_answer = began;
+        let task = self.task;
+        let mut poller = Poller { began: Instant::now(), last_answer: Instant::now() };
         while task.lab.cancel.signal().is_none() {
             for index in 0..self.planned.len() {
                 let (earlier, rest) = self.planned.split_at_mut(index);
@@ -185,44 +159,45 @@ impl<'a> Submitter<'a, '_> {
                     rest[0].array.submit(task, &self.client);
                 }
             }
-            if self.rechecks.is_empty() && self.planned.iter().all(|planned| planned.array.is_done()) {
+            if self.planned.iter().all(|planned| planned.array.is_done()) {
                 break;
             }
-            let next_poll = Instant::now() + (began.elapsed() / 20).clamp(*POLLS.start(), *POLLS.end());
-            while Instant::now() < next_poll && task.lab.cancel.signal().is_none() {
-                std::thread::sleep(TICK);
-                self.planned.iter_mut().for_each(|planned| planned.array.relay(task));
-            }
-            match self.client.jobs() {
-                Ok(jobs) => {
-                    last_answer = Instant::now();
-                    self.planned.iter_mut().for_each(|planned| planned.array.follow(task, &self.client, &jobs));
-                    self.follow_rechecks(&jobs)?;
-                }
-                Err(error) if last_answer.elapsed() > OUTAGE => return Err(error.context("Slurm does not answer")),
-                Err(_) => {}
+            let relay = || self.planned.iter_mut().for_each(|planned| planned.array.relay(task));
+            if let Some(jobs) = poller.poll(task, &self.client, relay)? {
+                self.planned.iter_mut().for_each(|planned| planned.array.follow(task, &self.client, &jobs));
             }
         }
         self.planned.iter_mut().for_each(|planned| planned.array.relay(task));
         Ok(())
     }
+}
 
-    fn follow_rechecks(&mut self, jobs: &std::collections::HashMap<String, crate::policy::cluster::JobState>) -> Result<()> {
-        let patience = self.task.lab.project.matrix.slurm.patience.0;
-        for mut recheck in std::mem::take(&mut self.rechecks) {
-            match recheck.job.fate(&recheck.folder, jobs, patience) {
-                None => self.rechecks.push(recheck),
-                Some(Fate::Ended(Outcome::Rechecked(result))) => {
-                    self.record.report.quarantine.extend(self.keeper.rechecked_on_node(&recheck.entry, result)?);
+struct Poller {
+    began: Instant,
+    last_answer: Instant,
+}
+
+impl Poller {
+    /// The live jobs, after a pause in which `tick` is called. `None` once the run is cancelled.
+    fn poll(&mut self, task: &Task<'_>, client: &Client<'_>, mut tick: impl FnMut()) -> Result<Option<HashMap<String, JobState>>> {
+        loop {
+            let next = Instant::now() + (self.began.elapsed() / 20).clamp(*POLLS.start(), *POLLS.end());
+            while Instant::now() < next {
+                if task.lab.cancel.signal().is_some() {
+                    return Ok(None);
                 }
-                Some(Fate::Ended(Outcome::Failed(why)) | Fate::NeverStarts(why)) => {
-                    self.client.cancel(&recheck.job.id);
-                    self.could_not_recheck(&recheck.entry, &why);
+                std::thread::sleep(TICK);
+                tick();
+            }
+            match client.jobs() {
+                Ok(jobs) => {
+                    self.last_answer = Instant::now();
+                    return Ok(Some(jobs));
                 }
-                Some(Fate::Lost | Fate::Ended(Outcome::Tested { .. })) => self.could_not_recheck(&recheck.entry, "its job was lost"),
+                Err(error) if self.last_answer.elapsed() > OUTAGE => return Err(error.context("Slurm does not answer")),
+                Err(_) => {}
             }
         }
-        Ok(())
     }
 }
 
@@ -235,7 +210,7 @@ fn write_brief(folder: &Path, brief: Brief) -> Result<u32> {
     let program = std::env::current_exe().context("cannot find ci-orch's own file")?;
     let command = shell_line(&[&*program.to_string_lossy(), "slurm-job", &folder.to_string_lossy()]);
     fs::create_dir_all(folder)
-        .and_then(|()| fs::write(script_in(folder), format!("#!/bin/sh\nexec {command} \"$@\"\n")))
+        .and_then(|()| fs::write(script_in(folder), format!("#!/bin/sh\nexec {command}\n")))
         .with_context(|| format!("cannot write in {}", folder.display()))?;
     job::write(&file, &brief).map(|()| brief.shards)
 }

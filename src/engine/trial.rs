@@ -1,10 +1,13 @@
 //! The probe and named tests of one backend, outside a run. It touches no state.
 
+mod rounds;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
 
+pub use self::rounds::Rounds;
 use super::adapters::{self, Listed, Listing, Progress, Work};
 use super::build::Builds;
 use super::launch::{Lab, Worker};

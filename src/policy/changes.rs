@@ -6,6 +6,8 @@ use crate::model::attempt::FileIds;
 use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
 use crate::model::loadout::{Files, Healthy, Loadout, file_name, quick_hash};
 
+const PREFIXES: &str = "/prefixes/";
+
 pub fn between(before: &Fingerprint, after: &Fingerprint) -> Vec<Change> {
     let mut changes = of_maps(ChangeKind::Pin, &before.pins, &after.pins);
     let mut compare = |kind, name: &str, before: Option<&String>, after: Option<&String>| {
@@ -52,16 +54,20 @@ pub fn library_name(path: &str) -> &str {
 
 /// One that is no longer loaded is left out: a crash, or a narrower run, loads less.
 fn libraries(before: &FileIds, after: &FileIds) -> Vec<Change> {
-    let shown = |(path, id): (&String, &String)| format!("{path} ({id})");
-    let change = |now: (&String, &String)| {
-        let mut namesakes =
-            before.iter().filter(|(path, _)| library_name(path) == library_name(now.0)).peekable();
-        let earlier = namesakes.peek().copied().map(shown);
-        namesakes.all(|(_, id)| id != now.1).then(|| Change {
+    let change = |(path, id): (&String, &String)| {
+        let mut namesakes = before.iter().filter(|(old, _)| library_name(old) == library_name(path)).peekable();
+        let earlier = namesakes.peek().copied();
+        // Prefixes are named by their content, so a new one says nothing that the pins do not.
+        let stays = earlier.is_some_and(|(old, _)| old == path || (old.contains(PREFIXES) && path.contains(PREFIXES)));
+        let shown = |path: &str, id: &str| {
+            let id = id.get(..12).unwrap_or(id);
+            if stays || path.contains(PREFIXES) { id.to_owned() } else { format!("{path} ({id})") }
+        };
+        namesakes.all(|(_, old)| old != id).then(|| Change {
             kind: ChangeKind::Library,
-            name: library_name(now.0).into(),
-            before: earlier,
-            after: Some(shown(now)),
+            name: library_name(path).into(),
+            before: earlier.map(|(path, id)| shown(path, id)),
+            after: Some(shown(path, id)),
         })
     };
     after.iter().filter_map(change).collect()

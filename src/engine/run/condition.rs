@@ -90,7 +90,7 @@ impl Condition {
                 (BackendStatus::Broken, reason)
             }
         };
-        if device.is_none_or(|device| self.set_aside(ledger, &device.id, reason.clone())) {
+        if device.is_none_or(|device| self.set_aside(ledger, &device.id, reason.clone(), absent)) {
             let status = if self.findings.is_empty() { status } else { BackendStatus::Broken };
             self.stop(status, reason);
             self.report.excused =
@@ -100,14 +100,14 @@ impl Condition {
     }
 
     /// True where that was the last device.
-    pub fn set_aside(&mut self, ledger: &Ledger<'_>, id: &str, reason: String) -> bool {
+    pub fn set_aside(&mut self, ledger: &Ledger<'_>, id: &str, reason: String, absent: bool) -> bool {
         let devices = &mut self.report.devices;
         devices
             .iter_mut()
             .filter(|device| device.id == id)
             .for_each(|device| device.sick = Some(reason.clone()));
         let was_last = devices.iter().all(|device: &DeviceReport| device.sick.is_some());
-        if !was_last && (!self.may_be_absent || !self.findings.is_empty()) {
+        if !was_last && !(absent && self.may_be_absent) {
             ledger.warn(format!("device {id} of {} is set aside: {reason}", self.report.name));
         }
         was_last

@@ -40,7 +40,8 @@ pub struct Shift<'a> {
     seat: &'a Seat,
     memo: &'a mut Memo,
     persistence: Persistence,
-    started: HashSet<u32>,
+    /// The test that the journal has as running. In a batch, results come only once the process has ended.
+    running: Option<u32>,
     ended: HashSet<u32>,
 }
 
@@ -57,7 +58,7 @@ impl<'a> Shift<'a> {
             seat: &lane.seats[assignment.seat],
             memo,
             persistence: repeat.unwrap_or(Persistence::Retries(course.suite.retries)),
-            started: HashSet::new(),
+            running: None,
             ended: HashSet::new(),
         }
     }
@@ -137,17 +138,26 @@ impl<'a> Shift<'a> {
     }
 
     fn start(&mut self, case: u32) {
+        if self.running == Some(case) {
+            return;
+        }
         let ledger = self.dispatcher.ledger;
-        let is_first = self.started.is_empty() && self.ended.is_empty();
-        if self.started.insert(case) {
-            let (backend, suite, name) =
-                (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
-            ledger.note(&Note::Started(backend, suite, name));
-            // It is hardware that takes a host down.
-            if is_first && self.seat.device.is_some() {
-                ledger.journal.sync();
-            }
-            ledger.observer.event(Event::TestStarted { backend, suite, name });
+        let is_first = self.running.is_none() && self.ended.is_empty();
+        self.abandon();
+        self.running = Some(case);
+        let (backend, suite, name) = (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
+        ledger.note(&Note::Started(backend, suite, name));
+        // It is hardware that takes a host down.
+        if is_first && self.seat.device.is_some() {
+            ledger.journal.sync();
+        }
+        ledger.observer.event(Event::TestStarted { backend, suite, name });
+    }
+
+    fn abandon(&mut self) {
+        if let Some(case) = self.running.take() {
+            let (backend, suite, name) = (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
+            self.dispatcher.ledger.note(&Note::Abandoned(backend, suite, name));
         }
     }
 
@@ -317,7 +327,7 @@ impl<'a> Shift<'a> {
         }
         ledger.observer.event(Event::TestFinished(&test));
         lock(&self.course.results)[case as usize] = Some(Box::new((test, provenance)));
-        self.started.remove(&case);
+        self.running.take_if(|running| *running == case);
         self.ended.insert(case);
     }
 
@@ -338,14 +348,8 @@ impl<'a> Shift<'a> {
     }
 
     /// The tests that need not be queued again.
-    pub fn end(self) -> HashSet<u32> {
-        for &case in &self.started {
-            self.dispatcher.ledger.note(&Note::Abandoned(
-                &self.lane.name,
-                &self.course.name,
-                &self.course.case(case).name,
-            ));
-        }
+    pub fn end(mut self) -> HashSet<u32> {
+        self.abandon();
         self.ended
     }
 }

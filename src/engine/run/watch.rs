@@ -111,7 +111,7 @@ impl Watch<'_> {
         match seat.device.as_ref().filter(|_| alarm.stuck) {
             Some(device) if well => {
                 const WHY: &str = "a process that ran on it outlived SIGKILL";
-                if condition.set_aside(ledger, &device.id, WHY.into()) {
+                if condition.set_aside(ledger, &device.id, WHY.into(), false) {
                     condition.stop(BackendStatus::Broken, format!("no device is left: {WHY}"));
                 }
             }

@@ -139,11 +139,10 @@ impl<'a> Array<'a> {
             return;
         }
         let indices: Vec<String> = due.iter().map(|shard| shard.index.to_string()).collect();
-        let mut options = vec![format!("--array={}", indices.join(",")), "--output=job-%A_%a.txt".into()];
+        let mut options = vec![format!("--array={}", indices.join(",")), job::OUTPUT.into()];
         let excluded: Vec<&str> = self.set_aside.iter().chain(self.bad_nodes.keys()).map(String::as_str).collect();
         options.extend((!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))));
-        let script = vec![script_in(&self.folder)];
-        let submitted = client.submit(&self.backend.slurm, &self.folder, options, script);
+        let submitted = client.submit(&self.backend.slurm, &self.folder, options, &script_in(&self.folder));
         if let Ok(id) = &submitted {
             let (name, shards) = (&self.backend.name, crate::model::text::count(due.len(), "shard"));
             task.observer.event(Event::Step(&format!("submitted {shards} of {name} as job {id}")));

@@ -50,8 +50,8 @@ impl<'a> Client<'a> {
         Ok(cluster::live_jobs(&self.call("squeue", &["--noheader".into(), "--array".into(), "--all".into(), self.by_name(), format])?))
     }
 
-    /// Gives the job's id. `own` are options of the caller's, and `script` the script with its arguments.
-    pub fn submit(&self, job: &SlurmJob, folder: &Path, own: Vec<String>, script: Vec<String>) -> Result<String> {
+    /// Gives the job's id. `own` are options of the caller's.
+    pub fn submit(&self, job: &SlurmJob, folder: &Path, own: Vec<String>, script: &str) -> Result<String> {
         let mut args = job.args.clone();
         let minutes = job.time.filter(|time| *time != Span::NEVER).map(|time| time.0.as_secs().div_ceil(60).to_string());
         let asked = [
@@ -65,7 +65,7 @@ impl<'a> Client<'a> {
         // The submitter runs a lost job again, without Slurm's two minutes of delay.
         args.extend(["--parsable", "--no-requeue", "--nodes=1", "--ntasks=1", "--export=ALL"].map(String::from));
         args.extend([self.name.clone(), format!("--chdir={}", folder.display())]);
-        args.extend(own.into_iter().chain(script));
+        args.extend(own.into_iter().chain([script.to_owned()]));
         let printed = self.call("sbatch", &args)?;
         let id = printed.lines().last().and_then(|line| line.split(';').next()).map(str::trim);
         id.filter(|id| id.parse::<u64>().is_ok()).map(str::to_owned).ok_or_else(|| anyhow!("sbatch printed no job id: {printed}"))

@@ -9,22 +9,21 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::inspect::crash_note;
 use crate::engine::launch::Lab;
 use crate::engine::options::Options;
-use crate::engine::probe::Health;
 use crate::engine::project::Project;
 use crate::engine::rig::Rig;
 use crate::engine::run::gather::{self, Record, Task};
 use crate::engine::run::journal::Journal;
 use crate::engine::run::orders::Orders;
-use crate::engine::trial::Trial;
+use crate::engine::trial::{Rounds, Trial};
 use crate::model::event::Silent;
 use crate::model::exit;
 use crate::model::report::Shard;
 use crate::sandbox::Cancel;
 
 pub const BRIEF: &str = "brief.json";
+pub const OUTPUT: &str = "--output=job-%A_%a.txt";
 pub const JOURNAL: &str = "journal.jsonl";
 /// Slurm ends a job by signalling each of its processes, so tests can die this much sooner than ci-orch.
 pub const SIGNAL_SKEW: Duration = Duration::from_millis(500);
@@ -39,9 +38,25 @@ pub struct Brief {
     pub options: Options,
     pub shards: u32,
     pub orders: Orders,
+    /// Done in place of the tests.
+    pub recheck: Option<Recheck>,
 }
 
-pub fn subject(project: &Project) -> [String; 2] {
+#[derive(Serialize, Deserialize)]
+pub struct Recheck {
+    pub rounds: u32,
+    pub device: Option<String>,
+    pub tests: Vec<String>,
+}
+
+impl Brief {
+    pub fn new(project: &Project, options: Options, shards: u32, orders: Orders) -> Self {
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        Self { version, matrix: project.file.clone(), subject: subject(project), options, shards, orders, recheck: None }
+    }
+}
+
+fn subject(project: &Project) -> [String; 2] {
     [project.matrix_key.clone(), project.pins.key()]
 }
 
@@ -49,8 +64,7 @@ pub fn subject(project: &Project) -> [String; 2] {
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     Tested { node: String, record: Box<Record> },
-    /// With the round that failed, and why.
-    Rechecked(Result<(), (u32, String)>),
+    Rechecked(Rounds),
     /// This would happen on any node.
     Failed(String),
 }
@@ -76,16 +90,14 @@ pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
     fill().with_context(|| format!("cannot write {}", file.display()))
 }
 
-/// `recheck` has the rounds and the device, for a job that only probes.
-pub fn run(folder: &Path, recheck: Option<(u32, Option<String>)>, cancel: &Cancel) -> Result<u8> {
+pub fn run(folder: &Path, cancel: &Cancel) -> Result<u8> {
     let variable = |name: &str| std::env::var(name).with_context(|| format!("{name} is not set; only Slurm starts this command"));
-    let (id, outcome) = match recheck {
-        Some((rounds, device)) => (variable("SLURM_JOB_ID")?, probe(folder, rounds, device.as_deref(), cancel)),
-        None => {
-            let index = variable("SLURM_ARRAY_TASK_ID")?;
-            (format!("{}_{index}", variable("SLURM_ARRAY_JOB_ID")?), test(folder, index.parse()?, cancel))
-        }
-    };
+    let index: u32 = variable("SLURM_ARRAY_TASK_ID")?.parse()?;
+    let id = format!("{}_{index}", variable("SLURM_ARRAY_JOB_ID")?);
+    let outcome = load(folder).and_then(|(brief, project)| match &brief.recheck {
+        Some(recheck) => run_recheck(&project, &brief.orders.backend, recheck, folder, cancel),
+        None => test(&project, brief, index, &folder.join(index.to_string()), cancel),
+    });
     let is_clean = matches!(&outcome, Ok(Outcome::Tested { record, .. }) if record.report.errors.is_empty() && record.report.findings.is_empty());
     if !is_clean {
         std::thread::sleep(SIGNAL_SKEW);
@@ -110,9 +122,7 @@ fn load(folder: &Path) -> Result<(Brief, Project)> {
     Ok((brief, project))
 }
 
-fn test(folder: &Path, index: u32, cancel: &Cancel) -> Result<Outcome> {
-    let (brief, project) = load(folder)?;
-    let out = folder.join(index.to_string());
+fn test(project: &Project, brief: Brief, index: u32, out: &Path, cancel: &Cancel) -> Result<Outcome> {
     let cpus = project.env.get("SLURM_CPUS_ON_NODE").and_then(|cpus| cpus.parse().ok());
     let options = Options { shard: Some(Shard { index, count: brief.shards }), jobs: brief.options.jobs.or(cpus), ..brief.options };
     // The job before this one may still be dying.
@@ -123,26 +133,14 @@ fn test(folder: &Path, index: u32, cancel: &Cancel) -> Result<Outcome> {
             None => std::thread::sleep(SIGNAL_SKEW),
         }
     };
-    let lab = Lab::new(&project, &out, options.keep_temp, cancel)?;
+    let lab = Lab::new(project, out, options.keep_temp, cancel)?;
     let task = Task { lab: &lab, options: &options, observer: &Silent, in_job: true };
     let record = gather::gather(&task, &journal, vec![brief.orders])?;
     Ok(Outcome::Tested { node: project.host.clone(), record: Box::new(record) })
 }
 
-fn probe(folder: &Path, rounds: u32, device: Option<&str>, cancel: &Cancel) -> Result<Outcome> {
-    let (brief, project) = load(folder)?;
-    let backend = project.backend(&brief.orders.backend)?;
-    let lab = Lab::new(&project, &folder.join("rechecks"), false, cancel)?;
-    let rig = Rig::prepare(&project, backend, &project.pins_of(backend), &Silent, cancel)?;
-    let mut trial = Trial::new(&lab, &rig, device)?;
-    for round in 1..=rounds {
-        let why = match trial.probe()? {
-            Health::Well => continue,
-            Health::Absent(why) | Health::Unavailable(why) => why,
-            Health::Broken { reason, attempt, .. } => crash_note(&lab, &attempt).unwrap_or(reason),
-            Health::ProjectCrash(attempt) => bail!("{}", crash_note(&lab, &attempt).unwrap_or_default()),
-        };
-        return Ok(Outcome::Rechecked(Err((round, why))));
-    }
-    Ok(Outcome::Rechecked(Ok(())))
+fn run_recheck(project: &Project, backend: &str, recheck: &Recheck, out: &Path, cancel: &Cancel) -> Result<Outcome> {
+    let (backend, lab) = (project.backend(backend)?, Lab::new(project, out, false, cancel)?);
+    let rig = Rig::prepare(project, backend, &project.pins_of(backend), &Silent, cancel)?;
+    Trial::new(&lab, &rig, recheck.device.as_deref())?.rounds(&recheck.tests, recheck.rounds).map(Outcome::Rechecked)
 }
