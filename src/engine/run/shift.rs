@@ -239,9 +239,11 @@ impl<'a> Shift<'a> {
             None => bail!("stopped by a signal"),
         };
         if let Some(evidence) = diagnose::explain(worker, &self.lane.rig, failed, &mut rerun) {
-            failed
-                .output
-                .extend(format!("\n[ci-orch: {}]\n{}\n", evidence.note, evidence.text.trim_end()).bytes());
+            // Before the test's own output, since summaries quote the end of a log.
+            if !evidence.text.is_empty() {
+                let (note, text) = (&evidence.note, evidence.text.trim_end());
+                failed.output.splice(..0, format!("[ci-orch: {note}]\n{text}\n[ci-orch: the test's own output follows]\n").into_bytes());
+            }
             failed.notes.push(evidence.note);
         }
     }
