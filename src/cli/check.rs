@@ -39,10 +39,12 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
             };
             screen.line(Tone::Strong, &format!("{:width$}  ", backend.name), &what);
         }
-        for suite in matrix.suites().filter(|suite| !matrix.backends().any(|backend| runs_on(suite, backend))) {
+        for suite in matrix.suites().filter(|suite| !matrix.backends().any(|backend| runs_on(suite, backend)))
+        {
             screen.line(Tone::Warn, "warning: ", &format!("suite {} runs on no backend", suite.name));
         }
-        let (backends, suites) = (count(matrix.backends.0.len(), "backend"), count(matrix.suites.0.len(), "suite"));
+        let (backends, suites) =
+            (count(matrix.backends.0.len(), "backend"), count(matrix.suites.0.len(), "suite"));
         screen.line(Tone::Good, "ok: ", &format!("{} has {backends} and {suites}", shown(&project.file)));
     });
     Ok(exit::OK)

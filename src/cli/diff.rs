@@ -47,8 +47,12 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     }
     say(|screen| {
         let headline = match &last_healthy {
-            None => format!("{name} has had no healthy run in this state folder, so there is nothing to compare with."),
-            Some(run) if changes.is_empty() => format!("Nothing has changed for {name} since its last healthy run, {run}."),
+            None => format!(
+                "{name} has had no healthy run in this state folder, so there is nothing to compare with."
+            ),
+            Some(run) if changes.is_empty() => {
+                format!("Nothing has changed for {name} since its last healthy run, {run}.")
+            }
             Some(run) => format!("Changed for {name} since its last healthy run, {run}:"),
         };
         screen.line(Tone::Strong, &headline, "");

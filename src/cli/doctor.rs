@@ -77,12 +77,18 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
     }
     for (names, purpose) in TOOLS {
         let missing = || Finding::Lacking(format!("not on PATH; needed only for {purpose}"));
-        chart.add(names[0], names.iter().find_map(|name| on_path(&env, name)).map_or_else(missing, Finding::Good));
+        chart.add(
+            names[0],
+            names.iter().find_map(|name| on_path(&env, name)).map_or_else(missing, Finding::Good),
+        );
     }
     chart.add("cache folder", writable(&cache_dir(&env), "CI_ORCH_CACHE_DIR"));
 
     let Some(file) = global.matrix.clone().or_else(find_matrix) else {
-        chart.add("matrix", Finding::Lacking("none here or in a parent folder; `ci-orch init` writes one".into()));
+        chart.add(
+            "matrix",
+            Finding::Lacking("none here or in a parent folder; `ci-orch init` writes one".into()),
+        );
         return Ok(exit::OK);
     };
     let project = Project::load(Some(&file))?;
@@ -104,13 +110,17 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
 }
 
 fn on_path(env: &Env, program: &str) -> Option<String> {
-    let is_program = |file: &Path| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
+    let is_program = |file: &Path| {
+        file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
     let mut files = std::env::split_paths(env.get("PATH")?).map(|folder| folder.join(program));
     files.find(|file| is_program(file)).map(|file| file.display().to_string())
 }
 
 fn writable(folder: &Path, variable: &str) -> Finding {
-    let room = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).and_then(|_| Ok(nix::sys::statvfs::statvfs(folder)?));
+    let room = fs::create_dir_all(folder)
+        .and_then(|()| tempfile::tempfile_in(folder))
+        .and_then(|_| Ok(nix::sys::statvfs::statvfs(folder)?));
     match room {
         Ok(room) => {
             let free = indicatif::HumanBytes(room.blocks_available() * room.fragment_size());
@@ -123,7 +133,9 @@ fn writable(folder: &Path, variable: &str) -> Finding {
 fn state(project: &Project) -> Finding {
     match project.store() {
         Ok(store) if store.is_sound() => writable(&project.state_dir, "CI_ORCH_STATE_DIR"),
-        Ok(_) => Finding::Bad("its database is damaged; the first command that trips over that sets it aside".into()),
+        Ok(_) => Finding::Bad(
+            "its database is damaged; the first command that trips over that sets it aside".into(),
+        ),
         Err(error) => Finding::Bad(format!("{error:#}")),
     }
 }
@@ -132,7 +144,9 @@ fn github(project: &Project) -> Finding {
     let variable = |name: &str| project.env.get(name).filter(|value| !value.is_empty());
     match (project.matrix.github.repo.as_ref().or(variable("GITHUB_REPOSITORY")), variable("GITHUB_TOKEN")) {
         (Some(repo), Some(_)) => Finding::Good(format!("issues go to {repo}; the token was not tried")),
-        (Some(_), None) => Finding::Lacking("GITHUB_TOKEN is not set, so issues are written as drafts".into()),
+        (Some(_), None) => {
+            Finding::Lacking("GITHUB_TOKEN is not set, so issues are written as drafts".into())
+        }
         (None, _) => Finding::Lacking("`github.repo` is not set, so issues are written as drafts".into()),
     }
 }
@@ -143,13 +157,18 @@ fn examine(lab: &Lab<'_>, backend: &Backend) -> Result<Finding> {
         return Ok(Finding::Lacking(format!("disabled: {why}")));
     }
     let (pins, env) = (project.pins_of(backend), project.download_env());
-    let files = resolve::files(backend, &project.variables(&backend.name, None)).map_err(anyhow::Error::msg)?;
+    let files =
+        resolve::files(backend, &project.variables(&backend.name, None)).map_err(anyhow::Error::msg)?;
     let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &Silent, &lab.cancel);
     match installer.verify(&pins, &Named(files))? {
         Condition::NotInstalled if !backend.runtimes.is_empty() => {
-            return Ok(Finding::Lacking("not installed yet; a run or `ci-orch pins install` does that".into()));
+            return Ok(Finding::Lacking(
+                "not installed yet; a run or `ci-orch pins install` does that".into(),
+            ));
         }
-        Condition::Damaged(how) => return Ok(Finding::Bad(format!("{how}; `ci-orch pins install` repairs it"))),
+        Condition::Damaged(how) => {
+            return Ok(Finding::Bad(format!("{how}; `ci-orch pins install` repairs it")));
+        }
         _ => {}
     }
     let survey = inspect::survey(lab, &Rig::prepare(project, backend, &pins, &Silent, &lab.cancel)?)?;
@@ -159,12 +178,19 @@ fn examine(lab: &Lab<'_>, backend: &Backend) -> Result<Finding> {
             Health::Well => continue,
             Health::Absent(why) if backend.optional => Finding::Lacking(format!("{place}{why}")),
             Health::Absent(why) | Health::Unavailable(why) => Finding::Bad(format!("{place}{why}")),
-            Health::ProjectCrash(attempt) => Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_default()),
-            Health::Broken { reason, attempt, .. } => Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_else(|| reason.clone())),
+            Health::ProjectCrash(attempt) => {
+                Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_default())
+            }
+            Health::Broken { reason, attempt, .. } => {
+                Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_else(|| reason.clone()))
+            }
         });
     }
     let facts = [survey.device, survey.driver.map(|driver| format!("driver {driver}"))];
-    let lone = survey.lone_crash.and_then(|attempt| crash_note(lab, &attempt)).map(|note| format!("its probe crashed once: {note}"));
+    let lone = survey
+        .lone_crash
+        .and_then(|attempt| crash_note(lab, &attempt))
+        .map(|note| format!("its probe crashed once: {note}"));
     let facts: Vec<String> = facts.into_iter().chain([lone]).flatten().collect();
     Ok(Finding::Good(if facts.is_empty() { "ready".into() } else { facts.join(", ") }))
 }

@@ -52,7 +52,8 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let device_id = device.as_ref().map_or("", |device| &device.id);
     let expand = |word: &String| variables.text(word).map(|word| word.replace("${device.id}", device_id));
     let argv: Vec<String> = args.command.iter().map(expand).collect::<Result<_, _>>().map_err(UsageError)?;
-    let error = Command::new(&argv[0]).args(&argv[1..]).env_clear().envs(rig.env(&project, device.as_ref())).exec();
+    let error =
+        Command::new(&argv[0]).args(&argv[1..]).env_clear().envs(rig.env(&project, device.as_ref())).exec();
     warn(&format!("error: cannot start {}: {error}\n", argv[0]));
     // As a shell has them.
     Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })

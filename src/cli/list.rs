@@ -66,13 +66,19 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
             let word = if excused { "warning" } else { "error" };
             warn(&for_log(&project.secrets.mask(&format!("{word}: {}: {error:#}\n", backend.name))));
         }
-        let tests = || suites.iter().flat_map(|(suite, names)| names.iter().flatten().map(move |name| (suite, name)));
+        let tests =
+            || suites.iter().flat_map(|(suite, names)| names.iter().flatten().map(move |name| (suite, name)));
         if args.json {
-            entries.extend(tests().map(|(suite, name)| json!({"backend": backend.name, "suite": suite, "name": name})));
+            entries.extend(
+                tests().map(|(suite, name)| json!({"backend": backend.name, "suite": suite, "name": name})),
+            );
             continue;
         }
         say(|screen| {
-            let note = backend.disabled.as_ref().map_or_else(|| count(tests().count(), "test"), |why| format!("disabled: {why}"));
+            let note = backend
+                .disabled
+                .as_ref()
+                .map_or_else(|| count(tests().count(), "test"), |why| format!("disabled: {why}"));
             screen.line(Tone::Strong, &backend.name, &format!(" ({note})"));
             tests().for_each(|(suite, name)| screen.line(Tone::Plain, "", &format!("  {suite}/{name}")));
         });

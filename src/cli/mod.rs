@@ -3,22 +3,22 @@
 mod baseline;
 mod bisect;
 mod bundle;
+mod check;
 mod daemon;
+mod diff;
+mod doctor;
+mod exec;
 mod generate;
 mod init;
 mod issues;
+mod list;
 mod matrix;
+mod merge;
 mod pins;
 mod progress;
 mod quarantine;
 mod replay;
 mod run;
-mod check;
-mod diff;
-mod doctor;
-mod exec;
-mod list;
-mod merge;
 mod slurm_job;
 mod status;
 mod triage;
@@ -30,13 +30,18 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::engine::project::own_env;
+use crate::model::exit::{self, UsageError};
 use crate::model::secrets::Secrets;
 use crate::report::terminal::Screen;
 use crate::report::text::for_log;
-use crate::model::exit::{self, UsageError};
 
 #[derive(Parser)]
-#[command(name = "ci-orch", version, about, after_help = "Example:\n  ci-orch init\n  ci-orch run --backend fpgaemu")]
+#[command(
+    name = "ci-orch",
+    version,
+    about,
+    after_help = "Example:\n  ci-orch init\n  ci-orch run --backend fpgaemu"
+)]
 struct Cli {
     #[command(flatten)]
     global: Global,

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 
 use super::adapters::{self, Listed};
 use super::build::Builds;
+use super::fingerprint;
 use super::launch::{Lab, file_id};
 use super::options::Options;
 use super::probe::{self, Survey};
@@ -16,7 +17,6 @@ use super::run::course::{chosen, deal};
 use super::run::orders::{Orders, suites_for};
 use super::run::resume::new_id;
 use super::trial::{first_device, unlistable};
-use super::fingerprint;
 use crate::model::attempt::Attempt;
 use crate::model::event::Observer;
 use crate::model::fingerprint::Change;
@@ -66,11 +66,18 @@ impl<'a> Lister<'a> {
                 },
             };
             let graph = Graph::new(&listing.cases);
-            let all = chosen(self.options, &suite, &graph, orders.history.get(&suite.name).unwrap_or(&HashMap::new()))?;
+            let all = chosen(
+                self.options,
+                &suite,
+                &graph,
+                orders.history.get(&suite.name).unwrap_or(&HashMap::new()),
+            )?;
             let mine = deal(dealer.as_mut(), orders, &suite, &graph, all);
             Ok(mine.into_iter().map(|index| listing.cases[index as usize].name.clone()).collect())
         };
-        Ok(suites_for(project, self.options, backend).map(|suite| (suite.name.clone(), list(suite))).collect())
+        Ok(suites_for(project, self.options, backend)
+            .map(|suite| (suite.name.clone(), list(suite)))
+            .collect())
     }
 }
 

@@ -50,8 +50,10 @@ pub fn quote(output: &[u8], log: Option<&str>) -> String {
 
 /// Brings the evidence of a report in `from` into `to`.
 pub fn adopt(from: &Path, to: &Path) -> Result<()> {
-    for folder in
-        ["logs", "crashes", "issues", "temp", "parts", "slurm"].map(|name| from.join(name)).iter().filter(|folder| folder.is_dir())
+    for folder in ["logs", "crashes", "issues", "temp", "parts", "slurm"]
+        .map(|name| from.join(name))
+        .iter()
+        .filter(|folder| folder.is_dir())
     {
         for entry in walkdir::WalkDir::new(folder).follow_root_links(false) {
             let entry = entry?;

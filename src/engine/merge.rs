@@ -30,7 +30,8 @@ pub fn read_report(path: &Path) -> Result<Report> {
     }
     let file = if path.is_dir() { path.join(REPORT) } else { path.to_owned() };
     let refuse = |why: String| UsageError(format!("cannot read the report {}: {why}", file.display()));
-    let later = |schema| refuse(format!("it has schema {schema}, and this ci-orch reads {SCHEMA}; upgrade ci-orch"));
+    let later =
+        |schema| refuse(format!("it has schema {schema}, and this ci-orch reads {SCHEMA}; upgrade ci-orch"));
     let bytes = fs::read(&file).map_err(|error| refuse(error.to_string()))?;
     Ok(match serde_json::from_slice::<Report>(&bytes) {
         Ok(report) if report.schema == SCHEMA => Ok(report),
@@ -44,28 +45,49 @@ pub fn read_report(path: &Path) -> Result<Report> {
 
 /// `folder`, or the folders in it where it has no report of its own, as downloaded artifacts lie.
 fn runs_in(folder: &Path, out: &Path) -> Result<Vec<PathBuf>> {
-    let is_out = |folder: &Path| folder.canonicalize().is_ok_and(|real| out.canonicalize().is_ok_and(|out| out == real));
+    let is_out = |folder: &Path| {
+        folder.canonicalize().is_ok_and(|real| out.canonicalize().is_ok_and(|out| out == real))
+    };
     if is_out(folder) {
-        return Err(UsageError(format!("{} is both merged and --out; give --out a new folder", folder.display())).into());
+        return Err(UsageError(format!(
+            "{} is both merged and --out; give --out a new folder",
+            folder.display()
+        ))
+        .into());
     }
     if folder.join(REPORT).exists() {
         return Ok(vec![folder.to_owned()]);
     }
     let inside = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut runs: Vec<PathBuf> = inside.filter(|run| !is_out(run) && (run.join(REPORT).exists() || run.join("logs").is_dir())).collect();
+    let mut runs: Vec<PathBuf> = inside
+        .filter(|run| !is_out(run) && (run.join(REPORT).exists() || run.join("logs").is_dir()))
+        .collect();
     runs.sort();
     if runs.is_empty() {
-        return Err(UsageError(format!("there is no {REPORT} in {}: is a shard missing, or unfinished?", folder.display())).into());
+        return Err(UsageError(format!(
+            "there is no {REPORT} in {}: is a shard missing, or unfinished?",
+            folder.display()
+        ))
+        .into());
     }
     Ok(runs)
 }
 
 /// With no project the default rules apply, and nothing is recorded.
-pub fn merge(project: Option<&Project>, folders: &[PathBuf], out: &Path, read_only: bool, observer: &dyn Observer) -> Result<Ran> {
+pub fn merge(
+    project: Option<&Project>,
+    folders: &[PathBuf],
+    out: &Path,
+    read_only: bool,
+    observer: &dyn Observer,
+) -> Result<Ran> {
     let out = std::path::absolute(out)?;
     let runs = folders.iter().map(|folder| runs_in(folder, &out)).collect::<Result<Vec<_>>>()?.concat();
     clear_folder(&out)?;
-    let parts = runs.iter().map(|run| Ok((run.display().to_string(), read_report(run)?))).collect::<Result<Vec<_>>>()?;
+    let parts = runs
+        .iter()
+        .map(|run| Ok((run.display().to_string(), read_report(run)?)))
+        .collect::<Result<Vec<_>>>()?;
 
     let run = joint_run(parts.iter().map(|(_, part)| &part.run));
     let mut report = Report { schema: SCHEMA, run, errors: check_parts(&parts), ..Report::default() };
@@ -97,8 +119,12 @@ pub fn merge(project: Option<&Project>, folders: &[PathBuf], out: &Path, read_on
     };
     report.run.read_only |= read_only || actions::is_pull_request(&project.env);
     let is_merged = |name: &String| report.backends.iter().any(|backend| backend.name == *name);
-    let absent = project.matrix.backends().filter(|backend| backend.disabled.is_none() && !backend.optional && !is_merged(&backend.name));
-    let warnings: Vec<_> = absent.map(|backend| format!("none of the merged runs has the backend {}", backend.name)).collect();
+    let absent = project
+        .matrix
+        .backends()
+        .filter(|backend| backend.disabled.is_none() && !backend.optional && !is_merged(&backend.name));
+    let warnings: Vec<_> =
+        absent.map(|backend| format!("none of the merged runs has the backend {}", backend.name)).collect();
     report.warnings.extend(warnings);
     let store = project.store()?;
     let mut keeper = Keeper::open(project, report.run.read_only, observer)?;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::project::Project;
-use crate::github::actions::is_pull_request;
 use crate::config::slurm::Executor;
+use crate::github::actions::is_pull_request;
 use crate::model::report::Shard;
 use crate::model::text::shell_line;
 

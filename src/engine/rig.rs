@@ -34,7 +34,7 @@ impl Rig {
         cancel: &Cancel,
     ) -> Result<Self> {
         let files = resolve::files(backend, &project.variables(&backend.name, None)).map_err(UsageError)?;
-                let installed = runtime::install(
+        let installed = runtime::install(
             pins,
             project.pins_dir(),
             &Named(files),

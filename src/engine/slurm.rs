@@ -24,10 +24,10 @@ use super::run::lane;
 use super::run::orders::{Orders, suites_for};
 use crate::config::backend::Backend;
 use crate::model::event::Event;
-use crate::policy::cluster::JobState;
-use crate::store::runs::LastRun;
 use crate::model::report::{BackendReport, BackendStatus};
 use crate::model::text::{file_stem, shell_line};
+use crate::policy::cluster::JobState;
+use crate::store::runs::LastRun;
 
 const MAX_DEFAULT_SHARDS: usize = 16;
 const TICK: Duration = Duration::from_millis(200);
@@ -73,7 +73,8 @@ pub fn gather<'a>(task: &'a Task<'a>, run: &str, all: Vec<Orders>) -> Result<Rec
                 Ok(false) => {}
                 Err(error) => {
                     let reason = task.lab.project.secrets.mask(&format!("{error:#}")).into_owned();
-                    (standing.status, standing.reason, standing.fallback) = (BackendStatus::Unavailable, Some(reason), false);
+                    (standing.status, standing.reason, standing.fallback) =
+                        (BackendStatus::Unavailable, Some(reason), false);
                 }
             }
         }
@@ -85,7 +86,10 @@ pub fn gather<'a>(task: &'a Task<'a>, run: &str, all: Vec<Orders>) -> Result<Rec
     let Submitter { client, mut record, planned, .. } = submitter;
     if waited.is_err() || task.lab.cancel.signal().is_some() {
         let stopped = stop_jobs(&client).context("cannot cancel this run's jobs");
-        record.report.errors.extend([waited.err(), stopped.err()].iter().flatten().map(|error| format!("{error:#}")));
+        record
+            .report
+            .errors
+            .extend([waited.err(), stopped.err()].iter().flatten().map(|error| format!("{error:#}")));
     }
     for Planned { array, standing, .. } in planned {
         collect::collect(task, &client, array, standing, &mut record);
@@ -105,7 +109,13 @@ fn stop_jobs(client: &Client<'_>) -> Result<()> {
 
 impl<'a> Submitter<'a> {
     /// Installs, builds and writes the jobs' brief. False where the quarantine leaves no node.
-    fn plan(&mut self, backend: &'a Backend, mut orders: Orders, folder: PathBuf, standing: &mut BackendReport) -> Result<bool> {
+    fn plan(
+        &mut self,
+        backend: &'a Backend,
+        mut orders: Orders,
+        folder: PathBuf,
+        standing: &mut BackendReport,
+    ) -> Result<bool> {
         let (task, project) = (self.task, self.task.lab.project);
         let rig = lane::install(task, backend, &orders)?;
         let (mut folders, mut options) = (Vec::new(), task.options.clone());
@@ -126,21 +136,26 @@ impl<'a> Submitter<'a> {
         let fitting = self.client.nodes(&backend.slurm)?;
         let whole_nodes = orders.devices.iter().filter(|entry| entry.device.is_none());
         let is_node = |host: &String| fitting.iter().any(|node| node.name == *host);
-        let set_aside: Vec<String> = whole_nodes.filter_map(|entry| entry.host.clone()).filter(is_node).collect();
-        let nodes: Vec<String> = fitting.iter().filter(|node| node.is_up).map(|node| node.name.clone()).collect();
+        let set_aside: Vec<String> =
+            whole_nodes.filter_map(|entry| entry.host.clone()).filter(is_node).collect();
+        let nodes: Vec<String> =
+            fitting.iter().filter(|node| node.is_up).map(|node| node.name.clone()).collect();
         let usable = nodes.iter().filter(|node| !set_aside.contains(node)).count();
-        let shards = backend.slurm.shards.map_or(usable.clamp(1, MAX_DEFAULT_SHARDS) as u32, |shards| shards.get());
+        let shards =
+            backend.slurm.shards.map_or(usable.clamp(1, MAX_DEFAULT_SHARDS) as u32, |shards| shards.get());
         if task.options.timings.is_none() {
             let times = |tests: &HashMap<String, LastRun>| {
                 tests.iter().filter_map(|(name, last)| Some((name.clone(), last.duration_ms?))).collect()
             };
-            orders.timings = orders.history.iter().map(|(suite, tests)| (suite.clone(), times(tests))).collect();
+            orders.timings =
+                orders.history.iter().map(|(suite, tests)| (suite.clone(), times(tests))).collect();
         }
         let shards = write_brief(&folder, Brief::new(project, options, shards, orders))?;
 
         if usable == 0 && !set_aside.is_empty() {
             let reason = format!("every node that could run it is set aside: {}", set_aside.join(", "));
-            (standing.status, standing.reason, standing.fallback) = (BackendStatus::Quarantined, Some(reason), false);
+            (standing.status, standing.reason, standing.fallback) =
+                (BackendStatus::Quarantined, Some(reason), false);
             return Ok(false);
         }
         let array = Array::new(backend, folder, shards, nodes, set_aside);
@@ -154,7 +169,10 @@ impl<'a> Submitter<'a> {
         while task.lab.cancel.signal().is_none() {
             for index in 0..self.planned.len() {
                 let (earlier, rest) = self.planned.split_at_mut(index);
-                let is_in_the_way = |other: &Planned<'_>| !other.array.is_done() && other.folders.iter().any(|folder| rest[0].folders.contains(folder));
+                let is_in_the_way = |other: &Planned<'_>| {
+                    !other.array.is_done()
+                        && other.folders.iter().any(|folder| rest[0].folders.contains(folder))
+                };
                 if !earlier.iter().any(is_in_the_way) {
                     rest[0].array.submit(task, &self.client);
                 }
@@ -179,7 +197,12 @@ struct Poller {
 
 impl Poller {
     /// The live jobs, after a pause in which `tick` is called. `None` once the run is cancelled.
-    fn poll(&mut self, task: &Task<'_>, client: &Client<'_>, mut tick: impl FnMut()) -> Result<Option<HashMap<String, JobState>>> {
+    fn poll(
+        &mut self,
+        task: &Task<'_>,
+        client: &Client<'_>,
+        mut tick: impl FnMut(),
+    ) -> Result<Option<HashMap<String, JobState>>> {
         loop {
             let next = Instant::now() + (self.began.elapsed() / 20).clamp(*POLLS.start(), *POLLS.end());
             while Instant::now() < next {
@@ -194,7 +217,9 @@ impl Poller {
                     self.last_answer = Instant::now();
                     return Ok(Some(jobs));
                 }
-                Err(error) if self.last_answer.elapsed() > OUTAGE => return Err(error.context("Slurm does not answer")),
+                Err(error) if self.last_answer.elapsed() > OUTAGE => {
+                    return Err(error.context("Slurm does not answer"));
+                }
                 Err(_) => {}
             }
         }

@@ -55,10 +55,12 @@ pub fn library_name(path: &str) -> &str {
 /// One that is no longer loaded is left out: a crash, or a narrower run, loads less.
 fn libraries(before: &FileIds, after: &FileIds) -> Vec<Change> {
     let change = |(path, id): (&String, &String)| {
-        let mut namesakes = before.iter().filter(|(old, _)| library_name(old) == library_name(path)).peekable();
+        let mut namesakes =
+            before.iter().filter(|(old, _)| library_name(old) == library_name(path)).peekable();
         let earlier = namesakes.peek().copied();
         // Prefixes are named by their content, so a new one says nothing that the pins do not.
-        let stays = earlier.is_some_and(|(old, _)| old == path || (old.contains(PREFIXES) && path.contains(PREFIXES)));
+        let stays = earlier
+            .is_some_and(|(old, _)| old == path || (old.contains(PREFIXES) && path.contains(PREFIXES)));
         let shown = |path: &str, id: &str| {
             let id = id.get(..12).unwrap_or(id);
             if stays || path.contains(PREFIXES) { id.to_owned() } else { format!("{path} ({id})") }

@@ -20,7 +20,9 @@ pub struct Node {
 pub fn fitting_nodes(sinfo: &str, job: &SlurmJob) -> Vec<Node> {
     let mut nodes: Vec<Node> = Vec::new();
     for line in sinfo.lines() {
-        let [name, state, partition, features, gres] = line.trim().split('|').collect::<Vec<_>>()[..] else { continue };
+        let [name, state, partition, features, gres] = line.trim().split('|').collect::<Vec<_>>()[..] else {
+            continue;
+        };
         let in_partition = match &job.partition {
             Some(wanted) => wanted.split(',').any(|wanted| wanted == partition.trim_end_matches('*')),
             None => partition.ends_with('*') || !sinfo.contains("*|"),
@@ -29,7 +31,10 @@ pub fn fitting_nodes(sinfo: &str, job: &SlurmJob) -> Vec<Node> {
             && job.constraint.as_ref().is_none_or(|constraint| has_features(features, constraint))
             && job.gres.iter().flat_map(|wanted| wanted.split(',')).all(|wanted| has_resource(gres, wanted));
         if fits && nodes.iter().all(|node| node.name != name) {
-            let is_up = !state.ends_with('*') && !["down", "drain", "drng", "fail", "inval", "maint", "futr"].iter().any(|s| state.starts_with(s));
+            let is_up = !state.ends_with('*')
+                && !["down", "drain", "drng", "fail", "inval", "maint", "futr"]
+                    .iter()
+                    .any(|s| state.starts_with(s));
             nodes.push(Node { name: name.to_owned(), is_up });
         }
     }
@@ -38,7 +43,8 @@ pub fn fitting_nodes(sinfo: &str, job: &SlurmJob) -> Vec<Node> {
 
 fn has_features(features: &str, constraint: &str) -> bool {
     let has = |wanted: &str| features.split(',').any(|feature| feature == wanted);
-    let is_simple = !(constraint.contains(['[', '(', '*']) || constraint.contains('|') && constraint.contains(['&', ',']));
+    let is_simple = !(constraint.contains(['[', '(', '*'])
+        || constraint.contains('|') && constraint.contains(['&', ',']));
     !is_simple || constraint.split('|').any(|all| all.split(['&', ',']).all(has))
 }
 
@@ -75,7 +81,9 @@ const HOPELESS: [&str; 12] = [
 /// The jobs that have not ended, by id.
 pub fn live_jobs(squeue: &str) -> HashMap<String, JobState> {
     let job = |line: &str| {
-        let [id, state, node, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..] else { return None };
+        let [id, state, node, reason] = line.trim().splitn(4, '|').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let is_hopeless = HOPELESS.iter().any(|start| reason.starts_with(start)) || reason.contains("PerJob");
         let state = match state {
             "PENDING" if is_hopeless => JobState::Stuck(reason.to_owned()),
@@ -96,8 +104,14 @@ mod tests {
 
     fn fitting(partition: Option<&str>, constraint: Option<&str>, gres: Option<&str>) -> String {
         let own = |text: Option<&str>| text.map(str::to_owned);
-        let job = SlurmJob { partition: own(partition), constraint: own(constraint), gres: own(gres), ..SlurmJob::default() };
-        let names = fitting_nodes(SINFO, &job).into_iter().map(|node| node.name + if node.is_up { "" } else { "-" });
+        let job = SlurmJob {
+            partition: own(partition),
+            constraint: own(constraint),
+            gres: own(gres),
+            ..SlurmJob::default()
+        };
+        let names =
+            fitting_nodes(SINFO, &job).into_iter().map(|node| node.name + if node.is_up { "" } else { "-" });
         names.collect::<Vec<_>>().join(" ")
     }
 
@@ -113,7 +127,9 @@ mod tests {
 
     #[test]
     fn a_busy_cluster_is_waited_for_and_a_drained_one_is_not() {
-        let jobs = live_jobs("7_1|RUNNING|n1|None\n7_2|PENDING||Resources\n7_3|PENDING||ReqNodeNotAvail, a|b\nnoise");
+        let jobs = live_jobs(
+            "7_1|RUNNING|n1|None\n7_2|PENDING||Resources\n7_3|PENDING||ReqNodeNotAvail, a|b\nnoise",
+        );
         assert_eq!(jobs.len(), 3);
         assert_eq!((&jobs["7_1"], &jobs["7_2"]), (&JobState::Running("n1".into()), &JobState::Pending));
         assert_eq!(jobs["7_3"], JobState::Stuck("ReqNodeNotAvail, a|b".into()));

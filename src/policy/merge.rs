@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::model::crash::Crash;
-use crate::model::report::{BackendReport, BackendStatus, LISTING, Report, RunInfo, STRAYS, Shard, TestResult};
+use crate::model::report::{
+    BackendReport, BackendStatus, LISTING, Report, RunInfo, STRAYS, Shard, TestResult,
+};
 
 const WHOLE: Shard = Shard { index: 1, count: 1 };
 
 /// Makes a report's paths relative to a folder in which its own folder is `prefix`.
 pub fn rebase(report: &mut Report, prefix: &str) {
-    let path = |path: &mut Option<String>| path.iter_mut().for_each(|path| *path = format!("{prefix}/{path}"));
+    let path =
+        |path: &mut Option<String>| path.iter_mut().for_each(|path| *path = format!("{prefix}/{path}"));
     let crash = |crash: Option<&mut Crash>| crash.into_iter().for_each(|crash| path(&mut crash.backtrace));
     let prose = |text: &mut String| {
         for folder in ["logs/", "crashes/"] {
@@ -41,16 +44,24 @@ pub fn check_parts(parts: &[(String, Report)]) -> Vec<String> {
     let first_commit = parts.iter().find_map(|(name, part)| Some((name, commit(&part.run)?)));
     for (name, part) in parts {
         if let Some(signal) = part.run.interrupted {
-            problems.push(format!("the run in {name} was stopped by signal {signal}; finish it with `ci-orch run --resume`"));
+            problems.push(format!(
+                "the run in {name} was stopped by signal {signal}; finish it with `ci-orch run --resume`"
+            ));
         }
         if let (Some((first, wanted)), Some(found)) = (&first_commit, commit(&part.run))
             && *wanted != found
         {
             problems.push(format!("{name} tested commit {found}, and {first} tested {wanted}"));
         }
-        let ran_nothing = |backend: &BackendReport| backend.excused || backend.status == BackendStatus::Disabled;
-        for backend in part.backends.iter().filter(|backend| part.run.shard.is_some() || !ran_nothing(backend)) {
-            groups.entry((&backend.name, &part.run.selection)).or_default().push((name, part.run.shard.unwrap_or(WHOLE)));
+        let ran_nothing =
+            |backend: &BackendReport| backend.excused || backend.status == BackendStatus::Disabled;
+        for backend in
+            part.backends.iter().filter(|backend| part.run.shard.is_some() || !ran_nothing(backend))
+        {
+            groups
+                .entry((&backend.name, &part.run.selection))
+                .or_default()
+                .push((name, part.run.shard.unwrap_or(WHOLE)));
         }
     }
     for ((backend, _), shards) in groups {
@@ -62,16 +73,25 @@ pub fn check_parts(parts: &[(String, Report)]) -> Vec<String> {
 fn check_shards(backend: &str, shards: &[(&str, Shard)]) -> Vec<String> {
     let (first, Shard { count, .. }) = shards[0];
     if let Some((other, shard)) = shards.iter().find(|(_, shard)| shard.count != count) {
-        return vec![format!("{backend} is cut into {count} shards in {first}, and into {} in {other}", shard.count)];
+        return vec![format!(
+            "{backend} is cut into {count} shards in {first}, and into {} in {other}",
+            shard.count
+        )];
     }
     let mut problems = Vec::new();
     let mut seen = HashMap::new();
     for (name, Shard { index, .. }) in shards {
         if let Some(earlier) = seen.insert(*index, name) {
-            problems.push(format!("shard {index}/{count} of {backend} is repeated: it is in {earlier} and in {name}"));
+            problems.push(format!(
+                "shard {index}/{count} of {backend} is repeated: it is in {earlier} and in {name}"
+            ));
         }
     }
-    let missing: Vec<String> = (1..=count).filter(|index| !seen.contains_key(index)).take(20).map(|index| format!("{index}/{count}")).collect();
+    let missing: Vec<String> = (1..=count)
+        .filter(|index| !seen.contains_key(index))
+        .take(20)
+        .map(|index| format!("{index}/{count}"))
+        .collect();
     match &missing[..] {
         [] => {}
         [one] => problems.push(format!("shard {one} of {backend} is missing")),
@@ -101,8 +121,11 @@ fn extend_new<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>
 }
 
 fn join_backend(known: &mut BackendReport, mut other: BackendReport) -> Option<String> {
-    let pins_key = |backend: &BackendReport| backend.fingerprint.as_ref().map(|fingerprint| fingerprint.pins_key.clone());
-    let same_pins = known.fallback != other.fallback || pins_key(known).zip(pins_key(&other)).is_none_or(|(a, b)| a == b);
+    let pins_key = |backend: &BackendReport| {
+        backend.fingerprint.as_ref().map(|fingerprint| fingerprint.pins_key.clone())
+    };
+    let same_pins =
+        known.fallback != other.fallback || pins_key(known).zip(pins_key(&other)).is_none_or(|(a, b)| a == b);
     if gravity(&other) > gravity(known) {
         std::mem::swap(known, &mut other);
     }
@@ -129,7 +152,8 @@ pub fn join(whole: &mut Report, mut part: Report) {
     // A listing that crashed has no key, and its crash is among the results.
     for suite in part.suites.into_iter().filter(|suite| !suite.selection_key.is_empty()) {
         let is_same = |known: &&mut crate::model::report::SuiteReport| {
-            (&known.backend, &known.name, &known.selection_key) == (&suite.backend, &suite.name, &suite.selection_key)
+            (&known.backend, &known.name, &known.selection_key)
+                == (&suite.backend, &suite.name, &suite.selection_key)
         };
         match whole.suites.iter_mut().find(is_same) {
             Some(known) => extend_new(&mut known.stray_files, suite.stray_files),
@@ -140,7 +164,8 @@ pub fn join(whole: &mut Report, mut part: Report) {
     for finding in part.findings {
         let signature = |crash: &Option<Crash>| crash.as_ref().and_then(|crash| crash.signature.clone());
         let is_same = |known: &crate::model::quarantine::Finding| {
-            (&known.backend, &known.scope, signature(&known.crash)) == (&finding.backend, &finding.scope, signature(&finding.crash))
+            (&known.backend, &known.scope, signature(&known.crash))
+                == (&finding.backend, &finding.scope, signature(&finding.crash))
         };
         if !whole.findings.iter().any(is_same) {
             whole.findings.push(finding);
@@ -148,7 +173,8 @@ pub fn join(whole: &mut Report, mut part: Report) {
     }
     for news in part.quarantine {
         let is_same = |known: &crate::model::quarantine::QuarantineNews| {
-            (known.movement, known.entry.subject(), &known.entry.signature) == (news.movement, news.entry.subject(), &news.entry.signature)
+            (known.movement, known.entry.subject(), &known.entry.signature)
+                == (news.movement, news.entry.subject(), &news.entry.signature)
         };
         if !whole.quarantine.iter().any(is_same) {
             whole.quarantine.push(news);
@@ -170,13 +196,20 @@ pub fn check_tests(report: &Report) -> Vec<String> {
         }
     }
     let repeats = counts.values().filter_map(|(_, repeated)| *repeated);
-    let mut problems: Vec<String> = repeats.map(|test| format!("{} on {} has more than one result", test.id(), test.backend)).collect();
+    let mut problems: Vec<String> =
+        repeats.map(|test| format!("{} on {} has more than one result", test.id(), test.backend)).collect();
     let mut selected = BTreeMap::<(&str, &str), usize>::new();
-    report.suites.iter().for_each(|suite| *selected.entry((&suite.backend, &suite.name)).or_default() += suite.selected);
+    report
+        .suites
+        .iter()
+        .for_each(|suite| *selected.entry((&suite.backend, &suite.name)).or_default() += suite.selected);
     for ((backend, suite), selected) in selected {
         let found = counts.get(&(backend, suite)).map_or(0, |(distinct, _)| *distinct);
         // The shards that found it broken, or quarantined since, listed nothing.
-        let broke = report.backends.iter().any(|known| known.name == backend && known.status == BackendStatus::Broken);
+        let broke = report
+            .backends
+            .iter()
+            .any(|known| known.name == backend && known.status == BackendStatus::Broken);
         if found < selected && !broke {
             problems.push(format!(
                 "suite {suite} on {backend} has results for {found} of {selected} tests; each shard must run, \
@@ -191,7 +224,9 @@ pub fn check_tests(report: &Report) -> Vec<String> {
 pub fn joint_run<'a>(runs: impl Iterator<Item = &'a RunInfo> + Clone) -> RunInfo {
     let mut joint = runs.clone().next().cloned().unwrap_or_default();
     joint.started = runs.clone().map(|run| run.started).min().unwrap_or_default();
-    let end = |run: &RunInfo| run.started.duration_since(joint.started).as_millis().unsigned_abs() + u128::from(run.duration_ms);
+    let end = |run: &RunInfo| {
+        run.started.duration_since(joint.started).as_millis().unsigned_abs() + u128::from(run.duration_ms)
+    };
     joint.duration_ms = runs.clone().map(end).max().and_then(|ms| ms.try_into().ok()).unwrap_or_default();
     (joint.shard, joint.interrupted) = (None, None);
     for run in runs {
@@ -208,8 +243,19 @@ mod tests {
     use crate::model::report::SuiteReport;
 
     fn part(index: u32, count: u32, tests: &[&str]) -> (String, Report) {
-        let test = |name: &&str| TestResult { backend: "b".into(), suite: "s".into(), name: (*name).into(), ..TestResult::default() };
-        let suite = SuiteReport { backend: "b".into(), name: "s".into(), selected: 2, selection_key: "k".into(), ..SuiteReport::default() };
+        let test = |name: &&str| TestResult {
+            backend: "b".into(),
+            suite: "s".into(),
+            name: (*name).into(),
+            ..TestResult::default()
+        };
+        let suite = SuiteReport {
+            backend: "b".into(),
+            name: "s".into(),
+            selected: 2,
+            selection_key: "k".into(),
+            ..SuiteReport::default()
+        };
         let report = Report {
             run: RunInfo { shard: Some(Shard { index, count }), ..RunInfo::default() },
             backends: vec![BackendReport { name: "b".into(), ..BackendReport::default() }],
@@ -232,9 +278,13 @@ mod tests {
     fn only_each_test_once_is_whole() {
         assert_eq!(problems(vec![part(2, 2, &["x"]), part(1, 2, &["y"])]), "");
         assert!(problems(vec![part(1, 3, &["x"]), part(2, 3, &["y"])]).contains("shard 3/3 of b is missing"));
-        assert!(problems(vec![part(1, 1, &["x", "y"]), part(1, 1, &[])]).contains("shard 1/1 of b is repeated"));
+        assert!(
+            problems(vec![part(1, 1, &["x", "y"]), part(1, 1, &[])]).contains("shard 1/1 of b is repeated")
+        );
         assert!(problems(vec![part(1, 2, &["x"]), part(2, 3, &["y"])]).contains("cut into 2 shards"));
-        assert!(problems(vec![part(1, 2, &["x"]), part(2, 2, &["x"])]).contains("s/x on b has more than one"));
+        assert!(
+            problems(vec![part(1, 2, &["x"]), part(2, 2, &["x"])]).contains("s/x on b has more than one")
+        );
     }
 
     #[test]

@@ -107,7 +107,10 @@ pub fn gaps(report: &Report) -> Vec<String> {
         gaps.push(
             "no backend could be tested: each is quarantined, disabled or absent from this host".into(),
         );
-    } else if !tested.is_empty() && report.tests.is_empty() && tested.iter().all(|backend| selected(&backend.name) == 0) {
+    } else if !tested.is_empty()
+        && report.tests.is_empty()
+        && tested.iter().all(|backend| selected(&backend.name) == 0)
+    {
         let names: Vec<_> = tested.iter().map(|backend| backend.name.as_str()).collect();
         let by = if report.run.selection.is_empty() {
             String::new()

@@ -48,6 +48,9 @@ impl Condition {
             self.report.status = status;
             self.report.reason = Some(reason);
         } else if self.report.fallback {
+            if status == BackendStatus::Unavailable {
+                self.report.status = status;
+            }
             self.report.reason = Some(format!(
                 "{}; on the fallback pins too: {reason}",
                 self.report.reason.as_deref().unwrap_or_default()

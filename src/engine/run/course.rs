@@ -44,7 +44,8 @@ fn usual(known: impl Iterator<Item = u32>) -> u32 {
 }
 
 /// The tests of a listing that the options choose, over all shards.
-pub fn chosen(options: &Options,
+pub fn chosen(
+    options: &Options,
     suite: &Suite,
     graph: &Graph<'_>,
     history: &HashMap<String, LastRun>,
@@ -61,11 +62,18 @@ pub fn chosen(options: &Options,
 }
 
 /// This shard's part of `chosen`; all of it where there are no shards.
-pub fn deal(dealer: Option<&mut Dealer>, orders: &Orders, suite: &Suite, graph: &Graph<'_>, chosen: Vec<u32>) -> Vec<u32> {
+pub fn deal(
+    dealer: Option<&mut Dealer>,
+    orders: &Orders,
+    suite: &Suite,
+    graph: &Graph<'_>,
+    chosen: Vec<u32>,
+) -> Vec<u32> {
     let Some(dealer) = dealer else { return chosen };
     let timings = orders.timings.get(&suite.name);
     let usual = usual(timings.into_iter().flat_map(HashMap::values).copied());
-    dealer.deal(graph, &chosen, |name| timings.and_then(|timings| timings.get(name)).copied().unwrap_or(usual))
+    dealer
+        .deal(graph, &chosen, |name| timings.and_then(|timings| timings.get(name)).copied().unwrap_or(usual))
 }
 
 /// The folder in which a suite's framework writes, under names that are the same on every backend.

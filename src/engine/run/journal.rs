@@ -113,7 +113,9 @@ impl Journal {
         let mut restored = Restored::default();
         let read = Reader::new(path).read(|line| match line {
             Line::Planned(_) => {}
-            Line::Started(backend, suite, name) => *restored.running.entry((backend, suite, name)).or_default() += 1,
+            Line::Started(backend, suite, name) => {
+                *restored.running.entry((backend, suite, name)).or_default() += 1
+            }
             Line::Abandoned(backend, suite, name) => drop(restored.running.remove(&(backend, suite, name))),
             Line::Loadout(index, loadout) => restored.loadouts.push((index, loadout)),
             Line::Finished(result, provenance) => {

@@ -108,7 +108,8 @@ pub fn check(project: &Project, options: &Options) -> Result<()> {
     }
     filter(options)?;
     if options.executor == Executor::Slurm && options.shard.is_some() {
-        let why = "--executor slurm cuts its own shards; leave --shard out, and set `slurm.shards` for a backend";
+        let why =
+            "--executor slurm cuts its own shards; leave --shard out, and set `slurm.shards` for a backend";
         return Err(UsageError(why.into()).into());
     }
     // An optional backend may use variables that only its own hosts set.

@@ -115,7 +115,9 @@ impl<'a> Shift<'a> {
             return false;
         }
         let message = attempt.message.as_deref().unwrap_or_default();
-        if task.lab.cancel.signal().is_none() && ["SIGTERM", "SIGKILL", "137", "143"].iter().any(|sign| message.contains(sign)) {
+        if task.lab.cancel.signal().is_none()
+            && ["SIGTERM", "SIGKILL", "137", "143"].iter().any(|sign| message.contains(sign))
+        {
             std::thread::sleep(SIGNAL_SKEW);
         }
         task.lab.cancel.signal().is_some()
@@ -156,7 +158,8 @@ impl<'a> Shift<'a> {
 
     fn abandon(&mut self) {
         if let Some(case) = self.running.take() {
-            let (backend, suite, name) = (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
+            let (backend, suite, name) =
+                (&*self.lane.name, &*self.course.name, &*self.course.case(case).name);
             self.dispatcher.ledger.note(&Note::Abandoned(backend, suite, name));
         }
     }
@@ -242,7 +245,11 @@ impl<'a> Shift<'a> {
             // Before the test's own output, since summaries quote the end of a log.
             if !evidence.text.is_empty() {
                 let (note, text) = (&evidence.note, evidence.text.trim_end());
-                failed.output.splice(..0, format!("[ci-orch: {note}]\n{text}\n[ci-orch: the test's own output follows]\n").into_bytes());
+                failed.output.splice(
+                    ..0,
+                    format!("[ci-orch: {note}]\n{text}\n[ci-orch: the test's own output follows]\n")
+                        .into_bytes(),
+                );
             }
             failed.notes.push(evidence.note);
         }

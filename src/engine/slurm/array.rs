@@ -41,13 +41,23 @@ impl Submitted {
     }
 
     /// `None` while it waits or runs.
-    pub fn fate(&mut self, folder: &std::path::Path, jobs: &HashMap<String, JobState>, patience: Duration) -> Option<Fate> {
+    pub fn fate(
+        &mut self,
+        folder: &std::path::Path,
+        jobs: &HashMap<String, JobState>,
+        patience: Duration,
+    ) -> Option<Fate> {
         let file = job::outcome_file(folder, &self.id);
         if file.exists() {
-            return Some(Fate::Ended(job::read(&file).unwrap_or_else(|error| Outcome::Failed(format!("{error:#}")))));
+            return Some(Fate::Ended(
+                job::read(&file).unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))),
+            ));
         }
         match jobs.get(&self.id) {
-            None => return (self.gone_since.get_or_insert_with(Instant::now).elapsed() >= FILE_LAG).then_some(Fate::Lost),
+            None => {
+                return (self.gone_since.get_or_insert_with(Instant::now).elapsed() >= FILE_LAG)
+                    .then_some(Fate::Lost);
+            }
             Some(JobState::Stuck(why)) => {
                 let waited = self.stuck_since.get_or_insert_with(Instant::now).elapsed();
                 return (waited >= patience).then(|| Fate::NeverStarts(why.clone()));
@@ -105,7 +115,13 @@ pub fn failed_its_node(report: &Report) -> bool {
 }
 
 impl<'a> Array<'a> {
-    pub fn new(backend: &'a Backend, folder: PathBuf, shards: u32, nodes: Vec<String>, set_aside: Vec<String>) -> Self {
+    pub fn new(
+        backend: &'a Backend,
+        folder: PathBuf,
+        shards: u32,
+        nodes: Vec<String>,
+        set_aside: Vec<String>,
+    ) -> Self {
         let shard = |index: u32| Shard {
             index,
             state: State::Due,
@@ -120,7 +136,9 @@ impl<'a> Array<'a> {
     }
 
     pub fn is_done(&self) -> bool {
-        self.shards.iter().all(|shard| matches!(shard.state, State::Tested | State::GivenUp(_) | State::Failed))
+        self.shards
+            .iter()
+            .all(|shard| matches!(shard.state, State::Tested | State::GivenUp(_) | State::Failed))
     }
 
     pub fn works_somewhere(&self) -> bool {
@@ -129,18 +147,21 @@ impl<'a> Array<'a> {
 
     fn has_node_left(&self) -> bool {
         let is_good = |node: &String| !self.set_aside.contains(node) && !self.bad_nodes.contains_key(node);
-        (self.nodes.is_empty() || self.nodes.iter().any(is_good)) && (self.works_somewhere() || self.bad_nodes.len() < NODES_TO_TRY)
+        (self.nodes.is_empty() || self.nodes.iter().any(is_good))
+            && (self.works_somewhere() || self.bad_nodes.len() < NODES_TO_TRY)
     }
 
     /// Submits, as one array, the shards that are due.
     pub fn submit(&mut self, task: &Task<'_>, client: &Client<'_>) {
-        let due: Vec<&mut Shard> = self.shards.iter_mut().filter(|shard| matches!(shard.state, State::Due)).collect();
+        let due: Vec<&mut Shard> =
+            self.shards.iter_mut().filter(|shard| matches!(shard.state, State::Due)).collect();
         if due.is_empty() {
             return;
         }
         let indices: Vec<String> = due.iter().map(|shard| shard.index.to_string()).collect();
         let mut options = vec![format!("--array={}", indices.join(",")), job::OUTPUT.into()];
-        let excluded: Vec<&str> = self.set_aside.iter().chain(self.bad_nodes.keys()).map(String::as_str).collect();
+        let excluded: Vec<&str> =
+            self.set_aside.iter().chain(self.bad_nodes.keys()).map(String::as_str).collect();
         options.extend((!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))));
         let submitted = client.submit(&self.backend.slurm, &self.folder, options, &script_in(&self.folder));
         if let Ok(id) = &submitted {
@@ -167,7 +188,9 @@ impl<'a> Array<'a> {
                         task.observer.event(Event::Planned { tests: more });
                     }
                 }
-                Line::Started(backend, suite, name) => task.observer.event(Event::TestStarted { backend: &backend, suite: &suite, name: &name }),
+                Line::Started(backend, suite, name) => {
+                    task.observer.event(Event::TestStarted { backend: &backend, suite: &suite, name: &name })
+                }
                 Line::Finished(result, _) => {
                     *heard += 1;
                     task.observer.event(Event::TestFinished(&result));
@@ -202,12 +225,16 @@ impl<'a> Array<'a> {
                     let place = job.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
                     if shard.losses <= settings.retries {
                         let name = &self.backend.name;
-                        let warning = format!("job {}{place} was lost; shard {} of {name} goes on in a new job", job.id, shard.index);
+                        let warning = format!(
+                            "job {}{place} was lost; shard {} of {name} goes on in a new job",
+                            job.id, shard.index
+                        );
                         task.observer.event(Event::Warning(&warning));
                         self.warnings.push(warning);
                         State::Due
                     } else {
-                        let printed = fs::read(self.folder.join(format!("job-{}.txt", job.id))).unwrap_or_default();
+                        let printed =
+                            fs::read(self.folder.join(format!("job-{}.txt", job.id))).unwrap_or_default();
                         State::GivenUp(format!(
                             "{} jobs were lost, the last being {}{place}; do the nodes see ci-orch and the report folder?{}",
                             shard.losses,

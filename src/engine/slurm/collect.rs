@@ -11,7 +11,13 @@ use crate::model::report::{BackendReport, BackendStatus, Report};
 use crate::policy::merge::{check_tests, join, rebase};
 
 /// `standing` is the backend's report for when no job gave one.
-pub fn collect(task: &Task<'_>, client: &Client<'_>, mut array: Array<'_>, standing: BackendReport, whole: &mut Record) {
+pub fn collect(
+    task: &Task<'_>,
+    client: &Client<'_>,
+    mut array: Array<'_>,
+    standing: BackendReport,
+    whole: &mut Record,
+) {
     let name = &array.backend.name;
     let below = array.folder.strip_prefix(&task.lab.out).unwrap_or(&array.folder).display().to_string();
     let prefix = |index: u32| format!("{below}/{index}");
@@ -27,7 +33,10 @@ pub fn collect(task: &Task<'_>, client: &Client<'_>, mut array: Array<'_>, stand
         if let State::GivenUp(why) = &shard.state
             && (works_somewhere || !had_bad_node)
         {
-            joined.report.errors.push(format!("shard {}/{count} of {name} did not finish: {why}", shard.index));
+            joined
+                .report
+                .errors
+                .push(format!("shard {}/{count} of {name} did not finish: {why}", shard.index));
         }
         let salvaged = || salvage(&array.folder.join(shard.index.to_string()).join(job::JOURNAL));
         let mut record = shard.record.filter(|_| is_final).unwrap_or_else(salvaged);
@@ -46,12 +55,19 @@ pub fn collect(task: &Task<'_>, client: &Client<'_>, mut array: Array<'_>, stand
         }
         join(&mut joined.report, report);
     }
-    if works_somewhere && (complete || joined.report.errors.is_empty()) && task.lab.cancel.signal().is_none() {
+    if works_somewhere && (complete || joined.report.errors.is_empty()) && task.lab.cancel.signal().is_none()
+    {
         joined.report.errors.extend(check_tests(&joined.report));
     }
     if joined.report.backends.is_empty() {
-        let reason = joined.report.errors.first().cloned().unwrap_or_else(|| "its jobs were cancelled".into());
-        joined.report.backends.push(BackendReport { status: BackendStatus::Unavailable, reason: Some(reason), fallback: false, ..standing });
+        let reason =
+            joined.report.errors.first().cloned().unwrap_or_else(|| "its jobs were cancelled".into());
+        joined.report.backends.push(BackendReport {
+            status: BackendStatus::Unavailable,
+            reason: Some(reason),
+            fallback: false,
+            ..standing
+        });
     }
     joined.report.warnings.append(&mut array.warnings);
     joined.report.backends.iter().for_each(|backend| task.observer.event(Event::Backend(backend)));
@@ -82,9 +98,19 @@ fn set_aside(task: &Task<'_>, client: &Client<'_>, node: &str, report: &mut Repo
     }
     for backend in std::mem::take(&mut report.backends).into_iter().filter(|backend| !backend.excused) {
         let why = backend.reason.unwrap_or_default();
-        let backtrace = backend.crash.and_then(|crash| crash.backtrace).map(|path| format!("; see {path}")).unwrap_or_default();
-        let mut warning = format!("node {node} is set aside for {}, which works on other nodes: {why}{backtrace}", backend.name);
-        if project.matrix.slurm.drain && backend.status == BackendStatus::Broken && !task.options.is_read_only(project) {
+        let backtrace = backend
+            .crash
+            .and_then(|crash| crash.backtrace)
+            .map(|path| format!("; see {path}"))
+            .unwrap_or_default();
+        let mut warning = format!(
+            "node {node} is set aside for {}, which works on other nodes: {why}{backtrace}",
+            backend.name
+        );
+        if project.matrix.slurm.drain
+            && backend.status == BackendStatus::Broken
+            && !task.options.is_read_only(project)
+        {
             warning += &match client.drain(node, &format!("ci-orch: the probe of {} fails", backend.name)) {
                 Ok(()) => "; it is drained".to_owned(),
                 Err(error) => format!("; it could not be drained: {error:#}"),

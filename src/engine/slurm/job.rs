@@ -52,7 +52,15 @@ pub struct Recheck {
 impl Brief {
     pub fn new(project: &Project, options: Options, shards: u32, orders: Orders) -> Self {
         let version = env!("CARGO_PKG_VERSION").to_owned();
-        Self { version, matrix: project.file.clone(), subject: subject(project), options, shards, orders, recheck: None }
+        Self {
+            version,
+            matrix: project.file.clone(),
+            subject: subject(project),
+            options,
+            shards,
+            orders,
+            recheck: None,
+        }
     }
 }
 
@@ -63,7 +71,10 @@ fn subject(project: &Project) -> [String; 2] {
 /// What a job leaves when it has come to its end.
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
-    Tested { node: String, record: Box<Record> },
+    Tested {
+        node: String,
+        record: Box<Record>,
+    },
     Rechecked(Rounds),
     /// This would happen on any node.
     Failed(String),
@@ -91,7 +102,9 @@ pub fn write(file: &Path, value: &impl Serialize) -> Result<()> {
 }
 
 pub fn run(folder: &Path, cancel: &Cancel) -> Result<u8> {
-    let variable = |name: &str| std::env::var(name).with_context(|| format!("{name} is not set; only Slurm starts this command"));
+    let variable = |name: &str| {
+        std::env::var(name).with_context(|| format!("{name} is not set; only Slurm starts this command"))
+    };
     let index: u32 = variable("SLURM_ARRAY_TASK_ID")?.parse()?;
     let id = format!("{}_{index}", variable("SLURM_ARRAY_JOB_ID")?);
     let outcome = load(folder).and_then(|(brief, project)| match &brief.recheck {
@@ -106,7 +119,10 @@ pub fn run(folder: &Path, cancel: &Cancel) -> Result<u8> {
     if let Some(signal) = cancel.signal() {
         return Ok(exit::stopped_by(signal));
     }
-    write(&outcome_file(folder, &id), &outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))))?;
+    write(
+        &outcome_file(folder, &id),
+        &outcome.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))),
+    )?;
     Ok(exit::OK)
 }
 
@@ -124,7 +140,11 @@ fn load(folder: &Path) -> Result<(Brief, Project)> {
 
 fn test(project: &Project, brief: Brief, index: u32, out: &Path, cancel: &Cancel) -> Result<Outcome> {
     let cpus = project.env.get("SLURM_CPUS_ON_NODE").and_then(|cpus| cpus.parse().ok());
-    let options = Options { shard: Some(Shard { index, count: brief.shards }), jobs: brief.options.jobs.or(cpus), ..brief.options };
+    let options = Options {
+        shard: Some(Shard { index, count: brief.shards }),
+        jobs: brief.options.jobs.or(cpus),
+        ..brief.options
+    };
     // The job before this one may still be dying.
     let journal = loop {
         match Journal::claim(&out.join(JOURNAL))? {
@@ -139,8 +159,16 @@ fn test(project: &Project, brief: Brief, index: u32, out: &Path, cancel: &Cancel
     Ok(Outcome::Tested { node: project.host.clone(), record: Box::new(record) })
 }
 
-fn run_recheck(project: &Project, backend: &str, recheck: &Recheck, out: &Path, cancel: &Cancel) -> Result<Outcome> {
+fn run_recheck(
+    project: &Project,
+    backend: &str,
+    recheck: &Recheck,
+    out: &Path,
+    cancel: &Cancel,
+) -> Result<Outcome> {
     let (backend, lab) = (project.backend(backend)?, Lab::new(project, out, false, cancel)?);
     let rig = Rig::prepare(project, backend, &project.pins_of(backend), &Silent, cancel)?;
-    Trial::new(&lab, &rig, recheck.device.as_deref())?.rounds(&recheck.tests, recheck.rounds).map(Outcome::Rechecked)
+    Trial::new(&lab, &rig, recheck.device.as_deref())?
+        .rounds(&recheck.tests, recheck.rounds)
+        .map(Outcome::Rechecked)
 }

@@ -21,7 +21,12 @@ use crate::model::quarantine::Listed;
 use crate::model::report::Report;
 
 /// Runs those that are due, and adds what came of them to `report`.
-pub fn recheck(task: &Task<'_>, keeper: &mut Keeper<'_>, backend: &Backend, report: &mut Report) -> Result<()> {
+pub fn recheck(
+    task: &Task<'_>,
+    keeper: &mut Keeper<'_>,
+    backend: &Backend,
+    report: &mut Report,
+) -> Result<()> {
     let due = keeper.due_on_nodes(backend)?;
     if due.is_empty() {
         return Ok(());
@@ -64,13 +69,19 @@ pub fn recheck(task: &Task<'_>, keeper: &mut Keeper<'_>, backend: &Backend, repo
         waiting.retain_mut(|(entry, folder, job)| {
             match job.fate(folder, &jobs, project.matrix.slurm.patience.0) {
                 None => return true,
-                Some(Fate::Ended(Outcome::Rechecked(Rounds::Clean { .. }))) => results.push((entry.clone(), Ok(()))),
+                Some(Fate::Ended(Outcome::Rechecked(Rounds::Clean { .. }))) => {
+                    results.push((entry.clone(), Ok(())))
+                }
                 Some(Fate::Ended(Outcome::Rechecked(Rounds::Broke { round, why, backtrace, .. }))) => {
-                    let see = backtrace.map(|path| format!("; see {}", shown(&folder.join(path)))).unwrap_or_default();
+                    let see = backtrace
+                        .map(|path| format!("; see {}", shown(&folder.join(path))))
+                        .unwrap_or_default();
                     results.push((entry.clone(), Err((round, why + &see))));
                 }
                 Some(Fate::Ended(Outcome::Failed(why)) | Fate::NeverStarts(why)) => could_not(entry, why),
-                Some(Fate::Lost | Fate::Ended(Outcome::Tested { .. })) => could_not(entry, "its job was lost".into()),
+                Some(Fate::Lost | Fate::Ended(Outcome::Tested { .. })) => {
+                    could_not(entry, "its job was lost".into())
+                }
             }
             false
         });

@@ -22,7 +22,9 @@ impl Trial<'_> {
             match self.probe()? {
                 Health::Well => {}
                 Health::Absent(why) | Health::Unavailable(why) => bail!(why),
-                Health::ProjectCrash(attempt) => bail!("the probe crashed in the project's own code: {}", describe(&attempt)),
+                Health::ProjectCrash(attempt) => {
+                    bail!("the probe crashed in the project's own code: {}", describe(&attempt))
+                }
                 Health::Broken { attempt, .. } => return Ok(broke(round, "the probe", &attempt, gone)),
             }
             for test in tests {
@@ -31,7 +33,11 @@ impl Trial<'_> {
                 }
                 match self.test(test)? {
                     None | Some(Attempt { status: Status::Skip, .. }) => gone.push(test.clone()),
-                    Some(Attempt { status: Status::Pass | Status::XFail | Status::XPass, crash: None, .. }) => {}
+                    Some(Attempt {
+                        status: Status::Pass | Status::XFail | Status::XPass,
+                        crash: None,
+                        ..
+                    }) => {}
                     Some(attempt) => return Ok(broke(round, test, &attempt, gone)),
                 }
             }
