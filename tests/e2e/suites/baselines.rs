@@ -1,0 +1,77 @@
+use super::*;
+
+/// Each test runs the script of its name.
+fn project(names: &[&str]) -> Project {
+    let project = acme("{kind: commands, path: t, baseline: 'ci/${backend.name}.csv'}");
+    for name in names {
+ project.script(&format!("t/{name}"), "true");
+}
+    project
+}
+
+#[test]
+fn only_the_known_failure_is_forgiven() {
+    let project = project(&["same", "worse", "mended", "z, odd"]);
+    for name in ["z, odd", "same", "worse", "mended"] {
+        project.script(&format!("t/{name}"), "false");
+    }
+    project.run(&[]).exits(1);
+    project.ci(&["baseline", "update", "--dry-run"]).exits(0).says("would make 4 changes");
+    assert!(!project.path("ci").exists());
+    project.ci(&["baseline", "update"]).exits(0).says("+ same,Fail");
+    assert_eq!(project.read("ci/acme.csv"), "mended,Fail\nsame,Fail\nworse,Fail\nz, odd,Fail\n");
+    project.run(&[]).exits(0);
+
+    project.script("t/worse", "exec ./tool crash").script("t/mended", "true");
+    let ran = project.run(&[]).exits(1);
+    assert_outcomes(&ran, &[("same", "xfail"), ("worse", "crash"), ("mended", "xpass"), ("z, odd", "xfail")]);
+    for _ in 0..2 {
+        project.ci(&["baseline", "update"]).exits(0);
+        assert_eq!(project.read("ci/acme.csv"), "same,Fail\nworse,Crash\nz, odd,Fail\n");
+    }
+    let ran = project.run(&[]).exits(0);
+    assert_stopped_in(&ran, "worse", "acme_crash");
+}
+
+#[test]
+fn an_update_from_a_partial_report_keeps_the_rest() {
+    let project = project(&["a", "b"]);
+    project.script("t/a", "false").write("ci/acme.csv", "# Why b\r\nb,Crash\r\n");
+    let ran = project.run(&["--filter", "/a"]).exits(1);
+    std::fs::remove_dir_all(project.beside("state")).unwrap();
+    project.ci(&["baseline", "update"]).exits(4).says("`ci-orch run` first");
+    project.ci(&["baseline", "update", "--from", ran.out.to_str().unwrap()]).exits(0);
+    assert_eq!(project.read("ci/acme.csv"), "a,Fail\n# Why b\nb,Crash\n");
+}
+
+#[test]
+fn mistakes_are_named() {
+    let project = project(&["a"]);
+    project.write("ci/acme.csv", "a,Fial\n");
+    project.run(&[]).exits(2).says("acme.csv:1: unknown kind of failure `Fial`");
+    set_suite(&project, "{kind: commands, path: t}");
+    project.ci(&["baseline", "update"]).exits(2).says("no chosen suite has a baseline");
+}
+
+#[test]
+fn backends_that_differ_cannot_share_a_file() {
+    let project = Project::new(
+        "version: 1\nbackends: {a: {kind: custom}, b: {kind: custom}}\n\
+         suites: {s: {kind: commands, baseline: known.csv, tests: {t: 'test ${backend.name} = a'}}}",
+    );
+    project.run(&[]).exits(1);
+    project.ci(&["baseline", "update"]).exits(2).says("known.csv is shared");
+    assert!(!project.path("known.csv").exists());
+}
+
+#[test]
+fn a_jump_in_skips_is_a_warning() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let project = project(&names);
+    let warns = |ran: Ran| ran.report()["warnings"].to_string().contains("skip");
+    assert!(!warns(project.run(&[]).exits(0)));
+for name in &names[1..] {
+ project.script(&format!("t/{name}"), "exit 77");
+}
+    assert!(warns(project.run(&[]).exits(0)));
+}

@@ -1,0 +1,122 @@
+//! GoogleTest, and through it the rules of batches.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use super::*;
+
+/// A project with the fixture's binary as `unit`.
+pub fn project(keys: &str) -> Project {
+    static BINARY: OnceLock<Vec<u8>> = OnceLock::new();
+    let project = acme(&format!("{{kind: gtest, path: unit, {keys}}}"));
+    let binary = BINARY.get_or_init(|| {
+        cxx(&project, "gtest.cpp", &project.beside("unit"), &["-lgtest".into(), "-pthread".into()]);
+        std::fs::read(project.beside("unit")).unwrap()
+    });
+    // A file that this process has open to write cannot be run, even by a child of another thread.
+    project.write("unit.bytes", binary);
+    must(Command::new("install").args(["unit.bytes", "unit"]).current_dir(&project.dir));
+    project
+}
+
+#[test]
+fn every_kind_of_case_gets_its_own_result_log_and_backtrace() {
+    let project = project("include: [^Mixed], timeout: 5s");
+    let ran = project.run(&[]).exits(1);
+    let same_alone = [
+        ("Mixed.Passes", "pass"),
+        ("Mixed.Fails", "fail"),
+        ("Mixed.Skips", "skip"),
+        ("Mixed.DISABLED_Off", "skip"),
+        ("Mixed.Crashes", "crash"),
+        ("Mixed.Lies", "fail"),
+        ("Mixed.Dies", "pass"),
+        ("Mixed.Größe", "pass"),
+        ("Mixed/Sized.Fits/0", "pass"),
+        ("Mixed/Sized.Fits/1", "fail"),
+        ("MixedTyped/0.Works", "pass"),
+    ];
+    let others =
+        [("Mixed.Hangs", "timeout"), ("Mixed.ExitsEarly", "fail"), ("Mixed.HidesACrash", "crash"), ("MixedOdd.a-b: c*", "pass")];
+    assert_outcomes(&ran, &[&same_alone[..], &others].concat());
+    for (name, outcome) in same_alone {
+        let theirs = match alone(&project, &["./unit", &format!("--gtest_filter={name}")]) {
+            (text, Some(0)) if text.contains("[  PASSED  ] 1 test") => "pass",
+            (_, Some(0)) => "skip",
+            (_, Some(_)) => "fail",
+            (_, None) => "crash",
+        };
+        assert_eq!(theirs, outcome, "{name}");
+    }
+    assert_stopped_in(&ran, "Mixed.Crashes", "acme_crash");
+    assert_stopped_in(&ran, "Mixed.HidesACrash", "acme_crash");
+    assert_stopped_in(&ran, "Mixed.Hangs", "acme_hang");
+    assert!(log(&ran, "Mixed.Crashes").contains("words of Crashes"));
+    let passed = log(&ran, "Mixed.Passes");
+    assert!(passed.contains("words of Passes") && !passed.contains("Mixed.Fails"), "{passed}");
+    let failed = detail(&ran, "Mixed.Fails");
+    assert!(failed.contains("Expected equality") && failed.contains("--gtest_filter=Mixed.Fails"), "{failed}");
+}
+
+#[test]
+fn a_new_process_follows_a_failure() {
+    assert_outcomes(&project("include: [^Sticky]").run(&["-j1"]), &[("Sticky.Fails", "fail"), ("Sticky.Follows", "pass")]);
+}
+
+#[test]
+fn a_crash_that_needs_its_batch_still_counts() {
+    let ran = project("include: [^Order]").run(&["-j1"]).exits(1);
+    assert_outcomes(&ran, &[("Order.Arms", "pass"), ("Order.Trips", "crash")]);
+    assert!(detail(&ran, "Order.Trips").contains("it passes alone"));
+    assert!(log(&ran, "Order.Trips").contains("Order.Arms"));
+    project("include: [^Order], batch: false").run(&["-j1"]).exits(0);
+}
+
+#[test]
+fn a_crash_outside_any_test_is_pinned_on_its_cause() {
+    let ran = project("include: [^Exit]").run(&["-j1"]).exits(1);
+    assert_outcomes(
+        &ran,
+        &[("Exit.First", "pass"), ("Exit.Culprit", "crash"), ("Exit.Third", "pass"), ("Exit.Fourth", "pass")],
+    );
+    assert_stopped_in(&ran, "Exit.Culprit", "acme_crash");
+
+    let ran = project("include: [^Before, ^Fixture, ^Later]").run(&["-j1"]).exits(1);
+    assert_outcomes(&ran, &[("Before.Passes", "pass"), ("Fixture.NeverBegins", "crash"), ("Later.Passes", "pass")]);
+}
+
+#[test]
+fn global_set_up_and_a_silent_binary_keep_their_verdicts() {
+    for (variable, follows, fails) in [("NO_DEVICE", "skip", "skip"), ("LEAKS", "fail", "fail"), ("SILENT", "pass", "fail")] {
+        let ran = project(&format!("include: [^Sticky, ^Later], env: {{{variable}: '1'}}")).run(&["-j1"]);
+        assert_outcomes(&ran, &[("Sticky.Fails", fails), ("Sticky.Follows", follows), ("Later.Passes", follows)]);
+    }
+}
+
+#[test]
+fn more_names_than_an_argument_can_hold_share_a_few_processes() {
+    let project = project("include: [^Many], env: {MANY: '12000'}").with_env("GTEST_TOTAL_SHARDS", "2");
+    let ran = project.with_env("GTEST_SHARD_INDEX", "0").run(&["-j1"]).exits(0);
+    let tests = ran.tests();
+    assert_eq!(tests.iter().filter(|test| test["outcome"] == "pass").count(), 12_000);
+    let process = |test: &serde_json::Value| {
+        ran.file_at(&test["log"]).lines().find(|line| line.starts_with("process ")).unwrap().to_owned()
+    };
+    assert!(tests.iter().step_by(100).map(process).collect::<HashSet<_>>().len() < 10);
+}
+
+#[test]
+fn a_crash_while_listing_has_a_backtrace() {
+    let ran = project("env: {CRASH_AT_START: '1'}").run(&[]).exits(1);
+    let test = &ran.tests()[0];
+    assert_eq!(test["outcome"], "crash");
+    assert_stopped_in(&ran, test["name"].as_str().unwrap(), "acme_crash");
+}
+
+#[test]
+fn a_wrong_path_says_what_to_mend() {
+    let project = acme("{kind: gtest, path: build/unit}");
+    project.run(&[]).exits(4).says("build/unit, does not exist; build it first");
+    set_suite(&project, "{kind: gtest, path: tool}");
+    assert_ne!(project.run(&[]).says("is the suite's `kind` right for tool?").code, Some(0));
+}

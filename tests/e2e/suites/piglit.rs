@@ -1,0 +1,84 @@
+//! piglit, and the two examples.
+
+use super::*;
+use crate::support::{opted_in, outside_data};
+
+fn example(name: &str, args: &[&str]) -> Ran {
+    let matrix = repo("examples").join(name).join("matrix.yaml");
+    let project = Project::empty().with_runtime_cache().with_env("DPCPP_PREFIX", tools("dpcpp"));
+    // The project's folder goes when this returns.
+    let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("example-{name}-{}", args.len()));
+    let mut command = project.command(&["run", "--matrix"]);
+    Ran::new(command.arg(matrix).arg("--out").arg(&out).args(args).output().unwrap(), out)
+}
+
+/// What a test did, before its baseline was applied.
+fn actual(test: &serde_json::Value) -> &str {
+    test["detail"]["actual"].as_str().or(test["outcome"].as_str()).unwrap()
+}
+
+#[test]
+fn the_result_line_is_not_the_last_word() {
+    let project = acme("{kind: piglit, path: piglit, profile: mine}");
+    let table = [
+        ("says@pass", "say pass", "pass"),
+        ("says@skip", "say skip", "skip"),
+        ("says@fail", "say fail; exit 1", "fail"),
+        ("says@nothing", "true", "fail"),
+        ("passes, then@aborts", "say pass; exec ./tool abort", "crash"),
+        ("alone@one", "mkdir held; sleep 0.3; rmdir held || exit; say pass", "pass"),
+        ("alone@two", "mkdir held; sleep 0.3; rmdir held || exit; say pass", "pass"),
+    ];
+    project.script("piglit/bin/run", r#"set -e; say() { echo "PIGLIT: {\"result\": \"$1\" }"; }; eval "$1""#);
+    let test = |(name, line, _): &(&str, &str, &str)| {
+        let concurrent = if name.starts_with("alone") { "False" } else { "True" };
+        format!(
+            r#"<Test type="cl" name="{name}"><option name="command" value="['run', '{line}']"/>
+               <option name="run_concurrent" value="{concurrent}"/></Test>"#
+        )
+    };
+    let tests: String = table.iter().map(test).collect();
+    project.write("piglit/tests/mine.xml", format!("<PiglitTestList>{tests}</PiglitTestList>"));
+    assert_outcomes(&project.run(&["-j2"]).exits(1), &table.map(|(name, _, outcome)| (name, outcome)));
+    set_suite(&project, "{kind: piglit, path: piglit, profile: mien}");
+    project.run(&[]).exits(4).says("did you mean `mine`?");
+}
+
+#[test]
+fn the_real_piglit_passes_fails_and_crashes_on_the_real_runtime() {
+    let filter = "api@(clgetplatformids|clcreatecontext|clenqueuefillimage)$|execute@get-global-id$";
+    let ran = example("piglit", &["--backend", "ocl-cpu", "--filter", filter]).exits(0);
+    let tests = ran.tests();
+    let mut found: Vec<_> = tests.iter().map(actual).collect();
+    found.sort_unstable();
+    assert_eq!(found, ["crash", "fail", "pass", "pass"]);
+    let crash = &ran.test("api@clenqueuefillimage")["crash"];
+    assert!(ran.file_at(&crash["backtrace"]).contains("clEnqueueFillImage"), "{crash}");
+}
+
+#[test]
+fn the_piglit_example_gets_piglits_own_verdicts() {
+    if !opted_in() {
+        return;
+    }
+    let tests = example("piglit", &[]).exits(0).tests();
+    let Some(table) = outside_data("piglit-cl.tsv") else { return };
+    for line in std::fs::read_to_string(table).unwrap().lines().skip(1) {
+        let mut fields = line.split('\t');
+        let name = fields.next().unwrap();
+        for (backend, verdict) in ["ocl-cpu", "fpgaemu"].into_iter().zip(fields) {
+            let test = tests.iter().find(|test| test["name"] == name && test["backend"] == backend).expect(name);
+            assert_eq!(actual(test), verdict, "{name} on {backend}");
+        }
+    }
+}
+
+#[test]
+fn the_sycl_example_is_built_by_dpcpp_and_runs_on_both_runtimes() {
+    if opted_in() {
+        let tests = example("sycl-lit", &[]).exits(0).tests();
+        for backend in ["ocl-cpu", "fpgaemu"] {
+            assert!(tests.iter().filter(|test| test["backend"] == backend && test["outcome"] == "pass").count() >= 3);
+        }
+    }
+}
