@@ -46,7 +46,7 @@ fn the_result_line_is_not_the_last_word() {
 
 #[test]
 fn the_real_piglit_passes_fails_and_crashes_on_the_real_runtime() {
-    let filter = "api@(clgetplatformids|clcreatecontext|clenqueuefillimage)$|execute@get-global-id$";
+    let filter = "api@(clgetplatformids|clcreatecontext|clenqueuefillimage)$|build@scalar-operators$";
     let ran = example("piglit", &["--backend", "ocl-cpu", "--filter", filter]).exits(0);
     let tests = ran.tests();
     let mut found: Vec<_> = tests.iter().map(actual).collect();
