@@ -22,6 +22,7 @@ listing = subprocess.run(
     env={**config.environment, "ONEAPI_DEVICE_SELECTOR": device},
     capture_output=True,
     text=True,
+    check=False,
 ).stdout
 aspects = [line.split(":")[1].split() for line in listing.splitlines() if line.strip().startswith("Aspects")]
 if not aspects:
