@@ -76,15 +76,14 @@ t(bad-user "true" FIXTURES_REQUIRED bad)
 
 #[test]
 fn a_test_stays_on_the_device_that_it_was_given() {
-    let ran = project(
+    let project = project(
         r#"
 t(moves "test $CUDA_VISIBLE_DEVICES = 5" ENVIRONMENT CUDA_VISIBLE_DEVICES=0)
 t(hides "test -z $CUDA_VISIBLE_DEVICES" ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 t(groups "test $CTEST_RESOURCE_GROUP_COUNT/$CTEST_RESOURCE_GROUP_0/$CTEST_RESOURCE_GROUP_0_GPUS = 1/gpus/id:0,slots:2"
   RESOURCE_GROUPS gpus:2)
 "#,
-    )
-    .run(&[])
-    .exits(0);
+    );
+ let ran = project.run(&[]).exits(0);
     assert!(detail(&ran, "moves").contains("the backend's value was kept"));
 }

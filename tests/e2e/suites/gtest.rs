@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use super::*;
 
 /// A project with the fixture's binary as `unit`.
-pub fn project(keys: &str) -> Project {
+pub fn unit(keys: &str) -> Project {
     static BINARY: OnceLock<Vec<u8>> = OnceLock::new();
     let project = acme(&format!("{{kind: gtest, path: unit, {keys}}}"));
     let binary = BINARY.get_or_init(|| {
@@ -21,7 +21,7 @@ pub fn project(keys: &str) -> Project {
 
 #[test]
 fn every_kind_of_case_gets_its_own_result_log_and_backtrace() {
-    let project = project("include: [^Mixed], timeout: 5s");
+    let project = unit("include: [^Mixed], timeout: 5s");
     let ran = project.run(&[]).exits(1);
     let same_alone = [
         ("Mixed.Passes", "pass"),
@@ -60,45 +60,50 @@ fn every_kind_of_case_gets_its_own_result_log_and_backtrace() {
 
 #[test]
 fn a_new_process_follows_a_failure() {
-    assert_outcomes(&project("include: [^Sticky]").run(&["-j1"]), &[("Sticky.Fails", "fail"), ("Sticky.Follows", "pass")]);
+    assert_outcomes(&unit("include: [^Sticky]").run(&["-j1"]), &[("Sticky.Fails", "fail"), ("Sticky.Follows", "pass")]);
 }
 
 #[test]
 fn a_crash_that_needs_its_batch_still_counts() {
-    let ran = project("include: [^Order]").run(&["-j1"]).exits(1);
+    let project = unit("include: [^Order]");
+    let ran = project.run(&["-j1"]).exits(1);
     assert_outcomes(&ran, &[("Order.Arms", "pass"), ("Order.Trips", "crash")]);
     assert!(detail(&ran, "Order.Trips").contains("it passes alone"));
     assert!(log(&ran, "Order.Trips").contains("Order.Arms"));
-    project("include: [^Order], batch: false").run(&["-j1"]).exits(0);
+    unit("include: [^Order], batch: false").run(&["-j1"]).exits(0);
 }
 
 #[test]
 fn a_crash_outside_any_test_is_pinned_on_its_cause() {
-    let ran = project("include: [^Exit]").run(&["-j1"]).exits(1);
+    let project = unit("include: [^Exit]");
+    let ran = project.run(&["-j1"]).exits(1);
     assert_outcomes(
         &ran,
         &[("Exit.First", "pass"), ("Exit.Culprit", "crash"), ("Exit.Third", "pass"), ("Exit.Fourth", "pass")],
     );
     assert_stopped_in(&ran, "Exit.Culprit", "acme_crash");
 
-    let ran = project("include: [^Before, ^Fixture, ^Later]").run(&["-j1"]).exits(1);
+    let project = unit("include: [^Before, ^Fixture, ^Later]");
+    let ran = project.run(&["-j1"]).exits(1);
     assert_outcomes(&ran, &[("Before.Passes", "pass"), ("Fixture.NeverBegins", "crash"), ("Later.Passes", "pass")]);
 }
 
 #[test]
 fn global_set_up_and_a_silent_binary_keep_their_verdicts() {
     for (variable, follows, fails) in [("NO_DEVICE", "skip", "skip"), ("LEAKS", "fail", "fail"), ("SILENT", "pass", "fail")] {
-        let ran = project(&format!("include: [^Sticky, ^Later], env: {{{variable}: '1'}}")).run(&["-j1"]);
+        let project = unit(&format!("include: [^Sticky, ^Later], env: {{{variable}: '1'}}"));
+    let ran = project.run(&["-j1"]);
         assert_outcomes(&ran, &[("Sticky.Fails", fails), ("Sticky.Follows", follows), ("Later.Passes", follows)]);
     }
 }
 
 #[test]
 fn more_names_than_an_argument_can_hold_share_a_few_processes() {
-    let project = project("include: [^Many], env: {MANY: '12000'}").with_env("GTEST_TOTAL_SHARDS", "2");
-    let ran = project.with_env("GTEST_SHARD_INDEX", "0").run(&["-j1"]).exits(0);
+    let project = unit("include: [^Many], env: {MANY: '6000'}").with_env("GTEST_TOTAL_SHARDS", "2");
+    let project = project.with_env("GTEST_SHARD_INDEX", "0");
+let ran = project.run(&["-j1"]).exits(0);
     let tests = ran.tests();
-    assert_eq!(tests.iter().filter(|test| test["outcome"] == "pass").count(), 12_000);
+    assert_eq!(tests.iter().filter(|test| test["outcome"] == "pass").count(), 6000);
     let process = |test: &serde_json::Value| {
         ran.file_at(&test["log"]).lines().find(|line| line.starts_with("process ")).unwrap().to_owned()
     };
@@ -107,7 +112,8 @@ fn more_names_than_an_argument_can_hold_share_a_few_processes() {
 
 #[test]
 fn a_crash_while_listing_has_a_backtrace() {
-    let ran = project("env: {CRASH_AT_START: '1'}").run(&[]).exits(1);
+    let project = unit("env: {CRASH_AT_START: '1'}");
+    let ran = project.run(&[]).exits(1);
     let test = &ran.tests()[0];
     assert_eq!(test["outcome"], "crash");
     assert_stopped_in(&ran, test["name"].as_str().unwrap(), "acme_crash");

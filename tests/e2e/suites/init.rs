@@ -19,7 +19,7 @@ fn an_empty_folder_gets_files_that_run_on_the_emulator() {
 
 #[test]
 fn suites_and_the_hosts_runtimes_are_found_and_run() {
-    let project = gtest::project("").with_env("OCL_ICD_VENDORS", "/etc/OpenCL/vendors");
+    let project = gtest::unit("").with_env("OCL_ICD_VENDORS", "/etc/OpenCL/vendors");
     let project = project.with_env("GTEST_FILTER", "Later.*").with_env("LD_LIBRARY_PATH", ".");
     project.write("CMakeLists.txt", "project(p NONE)\nenable_testing()\nadd_test(by-ctest true)\n");
     project.write("py tests/test_a.py", "def test_a(): pass\n").write(".venv/test_not_mine.py", "");

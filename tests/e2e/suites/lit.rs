@@ -58,7 +58,8 @@ config.environment = {"PATH": config.environment["PATH"], "CUDA_VISIBLE_DEVICES"
 "#;
     let keys = "args: [--param, 'devices=${backend.name}'], env: {OF_SUITE: '1'}";
     let project = project(keys, config, &[("env.test", "RUN: sh -c env | sort")]);
-    let ran = project.with_env("UNRELATED", "1").with_env("SYCL_UR_TRACE", "1").run(&[]).exits(0);
+    let project = project.with_env("UNRELATED", "1").with_env("SYCL_UR_TRACE", "1");
+let ran = project.run(&[]).exits(0);
     let seen = log(&ran, "env.test");
     for variable in ["ACME_MODE=emu", "CUDA_VISIBLE_DEVICES=5", "OF_SUITE=1", "SYCL_UR_TRACE=1", "LD_LIBRARY_PATH=/own:/"] {
         assert!(seen.contains(variable), "{variable}\n{seen}");

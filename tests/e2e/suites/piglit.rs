@@ -3,13 +3,11 @@
 use super::*;
 use crate::support::{opted_in, outside_data};
 
-fn example(name: &str, args: &[&str]) -> Ran {
+/// The example's run, and the project that holds its report.
+fn example(name: &str, args: &[&str]) -> (Ran, Project) {
     let matrix = repo("examples").join(name).join("matrix.yaml");
     let project = Project::empty().with_runtime_cache().with_env("DPCPP_PREFIX", tools("dpcpp"));
-    // The project's folder goes when this returns.
-    let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("example-{name}-{}", args.len()));
-    let mut command = project.command(&["run", "--matrix"]);
-    Ran::new(command.arg(matrix).arg("--out").arg(&out).args(args).output().unwrap(), out)
+    (project.run(&[&["--matrix", matrix.to_str().unwrap()], args].concat()).exits(0), project)
 }
 
 /// What a test did, before its baseline was applied.
@@ -47,7 +45,7 @@ fn the_result_line_is_not_the_last_word() {
 #[test]
 fn the_real_piglit_passes_fails_and_crashes_on_the_real_runtime() {
     let filter = "api@(clgetplatformids|clcreatecontext|clenqueuefillimage)$|build@scalar-operators$";
-    let ran = example("piglit", &["--backend", "ocl-cpu", "--filter", filter]).exits(0);
+    let (ran, _project) = example("piglit", &["--backend", "ocl-cpu", "--filter", filter]);
     let tests = ran.tests();
     let mut found: Vec<_> = tests.iter().map(actual).collect();
     found.sort_unstable();
@@ -61,7 +59,7 @@ fn the_piglit_example_gets_piglits_own_verdicts() {
     if !opted_in() {
         return;
     }
-    let tests = example("piglit", &[]).exits(0).tests();
+    let tests = example("piglit", &[]).0.tests();
     let Some(table) = outside_data("piglit-cl.tsv") else { return };
     for line in std::fs::read_to_string(table).unwrap().lines().skip(1) {
         let mut fields = line.split('\t');
@@ -76,7 +74,7 @@ fn the_piglit_example_gets_piglits_own_verdicts() {
 #[test]
 fn the_sycl_example_is_built_by_dpcpp_and_runs_on_both_runtimes() {
     if opted_in() {
-        let tests = example("sycl-lit", &[]).exits(0).tests();
+        let tests = example("sycl-lit", &[]).0.tests();
         for backend in ["ocl-cpu", "fpgaemu"] {
             assert!(tests.iter().filter(|test| test["backend"] == backend && test["outcome"] == "pass").count() >= 3);
         }

@@ -53,9 +53,9 @@ impl Round {
         let sources: BTreeSet<&PathBuf> =
             cases.iter().flat_map(|&case| &work.case(case).plan().sources).collect();
         let sources: Vec<PathBuf> = sources.into_iter().cloned().collect();
-        let name = match cases.len() - 1 {
-            0 => work.case(cases[0]).name.clone(),
-            more => format!("{} and {more} more", work.case(cases[0]).name),
+        let name = match cases.len() {
+            1 => work.case(cases[0]).name.clone(),
+            many => format!("(batch of {many})"),
         };
         let mut limit = patience(work.suite).max(work.timeout(cases[0]));
         let launch = Launch {
