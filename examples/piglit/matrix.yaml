@@ -1,7 +1,7 @@
 # piglit's OpenCL tests on Intel's CPU runtime and FPGA emulator. Needs Debian's package `piglit`.
 #   ci-orch run --matrix examples/piglit/matrix.yaml
+# The pins leave out Intel's copy of the OpenCL loader, so the tests use the host's, as Debian built them to.
 version: 1
-pins: ../../dependencies.json
 
 backends:
   ocl-cpu:

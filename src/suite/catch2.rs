@@ -19,27 +19,45 @@ pub fn list_command(suite: &Suite, xml: &Path) -> Command {
         .args([xml.display().to_string()])
 }
 
+/// Catch2 2 ignores the reporter when it lists, and prints a table that wraps long names.
+pub fn is_version_2(listing_output: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(listing_output);
+    text.contains("All available test cases:") || text.contains("Matching test cases:")
+}
+
+/// For Catch2 2. It prints the names, and exits with their number.
+pub fn names_command(suite: &Suite) -> Command {
+    Command::new(&suite.path).args(&suite.args).args(["--list-test-names-only"])
+}
+
+pub fn parse_names(text: &str, suite: &Suite) -> Vec<Case> {
+    let case = |line: &str| {
+        let quoted = line.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        case(suite, quoted.filter(|name| name.starts_with('#')).unwrap_or(line), Rules::Usual)
+    };
+    text.lines().filter(|line| !line.is_empty()).map(case).collect()
+}
+
+fn case(suite: &Suite, name: &str, rules: Rules) -> Case {
+    // Only the console's reporter lets a test's own output through as it comes.
+    let command = Command::new(&suite.path).args(&suite.args).args([escape(name), "--reporter=console".into()]);
+    Case::planned(name.to_owned(), Plan { command, rules, ..Plan::default() })
+}
+
 pub fn parse_list(xml: &str, suite: &Suite) -> Result<Vec<Case>, String> {
     let document = super::xml::parse(xml)?;
     let tests = document.root_element().children().filter(|node| node.has_tag_name("TestCase"));
-    let case = |test: roxmltree::Node<'_, '_>| {
+    let read = |test: roxmltree::Node<'_, '_>| {
         let text = |tag| test.descendants().find(|node| node.has_tag_name(tag)).and_then(|node| node.text());
         let name = text("Name").ok_or("a test has no name")?;
         let should_fail = text("Tags").is_some_and(|tags| tags.contains("[!shouldfail]"));
-        let plan = Plan {
-            // Only the console's reporter lets a test's own output through as it comes.
-            command: Command::new(&suite.path)
-                .args(&suite.args)
-                .args([escape(name), "--reporter=console".into()]),
-            rules: if should_fail { Rules::ShouldFail } else { Rules::Usual },
-            ..Plan::default()
-        };
+        let rules = if should_fail { Rules::ShouldFail } else { Rules::Usual };
         // The instances of a template test are called `NAME - TYPE`.
         let family = name.split_once(" - ").map(|(family, _)| family).zip(text("Line"));
         let family = family.map(|(family, line)| format!("{family}:{line}").into());
-        Ok(Case::planned(name.to_owned(), plan).in_family(family))
+        Ok(case(suite, name, rules).in_family(family))
     };
-    tests.map(case).collect()
+    tests.map(read).collect()
 }
 
 /// A test spec that matches this name.
@@ -87,5 +105,18 @@ pub fn judge(rules: &Rules, code: i32, output: &[u8]) -> Verdict {
         Status::XFail.into()
     } else {
         Status::Pass.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_2_is_listed_by_its_names() {
+        assert!(is_version_2(b"All available test cases:\n  a\n1 test case\n") && !is_version_2(b""));
+        let suite: Suite = serde_json::from_str(r#"{"kind": "catch2", "path": "t"}"#).unwrap();
+        let cases = parse_names("a, b\n\"#1\"\n", &suite);
+        assert_eq!(cases.iter().map(|case| &*case.plan().command.argv[1]).collect::<Vec<_>>(), [r"a\, b", "#1"]);
     }
 }

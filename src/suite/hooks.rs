@@ -27,6 +27,8 @@ pub struct Request<'a> {
     /// Where to write the listing; `None` runs `tests`.
     pub list: Option<&'a Path>,
     pub tests: Vec<Wanted<'a>>,
+    /// No further test starts after this long.
+    pub seconds: u64,
     /// For lit: the backend's and the suite's variables, which win over the configuration's.
     pub forced: Vec<&'a str>,
     /// For lit: the caller's own variables, which it may drop as it always does.

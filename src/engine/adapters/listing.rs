@@ -16,6 +16,7 @@ use crate::engine::project::{Project, shown};
 use crate::engine::rig::Rig;
 use crate::model::attempt::{Attempt, Status};
 use crate::model::case::Command;
+use crate::model::report::LISTING;
 use crate::suite::hooks::{self, Request};
 use crate::suite::{Case, Plan, Verdict, catch2, commands, ctest, gtest, piglit};
 
@@ -109,9 +110,8 @@ fn ask(
         SuiteKind::Gtest => gtest::list_command(suite, &file),
         SuiteKind::Catch2 => catch2::list_command(suite, &file),
         SuiteKind::Ctest => {
-            let redirect = ["/bin/sh", "-c", "exec \"$@\" >\"$0\"", &file.to_string_lossy()];
-            let command = Command::new(redirect).args(runner::find(suite, &env.env)?.argv);
-            Command { cwd: Some(path.to_owned()), ..command.args(&suite.args).args(["--show-only=json-v1"]) }
+            let command = runner::find(suite, &env.env)?.args(&suite.args).args(["--show-only=json-v1"]);
+            Command { cwd: Some(path.to_owned()), ..redirected(command, &file) }
         }
         _ => runner::with_request(
             suite,
@@ -125,20 +125,25 @@ fn ask(
         rig,
         device,
         suite: Some(suite),
-        name: "(listing)",
+        name: LISTING,
         command: &command,
         timeout: patience(suite),
         sources: &[],
         cold: false,
         leave_device: None,
     };
-    let launched = worker.launch(&launch, None)?;
+    let mut launched = worker.launch(&launch, None)?;
+    let is_catch2_v2 = suite.kind == SuiteKind::Catch2 && catch2::is_version_2(&launched.output);
+    if is_catch2_v2 {
+        launched = worker.launch(&Launch { command: &redirected(catch2::names_command(suite), &file), ..launch }, None)?;
+    }
     let text = file.exists().then(|| files::read_listing(&file)).transpose();
     let _ = fs::remove_file(&file);
     let text = text?;
     let mut cases = Vec::new();
     let attempt = judge(project, launched, |code, output| {
         let parsed = match (&text, suite.kind) {
+            (Some(text), _) if is_catch2_v2 => Ok(catch2::parse_names(text, suite)),
             _ if code != 0 => return Verdict::fail(format!("exit code {code}{}", last_words(output))),
             (None, _) => Err("it wrote none".to_owned()),
             (Some(text), SuiteKind::Gtest) => gtest::parse_list(text, suite),
@@ -155,6 +160,10 @@ fn ask(
         }
     });
     Ok(if attempt.status == Status::Pass { Ok(cases) } else { Err(Box::new(attempt)) })
+}
+
+fn redirected(command: Command, file: &Path) -> Command {
+    Command::new(["/bin/sh", "-c", "exec \"$@\" >\"$0\"", &file.to_string_lossy()]).args(command.argv)
 }
 
 fn last_words(output: &[u8]) -> String {

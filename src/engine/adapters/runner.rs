@@ -18,6 +18,9 @@ use crate::model::text::{shell_line, short_hash};
 use crate::suite::Case;
 use crate::suite::hooks::{self, REQUEST_VARIABLE, Request, Wanted};
 
+/// Results are stored only when their process ends, and a first run cannot know how long tests take.
+const LONGEST_BATCH_SECONDS: u64 = 120;
+
 /// The suite's `runner`, or else the framework's usual command.
 pub fn find(suite: &Suite, env: &Env) -> Result<Command> {
     let (names, package): (&[&str], _) = match (&suite.runner, suite.kind) {
@@ -66,6 +69,7 @@ pub fn hooked(project: &Project, work: &Work, cases: &[usize], file: Option<&Pat
     let shown = Shown::new(project, work.rig, work.suite, work.device);
     let request = Request {
         tests: cases.iter().map(|&case| Wanted::new(case, work.case(case))).collect(),
+        seconds: LONGEST_BATCH_SECONDS,
         forced: work.wrapper.iter().flat_map(|wrapper| wrapper.env.keys()).map(String::as_str).collect(),
         ..Request::default()
     };

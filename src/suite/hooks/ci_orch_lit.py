@@ -11,6 +11,7 @@ import fcntl
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -106,9 +107,12 @@ def run_tests(selected: list[Any], *_: Any) -> None:
     tests = by_name(selected)
     if REQUEST["list"]:
         list_tests(tests)
+    deadline = time.monotonic() + REQUEST["seconds"]
     for wanted in REQUEST["tests"]:
         if wanted["name"] in tests and not run_test(tests[wanted["name"]], wanted["name"], wanted["id"]):
             sys.exit(1)
+        if time.monotonic() > deadline:
+            break
     sys.exit(2 if LIT_CONFIG.numErrors else 0)
 
 

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Generator
 from pathlib import Path
+from time import monotonic as now
 from typing import Any
 
 import pytest
@@ -19,10 +20,12 @@ FILES = {Path(test["file"]) for test in REQUEST["tests"] if test["file"]}
 NEEDED = FILES | {folder for file in FILES for folder in file.parents}
 # A test may redirect or close its own standard output.
 OUT = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
+OUT_OF_TIME = "ci-orch goes on in a new process"
 WORST_LAST = ["", "pass", "skip", "xfail", "xpass", "fail"]
 
 listed: list[dict[str, Any]] = []
 verdicts: dict[str, tuple[str, str]] = {}
+deadline = 0.0
 
 
 def say(text: str) -> None:
@@ -86,9 +89,16 @@ def pytest_configure(config: Any) -> None:
         config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
 
 
-def pytest_ignore_collect(collection_path: Path) -> bool | None:
+def ignore(collection_path: Path) -> bool | None:
     unneeded = WANTED and collection_path not in NEEDED and collection_path.name != "__init__.py"
     return True if unneeded else None
+
+
+def ignore_before_pytest_7(path: Any) -> bool | None:
+    return ignore(Path(path))
+
+
+pytest_ignore_collect = ignore if hasattr(pytest, "version_tuple") else ignore_before_pytest_7
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -118,7 +128,9 @@ def pytest_collection_modifyitems(items: list[Any]) -> Generator[None, Any, None
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: Any) -> bool | None:
+    global deadline
     if WANTED:
+        deadline = now() + REQUEST["seconds"]
         return None
     for item in session.items:
         is_instance = hasattr(item, "callspec") and item.nodeid.endswith(item.name)
@@ -130,6 +142,11 @@ def pytest_runtestloop(session: Any) -> bool | None:
 
 def pytest_runtest_logstart(nodeid: str) -> None:
     start(name_of(nodeid))
+
+
+def pytest_runtest_teardown(item: Any) -> None:
+    if now() > deadline:
+        item.session.shouldstop = OUT_OF_TIME
 
 
 def pytest_runtest_logreport(report: Any) -> None:
@@ -150,5 +167,6 @@ def pytest_report_teststatus() -> Generator[None, Any, None]:
 
 
 def pytest_sessionfinish(session: Any, exitstatus: int) -> None:
-    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+    is_out_of_time = exitstatus == pytest.ExitCode.INTERRUPTED and session.shouldstop == OUT_OF_TIME
+    if is_out_of_time or exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         session.exitstatus = pytest.ExitCode.OK
