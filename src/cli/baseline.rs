@@ -32,7 +32,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make each suite's baseline agree with its last run on each backend
-    #[command(after_help = "Example:\n  ci-orch baseline update\n  ci-orch baseline update --from report --dry-run")]
+    #[command(
+        after_help = "Example:\n  ci-orch baseline update\n  ci-orch baseline update --from report --dry-run"
+    )]
     Update(Update),
 }
 
@@ -78,7 +80,8 @@ pub fn run(Args { action: Action::Update(args) }: Args, global: &Global) -> Resu
         anyhow::bail!("no suite with a baseline has run on a healthy backend; `ci-orch run` first");
     }
     // Every file is settled before any is written.
-    let updates: Vec<_> = by_file.iter().map(|(file, targets)| updated(file, targets)).collect::<Result<_>>()?;
+    let updates: Vec<_> =
+        by_file.iter().map(|(file, targets)| updated(file, targets)).collect::<Result<_>>()?;
     for (file, (text, changes)) in by_file.keys().zip(updates) {
         let verb = if args.dry_run { "would make" } else { "made" };
         print(&format!("{}: {verb} {}\n", shown(file), count(changes.len(), "change")));
@@ -100,17 +103,27 @@ fn targets(project: &Project, args: &Update) -> Result<Vec<Target>> {
     }
     let mut targets = Vec::new();
     for backend in project.backends(&args.backends)? {
-        let chosen = project.matrix.suites().filter(|suite| args.suites.is_empty() || args.suites.contains(&suite.name));
+        let chosen = project
+            .matrix
+            .suites()
+            .filter(|suite| args.suites.is_empty() || args.suites.contains(&suite.name));
         for suite in chosen.filter(|suite| resolve::runs_on(suite, backend)) {
-            let overridden = suite.overrides.get(&backend.name).and_then(|overrides| overrides.baseline.as_ref());
+            let overridden =
+                suite.overrides.get(&backend.name).and_then(|overrides| overrides.baseline.as_ref());
             if let Some(file) = overridden.or(suite.baseline.as_ref()) {
                 let file = project.variables(&backend.name, None).path(file).map_err(UsageError)?.into();
-                targets.push(Target { backend: backend.name.clone(), suite: suite.name.clone(), file, results: None });
+                targets.push(Target {
+                    backend: backend.name.clone(),
+                    suite: suite.name.clone(),
+                    file,
+                    results: None,
+                });
             }
         }
     }
     if targets.is_empty() {
-        let mend = "no chosen suite has a baseline; add one such as `baseline: ci/${backend.name}-expected.csv`";
+        let mend =
+            "no chosen suite has a baseline; add one such as `baseline: ci/${backend.name}-expected.csv`";
         return Err(UsageError(mend.into()).into());
     }
     Ok(targets)
@@ -119,13 +132,16 @@ fn targets(project: &Project, args: &Update) -> Result<Vec<Target>> {
 fn read_report(folder: &Path) -> Result<Report> {
     let file = if folder.is_file() { folder.to_owned() } else { folder.join("report.json") };
     let read = || -> Result<Report> { Ok(serde_json::from_reader(BufReader::new(fs::File::open(&file)?))?) };
-    Ok(read().map_err(|why| UsageError(format!("cannot read {}: {why}; name a run's folder", shown(&file))))?)
+    Ok(read()
+        .map_err(|why| UsageError(format!("cannot read {}: {why}; name a run's folder", shown(&file))))?)
 }
 
 fn with_last_results(project: &Project, mut waiting: Vec<Target>) -> Result<Vec<Target>> {
     let (store, mut found) = (project.store()?, Vec::new());
     for run in store.recent_runs(MOST_RUNS)? {
-        let has = |target: &Target| run.head.suites.iter().any(|s| s.backend == target.backend && s.name == target.suite);
+        let has = |target: &Target| {
+            run.head.suites.iter().any(|s| s.backend == target.backend && s.name == target.suite)
+        };
         if waiting.iter().any(has) {
             store.each_result(run.key, |test| {
                 take(&mut waiting, &run.head, &test);
@@ -142,8 +158,11 @@ fn with_last_results(project: &Project, mut waiting: Vec<Target>) -> Result<Vec<
 fn take(targets: &mut [Target], report: &Report, test: &TestResult) {
     let mut backends = report.backends.iter().filter(|backend| backend.name == *test.backend);
     let is_healthy = backends.all(|backend| backend.status == BackendStatus::Ok && !backend.fallback);
-    let target = targets.iter_mut().find(|target| target.backend == *test.backend && target.suite == *test.suite);
-    if let Some(target) = target.filter(|_| is_healthy && !test.quarantined && test.outcome != Outcome::NotRun) {
+    let target =
+        targets.iter_mut().find(|target| target.backend == *test.backend && target.suite == *test.suite);
+    if let Some(target) =
+        target.filter(|_| is_healthy && !test.quarantined && test.outcome != Outcome::NotRun)
+    {
         let actual = test.detail.as_ref().and_then(|detail| detail.actual).unwrap_or(test.outcome);
         target.results.get_or_insert_default().push((test.name.clone(), actual));
     }
@@ -153,7 +172,9 @@ fn take(targets: &mut [Target], report: &Report, test: &TestResult) {
 fn updated(file: &Path, targets: &[&Target]) -> Result<(String, Vec<String>)> {
     let text = if file.exists() { read_text(file, baseline::MAX_BYTES)? } else { String::new() };
     let mut known = Baseline::parse(&text, Path::new(&shown(file)))?;
-    let results = || targets.iter().flat_map(|target| target.results.iter().flatten().map(move |result| (target, result)));
+    let results = || {
+        targets.iter().flat_map(|target| target.results.iter().flatten().map(move |result| (target, result)))
+    };
     let mut changes = BTreeMap::new();
     for (_, (name, actual)) in results() {
         let before = known.expected(name);
@@ -161,12 +182,16 @@ fn updated(file: &Path, targets: &[&Target]) -> Result<(String, Vec<String>)> {
         let change = match (before, known.expected(name)) {
             (None, Some(now)) => format!("+ {name},{}", baseline::word(now)),
             (Some(was), None) => format!("- {name},{}", baseline::word(was)),
-            (Some(was), Some(now)) if was != now => format!("~ {name},{} (was {})", baseline::word(now), baseline::word(was)),
+            (Some(was), Some(now)) if was != now => {
+                format!("~ {name},{} (was {})", baseline::word(now), baseline::word(was))
+            }
             _ => continue,
         };
         changes.insert(name, change);
     }
-    if let Some((target, (name, _))) = results().find(|(_, (name, actual))| known.judge(name, *actual).is_failure()) {
+    if let Some((target, (name, _))) =
+        results().find(|(_, (name, actual))| known.judge(name, *actual).is_failure())
+    {
         return Err(UsageError(format!(
             "{} is shared, and `{}` does not do in {} on {} what it does elsewhere; \
              give each its own file, as with ${{backend.name}} in the path",
@@ -187,7 +212,9 @@ fn write(file: &Path, text: &str) -> Result<()> {
     fs::create_dir_all(folder)?;
     let mut new = tempfile::NamedTempFile::new_in(folder)?;
     new.write_all(text.as_bytes())?;
-    new.as_file().set_permissions(fs::metadata(&file).map_or(fs::Permissions::from_mode(0o644), |old| old.permissions()))?;
+    new.as_file().set_permissions(
+        fs::metadata(&file).map_or(fs::Permissions::from_mode(0o644), |old| old.permissions()),
+    )?;
     new.persist(&file)?;
     Ok(())
 }

@@ -8,7 +8,7 @@ mod single;
 mod variables;
 
 use std::path::PathBuf;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -36,6 +36,8 @@ pub struct Listing {
     hooks: PathBuf,
     /// How many tests the next batch takes at most. It shrinks where long batches keep being cut short.
     stride: AtomicUsize,
+    /// Its binary does not say where tests start and end, so each needs a process.
+    silent: AtomicBool,
 }
 
 pub enum Listed {

@@ -40,7 +40,8 @@ pub fn parse_names(text: &str, suite: &Suite) -> Vec<Case> {
 
 fn case(suite: &Suite, name: &str, rules: Rules) -> Case {
     // Only the console's reporter lets a test's own output through as it comes.
-    let command = Command::new(&suite.path).args(&suite.args).args([escape(name), "--reporter=console".into()]);
+    let command =
+        Command::new(&suite.path).args(&suite.args).args([escape(name), "--reporter=console".into()]);
     Case::planned(name.to_owned(), Plan { command, rules, ..Plan::default() })
 }
 
@@ -117,6 +118,9 @@ mod tests {
         assert!(is_version_2(b"All available test cases:\n  a\n1 test case\n") && !is_version_2(b""));
         let suite: Suite = serde_json::from_str(r#"{"kind": "catch2", "path": "t"}"#).unwrap();
         let cases = parse_names("a, b\n\"#1\"\n", &suite);
-        assert_eq!(cases.iter().map(|case| &*case.plan().command.argv[1]).collect::<Vec<_>>(), [r"a\, b", "#1"]);
+        assert_eq!(
+            cases.iter().map(|case| &*case.plan().command.argv[1]).collect::<Vec<_>>(),
+            [r"a\, b", "#1"]
+        );
     }
 }

@@ -52,20 +52,27 @@ fn cxx(project: &Project, source: &str, output: &Path, flags: &[String]) {
 
 /// Where `scripts/test` installs what Debian lacks.
 fn tools(folder: &str) -> PathBuf {
-    PathBuf::from(std::env::var_os("CI_ORCH_TEST_TOOLS").expect("run the tests with scripts/test")).join(folder)
+    PathBuf::from(std::env::var_os("CI_ORCH_TEST_TOOLS").expect("run the tests with scripts/test"))
+        .join(folder)
 }
 
 /// What a framework prints when it runs without ci-orch, and its exit code.
 fn alone(project: &Project, argv: &[&str]) -> (String, Option<i32>) {
     let mut command = Command::new(argv[0]);
-    let output = command.args(&argv[1..]).current_dir(&project.dir).env("LD_LIBRARY_PATH", &project.dir).output().unwrap();
+    let output = command
+        .args(&argv[1..])
+        .current_dir(&project.dir)
+        .env("LD_LIBRARY_PATH", &project.dir)
+        .output()
+        .unwrap();
     (String::from_utf8_lossy(&output.stdout).into_owned(), output.status.code())
 }
 
 fn outcomes(ran: &Ran) -> BTreeMap<String, String> {
     let tests = ran.tests();
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
-    let by_name: BTreeMap<_, _> = tests.iter().map(|test| (text(&test["name"]), text(&test["outcome"]))).collect();
+    let by_name: BTreeMap<_, _> =
+        tests.iter().map(|test| (text(&test["name"]), text(&test["outcome"]))).collect();
     assert_eq!(by_name.len(), tests.len(), "a test counted twice:\n{}", ran.text());
     by_name
 }
@@ -73,7 +80,8 @@ fn outcomes(ran: &Ran) -> BTreeMap<String, String> {
 /// Exactly these tests ran, with these outcomes.
 #[track_caller]
 fn assert_outcomes(ran: &Ran, expected: &[(&str, &str)]) {
-    let expected: BTreeMap<_, _> = expected.iter().map(|&(name, outcome)| (name.into(), outcome.into())).collect();
+    let expected: BTreeMap<_, _> =
+        expected.iter().map(|&(name, outcome)| (name.into(), outcome.into())).collect();
     assert_eq!(outcomes(ran), expected, "{}", ran.text());
 }
 
@@ -89,6 +97,10 @@ fn detail(ran: &Ran, name: &str) -> String {
 #[track_caller]
 fn assert_stopped_in(ran: &Ran, name: &str, function: &str) {
     let crash = &ran.test(name)["crash"];
-    assert_eq!((crash["function"].as_str(), crash["module"].as_str()), (Some(function), Some("libacme.so")), "{crash}");
+    assert_eq!(
+        (crash["function"].as_str(), crash["module"].as_str()),
+        (Some(function), Some("libacme.so")),
+        "{crash}"
+    );
     assert!(ran.file_at(&crash["backtrace"]).contains(function));
 }

@@ -11,6 +11,7 @@ use super::{MOST_IN_A_BATCH, Progress, Work};
 use crate::engine::launch::Worker;
 use crate::model::attempt::{Attempt, Status};
 use crate::model::text::count;
+use crate::suite::Verdict;
 
 /// A failure says little about the tests after it, so it never shrinks a batch below this.
 const STRIDE_AFTER_A_FAILURE: usize = 1024;
@@ -23,7 +24,7 @@ pub fn run(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<()> {
     let stride = work.listing.stride.load(Ordering::Relaxed);
-    cases.truncate(stride);
+    cases.truncate(if work.listing.silent.load(Ordering::Relaxed) { 1 } else { stride });
     // Frameworks run tests in the order that they list them.
     cases.sort_unstable();
     let mut batch = Batch { worker, work, progress, next_stride: None };
@@ -51,7 +52,9 @@ impl Batch<'_, '_> {
 
     /// `None` where it was cancelled.
     fn alone(&mut self, case: usize) -> Result<Option<Attempt>> {
-        Ok(self.round(&[case], false)?.sole_attempt(self.worker, self.work, case))
+        let round = self.round(&[case], false)?;
+        self.work.listing.silent.fetch_or(round.is_silent(self.worker, self.work), Ordering::Relaxed);
+        Ok(round.sole_attempt(self.worker, self.work, case))
     }
 
     fn finish(&mut self, case: usize, mut attempt: Attempt) {
@@ -61,10 +64,14 @@ impl Batch<'_, '_> {
         (self.progress)(Progress::Finished(case, attempt));
     }
 
-    /// Gives the results of those tests that ended, and that are `cleared`.
-    fn finish_ended(&mut self, round: Round, cleared: impl Fn(usize) -> bool) {
+    /// Gives the results of those tests that ended, and that failed or are `cleared`.
+    fn finish_ended(&mut self, round: Round, culprit: Option<usize>, cleared: impl Fn(usize) -> bool) {
         let ended = round.ended_attempts(self.worker.lab, self.work);
-        ended.filter(|(case, _)| cleared(*case)).for_each(|(case, attempt)| self.finish(case, attempt));
+        for (case, attempt) in ended.filter(|(case, _)| Some(*case) != culprit) {
+            if cleared(case) || Verdict::from(attempt.status).is_failure() {
+                self.finish(case, attempt);
+            }
+        }
     }
 
     fn run(&mut self, cases: &[usize]) -> Result<()> {
@@ -83,9 +90,9 @@ impl Batch<'_, '_> {
                 self.next_stride = Some(1);
                 self.run(&cases[..1])?;
             }
-            Ending::Clean | Ending::Cancelled => self.finish_ended(round, |_| true),
+            Ending::Clean | Ending::Cancelled => self.finish_ended(round, None, |_| true),
             Ending::InTest(case, attempt) => {
-                self.finish_ended(round, |_| true);
+                self.finish_ended(round, None, |_| true);
                 let attempt = self.confirm(case, attempt, &ended)?;
                 self.finish(case, attempt);
             }
@@ -124,9 +131,18 @@ impl Batch<'_, '_> {
         let (mut cleared, mut found) = (Vec::new(), None);
         // The next test's fixture is the likeliest cause.
         if let Some(next) = unstarted.filter(|_| !evidence.stuck) {
-            found = self.alone(*next)?.filter(|alone| alone.status == evidence.status);
-            if found.is_some() {
-                (suspects, cleared) = (std::slice::from_ref(next), ended.clone());
+            let mut alone = self.round(&[*next], true)?;
+            let is_silent = alone.is_silent(self.worker, self.work);
+            if is_silent && evidence.status != Status::Crash {
+                // That was only some test's failure, or the time of them all.
+                return self.run(&[*next]);
+            }
+            match alone.ending(self.worker, self.work) {
+                Ending::Outside(again) if again.status == evidence.status => {
+                    (suspects, found) = (std::slice::from_ref(next), Some(again));
+                }
+                Ending::Outside(other) | Ending::InTest(_, other) => evidence.notes.extend(also_seen(&other)),
+                Ending::Clean | Ending::Cancelled => {}
             }
         }
         'halving: while found.is_none() && !evidence.stuck {
@@ -166,7 +182,7 @@ impl Batch<'_, '_> {
         // Where every test has this trouble, as with a driver that crashes at exit, batches only waste time.
         self.next_stride = Some(4 * cleared.len());
         cleared.sort_unstable();
-        self.finish_ended(round, |case| case != culprit && cleared.binary_search(&case).is_ok());
+        self.finish_ended(round, Some(culprit), |case| cleared.binary_search(&case).is_ok());
         self.finish(culprit, attempt);
         Ok(())
     }

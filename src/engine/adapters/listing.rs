@@ -49,7 +49,7 @@ pub fn list(worker: &mut Worker, rig: &Rig, suite: &Suite, device: Option<&Devic
     let firsts: Vec<bool> = cases.iter().map(|case| seen.insert(&case.name)).collect();
     let mut firsts = firsts.into_iter();
     cases.retain(|_| firsts.next() == Some(true));
-    Ok(Listed::Tests(Listing { cases, hooks, stride: MOST_IN_A_BATCH.into() }))
+    Ok(Listed::Tests(Listing { cases, hooks, stride: MOST_IN_A_BATCH.into(), silent: false.into() }))
 }
 
 fn selftests(rig: &Rig) -> Vec<Case> {
@@ -135,7 +135,8 @@ fn ask(
     let mut launched = worker.launch(&launch, None)?;
     let is_catch2_v2 = suite.kind == SuiteKind::Catch2 && catch2::is_version_2(&launched.output);
     if is_catch2_v2 {
-        launched = worker.launch(&Launch { command: &redirected(catch2::names_command(suite), &file), ..launch }, None)?;
+        launched = worker
+            .launch(&Launch { command: &redirected(catch2::names_command(suite), &file), ..launch }, None)?;
     }
     let text = file.exists().then(|| files::read_listing(&file)).transpose();
     let _ = fs::remove_file(&file);

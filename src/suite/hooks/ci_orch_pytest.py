@@ -57,11 +57,16 @@ def judge(report: Any) -> tuple[str, str]:
     if report.skipped and expected is not None:
         return "xfail", expected
     if report.skipped:
-        return "skip", report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else ""
+        return "skip", reason.replace("Skipped: ", "", 1)
     return "pass", "" if expected is None else "it is marked xfail, but not strictly, and passed"
 
 
 def record(name: str, report: Any) -> None:
+    if report.outcome == "rerun":
+        say(f"\n{report.longreprtext}\n---- a plugin runs it again ----")
+        verdicts.pop(name, None)
+        return
     status, reason = judge(report)
     if report.failed:
         say("\n" + report.longreprtext)
@@ -140,8 +145,12 @@ def pytest_runtestloop(session: Any) -> bool | None:
     return True
 
 
-def pytest_runtest_logstart(nodeid: str) -> None:
-    start(name_of(nodeid))
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item: Any) -> Generator[None, Any, None]:
+    """Spans every try, where a plugin runs a test more than once."""
+    start(name_of(item.nodeid))
+    if (yield).excinfo is None:
+        end(name_of(item.nodeid))
 
 
 def pytest_runtest_teardown(item: Any) -> None:
@@ -151,10 +160,6 @@ def pytest_runtest_teardown(item: Any) -> None:
 
 def pytest_runtest_logreport(report: Any) -> None:
     record(name_of(report.nodeid), report)
-
-
-def pytest_runtest_logfinish(nodeid: str) -> None:
-    end(name_of(nodeid))
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -4,8 +4,8 @@ use super::*;
 fn project(names: &[&str]) -> Project {
     let project = acme("{kind: commands, path: t, baseline: 'ci/${backend.name}.csv'}");
     for name in names {
- project.script(&format!("t/{name}"), "true");
-}
+        project.script(&format!("t/{name}"), "true");
+    }
     project
 }
 
@@ -70,8 +70,8 @@ fn a_jump_in_skips_is_a_warning() {
     let project = project(&names);
     let warns = |ran: Ran| ran.report()["warnings"].to_string().contains("skip");
     assert!(!warns(project.run(&[]).exits(0)));
-for name in &names[1..] {
- project.script(&format!("t/{name}"), "exit 77");
-}
+    for name in &names[1..] {
+        project.script(&format!("t/{name}"), "exit 77");
+    }
     assert!(warns(project.run(&[]).exits(0)));
 }

@@ -4,8 +4,14 @@ use super::*;
 fn every_kind_of_case_agrees_with_catch2() {
     let project = acme("{kind: catch2, path: unit, timeout: 5s}");
     let prefix = tools("conda").display().to_string();
-    let flags = [format!("-I{prefix}/include"), format!("-L{prefix}/lib"), format!("-Wl,-rpath,{prefix}/lib")];
-    cxx(&project, "catch2.cpp", Path::new("unit"), &[&flags[..], &["-lCatch2Main".into(), "-lCatch2".into()]].concat());
+    let flags =
+        [format!("-I{prefix}/include"), format!("-L{prefix}/lib"), format!("-Wl,-rpath,{prefix}/lib")];
+    cxx(
+        &project,
+        "catch2.cpp",
+        Path::new("unit"),
+        &[&flags[..], &["-lCatch2Main".into(), "-lCatch2".into()]].concat(),
+    );
     let ran = project.run(&[]).exits(1);
     let same_alone = [
         ("passes", "pass"),
@@ -29,7 +35,11 @@ fn every_kind_of_case_agrees_with_catch2() {
     ];
     assert_outcomes(&ran, &[&same_alone[..], &others].concat());
     for (name, outcome) in same_alone {
-        assert_eq!(alone(&project, &["./unit", name]).1 == Some(0), matches!(outcome, "pass" | "xfail"), "{name}");
+        assert_eq!(
+            alone(&project, &["./unit", name]).1 == Some(0),
+            matches!(outcome, "pass" | "xfail"),
+            "{name}"
+        );
     }
     assert_stopped_in(&ran, "crashes", "acme_crash");
     assert_stopped_in(&ran, "hangs", "acme_hang");

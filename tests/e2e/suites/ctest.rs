@@ -25,14 +25,29 @@ fn every_property_agrees_with_ctest_but_for_crashes() {
         ("disabled", r#""false" DISABLED ON"#, "skip", "Disabled"),
         ("skip-code", r#""exit 3" SKIP_RETURN_CODE 3"#, "skip", "Skipped"),
         ("skip-text", r#""echo no gpu && false" SKIP_REGULAR_EXPRESSION "no g.u""#, "skip", "Skipped"),
-        ("pass-text", r#""echo a && echo b{2} && false" PASS_REGULAR_EXPRESSION "^a.b{2}""#, "pass", "Passed"),
+        (
+            "pass-text",
+            r#""echo a && echo b{2} && false" PASS_REGULAR_EXPRESSION "^a.b{2}""#,
+            "pass",
+            "Passed",
+        ),
         ("no-pass-text", r#""true" PASS_REGULAR_EXPRESSION done"#, "fail", "Failed"),
-        ("fail-text", r#""seq 300000 && echo BAD && seq 300000" FAIL_REGULAR_EXPRESSION BAD"#, "fail", "Failed"),
+        (
+            "fail-text",
+            r#""seq 300000 && echo BAD && seq 300000" FAIL_REGULAR_EXPRESSION BAD"#,
+            "fail",
+            "Failed",
+        ),
         ("will-fail", r#""false" WILL_FAIL ON"#, "xfail", "Passed"),
         ("will-not-fail", r#""true" WILL_FAIL ON"#, "xpass", "Failed"),
         ("folder", r#""test -f tool" WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}"#, "pass", "Passed"),
         ("files", r#""true" REQUIRED_FILES absent"#, "fail", "Not Run"),
-        ("env", r#""test $A = x:1" ENVIRONMENT A=1 ENVIRONMENT_MODIFICATION A=path_list_prepend:x"#, "pass", "Passed"),
+        (
+            "env",
+            r#""test $A = x:1" ENVIRONMENT A=1 ENVIRONMENT_MODIFICATION A=path_list_prepend:x"#,
+            "pass",
+            "Passed",
+        ),
         ("crash", r#""exec ../tool crash" WILL_FAIL ON"#, "crash", "Exception"),
         ("text-crash", r#""echo ok && exec ../tool crash" PASS_REGULAR_EXPRESSION ok"#, "crash", "Exception"),
         ("shell-crash", r#""../tool crash || exit 1" WILL_FAIL ON"#, "crash", "Passed"),
@@ -41,7 +56,10 @@ fn every_property_agrees_with_ctest_but_for_crashes() {
     let tests: String = table.iter().map(|(name, rest, ..)| format!("t(\"{name}\" {rest})\n")).collect();
     let project = project(&(tests + "add_test(NAME unbuilt COMMAND no-such-program)\n"));
     let ran = project.run(&[]).exits(1);
-    assert_outcomes(&ran, &[&table.map(|(name, _, outcome, _)| (name, outcome))[..], &[("unbuilt", "fail")]].concat());
+    assert_outcomes(
+        &ran,
+        &[&table.map(|(name, _, outcome, _)| (name, outcome))[..], &[("unbuilt", "fail")]].concat(),
+    );
     let (theirs, _) = alone(&project, &["ctest", "--test-dir", "build", "-j2"]);
     for (name, .., word) in table {
         let line = theirs.lines().find(|line| line.contains(&format!(": {name} ."))).unwrap();
@@ -84,6 +102,6 @@ t(groups "test $CTEST_RESOURCE_GROUP_COUNT/$CTEST_RESOURCE_GROUP_0/$CTEST_RESOUR
   RESOURCE_GROUPS gpus:2)
 "#,
     );
- let ran = project.run(&[]).exits(0);
+    let ran = project.run(&[]).exits(0);
     assert!(detail(&ran, "moves").contains("the backend's value was kept"));
 }

@@ -36,8 +36,12 @@ fn every_kind_of_case_gets_its_own_result_log_and_backtrace() {
         ("Mixed/Sized.Fits/1", "fail"),
         ("MixedTyped/0.Works", "pass"),
     ];
-    let others =
-        [("Mixed.Hangs", "timeout"), ("Mixed.ExitsEarly", "fail"), ("Mixed.HidesACrash", "crash"), ("MixedOdd.a-b: c*", "pass")];
+    let others = [
+        ("Mixed.Hangs", "timeout"),
+        ("Mixed.ExitsEarly", "fail"),
+        ("Mixed.HidesACrash", "crash"),
+        ("MixedOdd.a-b: c*", "pass"),
+    ];
     assert_outcomes(&ran, &[&same_alone[..], &others].concat());
     for (name, outcome) in same_alone {
         let theirs = match alone(&project, &["./unit", &format!("--gtest_filter={name}")]) {
@@ -55,12 +59,18 @@ fn every_kind_of_case_gets_its_own_result_log_and_backtrace() {
     let passed = log(&ran, "Mixed.Passes");
     assert!(passed.contains("words of Passes") && !passed.contains("Mixed.Fails"), "{passed}");
     let failed = detail(&ran, "Mixed.Fails");
-    assert!(failed.contains("Expected equality") && failed.contains("--gtest_filter=Mixed.Fails"), "{failed}");
+    assert!(
+        failed.contains("Expected equality") && failed.contains("--gtest_filter=Mixed.Fails"),
+        "{failed}"
+    );
 }
 
 #[test]
 fn a_new_process_follows_a_failure() {
-    assert_outcomes(&unit("include: [^Sticky]").run(&["-j1"]), &[("Sticky.Fails", "fail"), ("Sticky.Follows", "pass")]);
+    assert_outcomes(
+        &unit("include: [^Sticky]").run(&["-j1"]),
+        &[("Sticky.Fails", "fail"), ("Sticky.Follows", "pass")],
+    );
 }
 
 #[test]
@@ -85,15 +95,30 @@ fn a_crash_outside_any_test_is_pinned_on_its_cause() {
 
     let project = unit("include: [^Before, ^Fixture, ^Later]");
     let ran = project.run(&["-j1"]).exits(1);
-    assert_outcomes(&ran, &[("Before.Passes", "pass"), ("Fixture.NeverBegins", "crash"), ("Later.Passes", "pass")]);
+    assert_outcomes(
+        &ran,
+        &[("Before.Passes", "pass"), ("Fixture.NeverBegins", "crash"), ("Later.Passes", "pass")],
+    );
+}
+
+#[test]
+fn a_failed_tear_down_does_not_hide_behind_the_next_failure() {
+    let project = unit("include: [Untidy, ^Later]");
+    let expected = [("Later.Passes", "pass"), ("Untidy.Passes", "fail"), ("AfterUntidy.Fails", "fail")];
+    assert_outcomes(&project.run(&["-j1"]), &expected);
 }
 
 #[test]
 fn global_set_up_and_a_silent_binary_keep_their_verdicts() {
-    for (variable, follows, fails) in [("NO_DEVICE", "skip", "skip"), ("LEAKS", "fail", "fail"), ("SILENT", "pass", "fail")] {
+    for (variable, follows, fails) in
+        [("NO_DEVICE", "skip", "skip"), ("LEAKS", "fail", "fail"), ("SILENT", "pass", "fail")]
+    {
         let project = unit(&format!("include: [^Sticky, ^Later], env: {{{variable}: '1'}}"));
-    let ran = project.run(&["-j1"]);
-        assert_outcomes(&ran, &[("Sticky.Fails", fails), ("Sticky.Follows", follows), ("Later.Passes", follows)]);
+        let ran = project.run(&["-j1"]);
+        assert_outcomes(
+            &ran,
+            &[("Sticky.Fails", fails), ("Sticky.Follows", follows), ("Later.Passes", follows)],
+        );
     }
 }
 
@@ -101,7 +126,7 @@ fn global_set_up_and_a_silent_binary_keep_their_verdicts() {
 fn more_names_than_an_argument_can_hold_share_a_few_processes() {
     let project = unit("include: [^Many], env: {MANY: '6000'}").with_env("GTEST_TOTAL_SHARDS", "2");
     let project = project.with_env("GTEST_SHARD_INDEX", "0");
-let ran = project.run(&["-j1"]).exits(0);
+    let ran = project.run(&["-j1"]).exits(0);
     let tests = ran.tests();
     assert_eq!(tests.iter().filter(|test| test["outcome"] == "pass").count(), 6000);
     let process = |test: &serde_json::Value| {

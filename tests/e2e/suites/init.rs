@@ -11,7 +11,9 @@ fn blind(project: Project) -> Project {
 fn an_empty_folder_gets_files_that_run_on_the_emulator() {
     let project = blind(Project::empty().with_runtime_cache());
     project.ci(&["init"]).exits(0).says("ci-orch run --backend fpgaemu");
-    assert!(outcomes(&project.run(&["--backend", "fpgaemu"]).exits(0)).values().any(|outcome| outcome == "pass"));
+    assert!(
+        outcomes(&project.run(&["--backend", "fpgaemu"]).exits(0)).values().any(|outcome| outcome == "pass")
+    );
     project.write("matrix.yaml", "mine");
     project.ci(&["init"]).exits(2).says("exists already");
     assert_eq!(project.read("matrix.yaml"), "mine");

@@ -13,7 +13,8 @@ config.environment["PATH"] += ":/usr/lib/llvm-14/bin"
 fn project(keys: &str, config: &str, tests: &[(&str, &str)]) -> Project {
     let project = acme(&format!("{{kind: lit, path: test, {keys}}}"));
     let llvm = std::fs::read_dir("/usr/lib").unwrap().map(|entry| entry.unwrap().path().join("bin"));
-    let llvm = llvm.into_iter().find(|folder| folder.join("not").exists()).expect("LLVM's `not` is installed");
+    let llvm =
+        llvm.into_iter().find(|folder| folder.join("not").exists()).expect("LLVM's `not` is installed");
     project.write("test/lit.cfg.py", CONFIG.replace("/usr/lib/llvm-14/bin", llvm.to_str().unwrap()) + config);
     for (name, text) in tests {
         project.write(&format!("test/{name}"), text);
@@ -47,7 +48,9 @@ fn every_kind_of_test_agrees_with_lit_but_for_crashes() {
     assert_stopped_in(&ran, "crash.test", "acme_crash");
     assert_stopped_in(&ran, "xfail-crash.test", "acme_abort");
     assert_stopped_in(&ran, "hang.test", "acme_hang");
-    assert!(log(&ran, "pass.test").contains("words of pass") && !log(&ran, "fail.test").contains("words of pass"));
+    assert!(
+        log(&ran, "pass.test").contains("words of pass") && !log(&ran, "fail.test").contains("words of pass")
+    );
 }
 
 #[test]
@@ -59,9 +62,11 @@ config.environment = {"PATH": config.environment["PATH"], "CUDA_VISIBLE_DEVICES"
     let keys = "args: [--param, 'devices=${backend.name}'], env: {OF_SUITE: '1'}";
     let project = project(keys, config, &[("env.test", "RUN: sh -c env | sort")]);
     let project = project.with_env("UNRELATED", "1").with_env("SYCL_UR_TRACE", "1");
-let ran = project.run(&[]).exits(0);
+    let ran = project.run(&[]).exits(0);
     let seen = log(&ran, "env.test");
-    for variable in ["ACME_MODE=emu", "CUDA_VISIBLE_DEVICES=5", "OF_SUITE=1", "SYCL_UR_TRACE=1", "LD_LIBRARY_PATH=/own:/"] {
+    for variable in
+        ["ACME_MODE=emu", "CUDA_VISIBLE_DEVICES=5", "OF_SUITE=1", "SYCL_UR_TRACE=1", "LD_LIBRARY_PATH=/own:/"]
+    {
         assert!(seen.contains(variable), "{variable}\n{seen}");
     }
     assert!(!seen.contains("UNRELATED"));
@@ -69,7 +74,8 @@ let ran = project.run(&[]).exits(0);
 
 #[test]
 fn the_configuration_loads_once_a_batch_and_its_time_limit_wins() {
-    let config = "open(config.test_source_root + '/../../loads', 'a').write('x')\nconfig.maxIndividualTestTime = 3\n";
+    let config =
+        "open(config.test_source_root + '/../../loads', 'a').write('x')\nconfig.maxIndividualTestTime = 3\n";
     let tests = [("a.test", "RUN: true"), ("b.test", "RUN: true"), ("c.test", "RUN: %tool hang")];
     let project = project("", config, &tests);
     let ran = project.run(&["-j1"]).exits(1);

@@ -35,7 +35,10 @@ fn no_backend_waits_for_all_of_another() {
     let project = project(&["x", "y"], &["a", "b", "c", "d", "e", "f"].map(|name| (name, "sleep 0.1")));
     project.run(&["-j1"]).exits(0);
     let started = take_started(&project);
-    assert!(["x/", "y/"].iter().all(|backend| started[..6].iter().any(|test| test.starts_with(backend))), "{started:?}");
+    assert!(
+        ["x/", "y/"].iter().all(|backend| started[..6].iter().any(|test| test.starts_with(backend))),
+        "{started:?}"
+    );
 }
 
 #[test]

@@ -65,7 +65,8 @@ fn the_piglit_example_gets_piglits_own_verdicts() {
         let mut fields = line.split('\t');
         let name = fields.next().unwrap();
         for (backend, verdict) in ["ocl-cpu", "fpgaemu"].into_iter().zip(fields) {
-            let test = tests.iter().find(|test| test["name"] == name && test["backend"] == backend).expect(name);
+            let test =
+                tests.iter().find(|test| test["name"] == name && test["backend"] == backend).expect(name);
             assert_eq!(actual(test), verdict, "{name} on {backend}");
         }
     }
@@ -76,7 +77,10 @@ fn the_sycl_example_is_built_by_dpcpp_and_runs_on_both_runtimes() {
     if opted_in() {
         let tests = example("sycl-lit", &[]).0.tests();
         for backend in ["ocl-cpu", "fpgaemu"] {
-            assert!(tests.iter().filter(|test| test["backend"] == backend && test["outcome"] == "pass").count() >= 3);
+            assert!(
+                tests.iter().filter(|test| test["backend"] == backend && test["outcome"] == "pass").count()
+                    >= 3
+            );
         }
     }
 }

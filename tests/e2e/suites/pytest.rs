@@ -26,7 +26,10 @@ fn every_kind_of_case_agrees_with_pytest() {
         ("test_dies_quietly", "fail", ""),
     ];
     let ids = table.map(|(name, ..)| id(name));
-    assert_outcomes(&ran, &ids.iter().zip(table).map(|(id, (_, outcome, _))| (&**id, outcome)).collect::<Vec<_>>());
+    assert_outcomes(
+        &ran,
+        &ids.iter().zip(table).map(|(id, (_, outcome, _))| (&**id, outcome)).collect::<Vec<_>>(),
+    );
     assert_eq!(ran.report()["suites"][0]["stray_files"], serde_json::json!([]));
     let (theirs, _) = alone(&project, &["pytest", "-v", "-k", "not dies", "tests"]);
     for (name, _, word) in table.iter().filter(|(.., word)| !word.is_empty()) {
@@ -71,4 +74,26 @@ fn arguments_choose_tests_and_none_is_no_success() {
     assert_outcomes(&project.run(&[]).exits(0), &[("tests/test_a.py::test_fast", "pass")]);
     project.write("tests/test_a.py", "");
     project.run(&[]).exits(4).says("it has no tests");
+}
+
+#[test]
+fn the_last_try_decides_where_a_plugin_tries_again() {
+    let project = project("");
+    // What pytest-rerunfailures does.
+    let plugin = r#"
+from _pytest.runner import runtestprotocol
+
+def pytest_runtest_protocol(item, nextitem):
+    for last in (False, True):
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for report in runtestprotocol(item, nextitem=nextitem, log=False):
+            if report.failed and not last:
+                report.outcome = "rerun"
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
+"#;
+    project.write("tests/conftest.py", plugin).write("tests/test_a.py", "def test_a(): assert 1 == 2\n");
+    let ran = project.run(&[]).exits(1);
+    assert!(detail(&ran, "tests/test_a.py::test_a").contains("assert 1 == 2"));
 }

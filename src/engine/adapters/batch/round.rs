@@ -118,6 +118,11 @@ impl Round {
             .is_some_and(|(segment, _)| segment.verdict.as_ref().is_some_and(Verdict::is_failure))
     }
 
+    /// For a process of one test: whether it reported on the test without printing a mark.
+    pub fn is_silent(&self, worker: &Worker, work: &Work) -> bool {
+        self.ended.is_empty() && self.open.is_none() && reported_verdict(worker, work).is_some()
+    }
+
     /// How the process ended, apart from the tests that ended in it.
     pub fn ending(&mut self, worker: &Worker, work: &Work) -> Ending {
         let project = worker.lab.project;
@@ -137,8 +142,14 @@ impl Round {
         whole.output = project.secrets.mask_bytes([last, &self.rest].concat());
         let attempt = judge(project, whole, |code, _| match code {
             0 => Status::Pass.into(),
+            // A leak has the exit code of a failed test, and may be another test's.
+            _ if String::from_utf8_lossy(&self.rest).contains("ERROR: LeakSanitizer") => {
+                Verdict::fail("LeakSanitizer found a leak when the process ended")
+            }
             1 if self.has_failed() => Status::Pass.into(),
-            _ if self.ended.is_empty() => Verdict::fail(format!("exit code {code} before the test began")),
+            _ if self.ended.is_empty() => reported_verdict(worker, work)
+                .filter(Verdict::is_failure)
+                .unwrap_or_else(|| Verdict::fail(format!("exit code {code} outside the test"))),
             _ => Verdict::fail(format!("exit code {code} after the test had ended")),
         });
         if attempt.status == Status::Pass { Ending::Clean } else { Ending::Outside(attempt) }
@@ -162,7 +173,9 @@ impl Round {
                 }
                 None => {
                     let whole = Launched { output: project.secrets.mask_bytes(self.rest), ..self.launched };
-                    judge(project, whole, |_, _| unmarked_verdict(worker, work))
+                    let unrun =
+                        || Verdict::fail("it was listed, but its process exited 0 without running it");
+                    judge(project, whole, |_, _| reported_verdict(worker, work).unwrap_or_else(unrun))
                 }
             },
         };
@@ -206,9 +219,9 @@ fn command(worker: &Worker, work: &Work, cases: &[usize]) -> Result<Command> {
     }
     let filter = gtest::filter(cases.iter().map(|&case| &*work.case(case).name));
     fs::write(&request, filter + "\n").with_context(|| format!("cannot write {}", request.display()))?;
-    let report = (cases.len() == 1).then(|| worker.scratch_file(GTEST_REPORT));
-    report.iter().for_each(|stale| drop(fs::remove_file(stale)));
-    Ok(gtest::run_command(work.suite, &request, report.as_deref()))
+    let report = worker.scratch_file(GTEST_REPORT);
+    let _ = fs::remove_file(&report);
+    Ok(gtest::run_command(work.suite, &request, (cases.len() == 1).then_some(&report)))
 }
 
 /// What a person would type to run this test alone.
@@ -236,12 +249,10 @@ fn ended_attempt(project: &Project, work: &Work, segment: Segment, part: Launche
     attempt
 }
 
-/// For a process that exited 0 without a word about its one test.
-fn unmarked_verdict(worker: &Worker, work: &Work) -> Verdict {
-    let report = (work.suite.kind == SuiteKind::Gtest)
-        .then(|| files::read_listing(&worker.scratch_file(GTEST_REPORT)));
-    let verdict = report.and_then(|report| gtest::parse_report(&report.ok()?));
-    verdict.unwrap_or_else(|| Verdict::fail("it was listed, but its process exited 0 without running it"))
+/// What GoogleTest's own report says, where the worker's last process had one test.
+fn reported_verdict(worker: &Worker, work: &Work) -> Option<Verdict> {
+    let file = Some(worker.scratch_file(GTEST_REPORT)).filter(|_| work.suite.kind == SuiteKind::Gtest)?;
+    gtest::parse_report(&files::read_listing(&file).ok()?)
 }
 
 fn crash_note(fault: &Fault) -> Option<String> {
