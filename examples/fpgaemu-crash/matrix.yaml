@@ -11,7 +11,7 @@ version: 1
 backends:
   ocl-cpu:
     kind: opencl
-    runtimes: [oclcpu, cmplr_lib, tbb]
+    runtimes: [oclcpu, fpgaemu, cmplr_lib, tbb] # as in the root matrix, so they are installed once
     icd: ${backend.prefix}/lib/libintelocl.so
     expect: {platform: '^Intel\(R\) OpenCL'}
 

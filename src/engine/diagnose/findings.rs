@@ -59,6 +59,8 @@ pub fn of_gpu_core(text: &str) -> Option<String> {
             .ok()?;
     let frames: Vec<_> = frames.captures_iter(text).collect();
     let place = frames.iter().find_map(|frame| frame.get(2)).map_or("", |place| place.as_str());
+    // A fault is noticed late, so the thread may have gone on from where it happened.
+    let place = groups(r"was triggered at PC .*\((\S+:[0-9]+)\)", text).map_or(place, |[place]| place);
     let kernel = frames.iter().rfind(|frame| frame[0].contains("<<<"))?.get(1)?.as_str();
     let what = groups(r"CUDA Exception: (.+)", text).map_or("still running", |[what]| what);
     Some(finding(what, kernel, place))
@@ -68,4 +70,50 @@ pub fn of_oclgrind(text: &str) -> Option<String> {
     let pattern = r"(?m)^(\S.*)\n\s*Kernel: (.+)\n(?:\s+\S.*\n){0,4}?\s+At line ([0-9]+).* of (.+):";
     let [what, kernel, line, file] = groups(pattern, text)?;
     Some(finding(what.split(" at ").next().unwrap_or(what), kernel, &format!("{file}:{line}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn the_tools_real_output_gives_the_kernel_file_and_line() {
+        let sanitizer = include_str!("../../../tests/fixtures/gpu/sanitizer-illegal.txt");
+        for text in [sanitizer.to_owned(), sanitizer.replace('\n', "\r\n")] {
+            assert_eq!(
+                of_sanitizer(&text).unwrap(),
+                "Invalid __global__ write of size 4 bytes (out of bounds) in kernel wild_write, at faults.cu:7"
+            );
+        }
+        assert_eq!(
+            of_gpu_core(include_str!("../../../tests/fixtures/gpu/core-misaligned.txt")).unwrap(),
+            "Warp Misaligned Address in kernel quiet_write, at faults.cu:7"
+        );
+        assert_eq!(
+            of_gpu_core(include_str!("../../../tests/fixtures/gpu/core-spin.txt")).unwrap(),
+            "still running in kernel spin, at faults.cu:19"
+        );
+        let assert = "a.cu:14: void check(int): block: [0,0,0], thread: [0,0,0] Assertion `v == 1` failed.";
+        assert_eq!(of_device_assert(assert).unwrap(), "assertion `v == 1` failed in kernel check, at a.cu:14");
+    }
+
+    #[test]
+    fn a_clean_run_names_nothing() {
+        assert_eq!(of_sanitizer("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"), None);
+        assert_eq!(of_gpu_core("No CUDA kernels.\nNo stack.\n"), None);
+        assert!(mentions_device_fault("  cudaDeviceSynchronize()\n    Which is: 700\n"));
+        assert!(!mentions_device_fault("    Which is: 7000\nerror 701"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 16, rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+        #[test]
+        fn a_finding_is_one_short_line(what in "[A-Z][^\n]{0,600}", name in "[^\n]{1,40}") {
+            let found = of_sanitizer(&format!("=== {what}\n===   at k{name}+0x1 in a.cu:1\n")).unwrap();
+            prop_assert!(found.chars().count() <= LONGEST_FINDING && !found.contains(char::is_control));
+        }
+    }
 }

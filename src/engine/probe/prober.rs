@@ -89,8 +89,10 @@ impl<'a, 'l> Prober<'a, 'l> {
 
     /// The pieces of hardware in the latest listing.
     pub fn hardware(&self) -> Vec<Device> {
+        // Without an `icd` all of the host's platforms show, and programs take the first.
+        let is_like_first = |found: &&Found| found.platform == self.found[0].platform;
         let device = |found: &Found| Some(Device { id: found.id.clone()?, name: Some(found.device.clone()) });
-        let mut devices: Vec<_> = self.found.iter().filter_map(device).collect();
+        let mut devices: Vec<_> = self.found.iter().take_while(is_like_first).filter_map(device).collect();
         devices.dedup_by(|a, b| a.id == b.id);
         devices
     }

@@ -1,0 +1,278 @@
+#!/usr/bin/env python3
+"""Repeats ci-orch's checks and figures on a host with an NVIDIA GPU.
+
+Needs the CUDA toolkit, CMake 3.24 and GoogleTest; the PyTorch check also needs pytest and torch.
+Exits 0 only if every check passed or said why it was skipped.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+FIXTURES = REPOSITORY / "tests/fixtures/gpu"
+ROUNDS = 7
+Json = dict[str, Any]
+
+
+class Failed(Exception):
+    pass
+
+
+class Skipped(Exception):
+    pass
+
+
+def require(condition: object, what: str) -> None:
+    if not condition:
+        raise Failed(what)
+
+
+def timed(command: list[str], env: dict[str, str] | None = None) -> tuple[float, int, str]:
+    start = time.monotonic()
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
+    return time.monotonic() - start, done.returncode, done.stdout.decode(errors="replace")
+
+
+def must(*command: str) -> float:
+    seconds, code, output = timed(list(command))
+    require(code == 0, f"{' '.join(command)} exited {code}:\n{output[-3000:]}")
+    return seconds
+
+
+@dataclass
+class Run:
+    seconds: float
+    out: Path
+    report: Json
+
+    def test(self, name: str) -> Json:
+        found: list[Json] = [test for test in self.report["tests"] if test["name"].endswith(name)]
+        require(found, f"no test {name} was reported")
+        return found[0]
+
+    def outcomes(self) -> dict[str, int]:
+        return dict(Counter(test["outcome"] for test in self.report["tests"]))
+
+    def note(self, name: str, outcome: str, pattern: str) -> str:
+        """The note of a test that matches the pattern."""
+        test = self.test(name)
+        require(test["outcome"] == outcome, f"{name} is {test['outcome']}, not {outcome}")
+        notes: list[str] = test.get("detail", {}).get("notes", [])
+        found = [note for note in notes if re.search(pattern, note)]
+        require(found, f"{name} has no note like `{pattern}` among {notes}")
+        return f"{name}: {outcome}; {found[0]}"
+
+
+@dataclass
+class Host:
+    program: str
+    work: Path
+    runs: int = 0
+
+    def built(self, name: str) -> str:
+        return str(self.work / "build" / name)
+
+    def matrix(self, name: str, suite: Json, backend: Json | None = None) -> Path:
+        path = self.work / name / "matrix.yaml"
+        path.parent.mkdir()
+        backends = {"gpu": backend or {"kind": "cuda"}}
+        path.write_text(json.dumps({"version": 1, "backends": backends, "suites": {name: suite}}))
+        return path
+
+    def run(self, matrix: Path, code: int, *args: str, **variables: str) -> Run:
+        """Runs ci-orch, which must exit with the code and leave the quarantine empty."""
+        self.runs += 1
+        out = self.work / "reports" / str(self.runs)
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "GH_"))}
+        env |= variables
+        env["CI_ORCH_STATE_DIR"] = str(self.work / "state" / matrix.parent.name)
+        env["CI_ORCH_CACHE_DIR"] = str(self.work / "cache")
+        ours = [self.program, "--matrix", str(matrix)]
+        seconds, got, output = timed([*ours, "run", "--out", str(out), *args], env)
+        (self.work / "reports").mkdir(exist_ok=True)
+        out.with_suffix(".log").write_text(output)
+        require(got == code, f"ci-orch exited {got}, not {code}:\n{output[-3000:]}")
+        listed = timed([*ours, "quarantine", "list", "--json"], env)[2]
+        require(json.loads(listed) == [], f"something was quarantined: {listed}")
+        return Run(seconds, out, json.loads((out / "report.json").read_text()))
+
+
+def self_tests(run: Run) -> str:
+    require(run.outcomes() == {"pass": 4}, str(run.outcomes()))
+    backend = run.report["backends"][0]
+    require(backend["devices"][0]["id"].startswith(("GPU-", "MIG-")), "the device has no UUID")
+    return f"{backend['device']}, {backend['platform']}, driver {backend['driver']}: 4 self-tests pass"
+
+
+def cuda(host: Host) -> str:
+    return self_tests(host.run(REPOSITORY / "matrix.yaml", 0, "--backend", "cuda"))
+
+
+def opencl(host: Host) -> str:
+    backend = {"kind": "opencl", "icd": "libnvidia-opencl.so.1", "expect": {"platform": "NVIDIA"}}
+    return self_tests(host.run(host.matrix("opencl", {"kind": "selftest"}, backend), 0))
+
+
+def mask(host: Host) -> str:
+    run = host.run(host.matrix("mask", {"kind": "selftest"}), 4, CUDA_VISIBLE_DEVICES="")
+    backend = run.report["backends"][0]
+    require(backend["status"] == "unavailable", backend["status"])
+    return str(backend["reason"])
+
+
+def pins(host: Host) -> str:
+    toolkit = Path(shutil.which("nvcc") or "nvcc").resolve().parent.parent
+    libraries = sorted(toolkit.glob("lib64/libcudart.so*"))
+    if not libraries:
+        raise Skipped(f"there is no libcudart.so in {toolkit}/lib64")
+    suite = {"kind": "commands", "tests": {"ok": [host.built("faults_shared")]}}
+    matrix = host.matrix("pins", suite, {"kind": "cuda", "runtimes": ["cudart", "driver"]})
+    with tarfile.open(matrix.parent / "cudart.tar.gz", "w:gz", dereference=True) as archive:
+        for library in libraries:
+            archive.add(library, f"lib/{library.name}")
+
+    def run_with(driver: str, code: int) -> Json:
+        entries = {"cudart": {"version": "1", "url": "cudart.tar.gz"}, "driver": {"version": driver, "system": True}}
+        (matrix.parent / "dependencies.json").write_text(json.dumps({"linux": entries}))
+        backend: Json = host.run(matrix, code).report["backends"][0]
+        return backend
+
+    run_with(">=450", 0)
+    command = [host.program, "--matrix", str(matrix), "exec", "--backend", "gpu", "--", "ldd"]
+    env = os.environ | {"CI_ORCH_CACHE_DIR": str(host.work / "cache")}
+    linked = timed([*command, host.built("faults_shared")], env)[2]
+    require(re.search(rf"libcudart\S* => {re.escape(str(host.work))}/cache/", linked), linked)
+    return f"a pinned libcudart is the one loaded; {run_with('>=9999', 4)['reason']}"
+
+
+def faults(host: Host) -> str:
+    modes = ["ok", "illegal", "misaligned", "assert", "spin", "host-pointer"]
+    suite = {"kind": "commands", "timeout": "6s", "tests": {mode: [host.built("faults"), mode] for mode in modes}}
+    # Left as it is, this variable would make `illegal` pass.
+    run = host.run(host.matrix("faults", suite), 1, CUDA_ENABLE_COREDUMP_ON_EXCEPTION="1")
+    require(run.test("ok")["outcome"] == "pass", "ok did not pass")
+    crash, hang = run.test("host-pointer")["crash"], run.test("spin")["crash"]
+    require(crash and crash["signal"] == "SIGSEGV" and crash["blame"] != "backend", str(crash))
+    for stopped in (crash, hang):
+        backtrace = (run.out / stopped["backtrace"]).read_text()
+        require("libcuda.so" in backtrace and re.search(r"main .*faults\.cu:\d+", backtrace), backtrace[:3000])
+    lines = [
+        run.note("illegal", "fail", r"kernel wild_write, at \S*faults\.cu:7"),
+        run.note("misaligned", "fail", r"misaligned.* kernel quiet_write, at \S*faults\.cu:7"),
+        run.note("assert", "fail", r"kernel failing_assert, at \S*faults\.cu:14"),
+        run.note("spin", "timeout", r"kernel spin, at \S*faults\.cu:\d+"),
+        f"host-pointer: crash; SIGSEGV in {crash['function']} ({crash['module']}), blame {crash['blame']}",
+        f"health signals: {len(run.report['backends'][0]['health'])}",
+    ]
+    return "\n    ".join(lines)
+
+
+def core_dump(host: Host) -> str:
+    """Where compute-sanitizer finds nothing, a GPU core dump is next."""
+    matrix = host.matrix("dump", {"kind": "commands", "tests": {"misaligned": [host.built("faults"), "misaligned"]}})
+    (matrix.parent / "compute-sanitizer").symlink_to("/bin/true")
+    run = host.run(matrix, 1, PATH=f"{matrix.parent}:{os.environ['PATH']}")
+    return run.note("misaligned", "fail", r"core dump.* kernel quiet_write, at \S*faults\.cu:7")
+
+
+def one_bad_test(host: Host) -> str:
+    matrix = host.matrix("bad", {"kind": "gtest", "path": host.built("short_tests")})
+    crashed = host.run(matrix, 1, CRASH_AT="250")
+    require(crashed.outcomes() == {"pass": 499, "crash": 1}, str(crashed.outcomes()))
+    faulted = host.run(matrix, 1, FAULT_AT="250")
+    require(faulted.outcomes() == {"pass": 499, "fail": 1}, str(faulted.outcomes()))
+    note = faulted.note("/250", "fail", r"kernel fill, at \S*short_tests\.cu:6")
+    return f"499 pass beside a crash ({crashed.seconds:.1f} s) or a fault ({faulted.seconds:.1f} s); {note}"
+
+
+def pytorch(host: Host) -> str:
+    if not all(importlib.util.find_spec(name) for name in ("pytest", "torch")):
+        raise Skipped("this Python has no pytest or no torch")
+    matrix = host.matrix("torch", {"kind": "pytest", "path": "."})
+    shutil.copy(FIXTURES / "torch_suite.py", matrix.parent / "test_torch.py")
+    run = host.run(matrix, 1)
+    require(run.outcomes() == {"pass": 21, "fail": 1}, str(run.outcomes()))
+    return f"21 pass in {run.seconds:.1f} s; " + run.note("out_of_range", "fail", "assertion .* in kernel")
+
+
+def batch_times(host: Host, name: str) -> tuple[float, float, str]:
+    """The medians of the bare binary and of ci-orch, run by turns."""
+    matrix = host.matrix(name, {"kind": "gtest", "path": host.built("short_tests")})
+    bare, ours = [], []
+    for _ in range(ROUNDS):
+        bare.append(must(host.built("short_tests")))
+        run = host.run(matrix, 0)
+        require(run.outcomes() == {"pass": 500}, str(run.outcomes()))
+        ours.append(run.seconds)
+    spread = f"first {ours[0]:.2f}, least {min(ours):.2f}, most {max(ours):.2f}"
+    return statistics.median(bare), statistics.median(ours), spread
+
+
+def overhead(host: Host) -> str:
+    bare, ours, spread = batch_times(host, "overhead")
+    figures = f"bare {bare:.2f} s, ci-orch {ours:.2f} s ({spread}); the limit is {bare * 1.1 + 1:.2f} s"
+    require(ours <= bare * 1.1 + 1, figures)
+    return figures
+
+
+def against_ctest(host: Host) -> str:
+    _, ours, _ = batch_times(host, "ctest")
+    ctest = must("ctest", "-j4", "--test-dir", host.built("."))
+    figures = f"ctest -j4 {ctest:.1f} s, ci-orch {ours:.2f} s: {ctest / ours:.0f} times faster"
+    require(ctest >= 50 * ours, figures)
+    return figures
+
+
+CHECKS: dict[str, Callable[[Host], str]] = {
+    check.__name__: check
+    for check in (cuda, opencl, mask, pins, faults, core_dump, one_bad_test, pytorch, overhead, against_ctest)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ci-orch", default=str(REPOSITORY / "target/release/ci-orch"), help="the binary")
+    parser.add_argument("--gtest-source", type=Path, help="GoogleTest's source, if it is not installed")
+    parser.add_argument("--skip", action="append", default=[], choices=CHECKS, help="leave a check out")
+    args = parser.parse_args()
+    host = Host(str(Path(args.ci_orch).resolve()), Path(tempfile.mkdtemp(prefix="ci-orch-gpu-")))
+    print(f"Builds and reports go in {host.work}", flush=True)
+    try:
+        source = [f"-DGTEST_SOURCE={args.gtest_source.resolve()}"] if args.gtest_source else []
+        must(host.program, "--version")
+        must("cmake", "-S", str(FIXTURES), "-B", host.built("."), *source)
+        must("cmake", "--build", host.built("."), "--parallel")
+    except (Failed, OSError) as error:
+        print(f"Cannot start: {error}\n\n{__doc__}", file=sys.stderr)
+        return 2
+    failures = 0
+    for name, check in CHECKS.items():
+        try:
+            if name in args.skip:
+                raise Skipped("as asked")
+            print(f"ok      {name}: {check(host)}", flush=True)
+        except Skipped as why:
+            print(f"skipped {name}: {why}", flush=True)
+        except Failed as why:
+            failures += 1
+            print(f"FAILED  {name}: {why}", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
