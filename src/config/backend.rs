@@ -102,7 +102,7 @@ pub enum Fallback {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct HealthSignals {
-    /// Searched for in the output of tests that did not pass.
+    /// Searched for in the output of tests.
     pub output: Vec<HealthSignal>,
     /// Searched for in what the kernel logs during a run.
     pub kernel_log: Vec<HealthSignal>,

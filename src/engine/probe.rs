@@ -5,12 +5,13 @@ mod rules;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use self::prober::Prober;
 use self::rules::{Moment, Try, Verdict, decide};
 use super::launch::Worker;
 use super::rig::Rig;
+use super::slot::Slot;
 use crate::backend::protocol::Task;
 use crate::backend::{Device, is_gpu};
 use crate::model::attempt::{Attempt, Loaded};
@@ -52,7 +53,9 @@ pub struct Survey {
 }
 
 /// Finds the devices and probes each but those in `skip`, as often as it takes to decide.
+/// It waits for a place on each device, as a test would.
 pub fn survey(worker: &mut Worker, rig: &Rig, skip: &[String]) -> Result<Survey> {
+    let (project, cancel) = (worker.lab.project, worker.cancel.clone());
     let mut prober = Prober::new(worker, rig);
     let listed = &rig.backend.devices;
     let mut survey = Survey { hardware: is_gpu(&rig.backend) || !listed.is_empty(), ..Survey::default() };
@@ -79,9 +82,16 @@ pub fn survey(worker: &mut Worker, rig: &Rig, skip: &[String]) -> Result<Survey>
             survey.skipped.push(device);
             continue;
         }
+        let slot = Slot::new(project, rig, Some(&device), false);
         let (health, once) = decide(Moment::Start, || match first_check.take() {
-            Some(built_in) => prober.after(built_in, Some(&device)),
-            None => prober.check(Some(&device)),
+            Some(built_in) if rig.backend.probe.is_none() => Ok(built_in),
+            built_in => {
+                ensure!(slot.take(&cancel)?, "the probe of {} was stopped", rig.backend.name);
+                match built_in {
+                    Some(built_in) => prober.after(built_in, Some(&device)),
+                    None => prober.check(Some(&device)),
+                }
+            }
         })?;
         lone.extend(once);
         survey.devices.push((device, health));

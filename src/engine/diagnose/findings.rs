@@ -67,8 +67,10 @@ pub fn of_gpu_core(text: &str) -> Option<String> {
 }
 
 pub fn of_oclgrind(text: &str) -> Option<String> {
-    let pattern = r"(?m)^(\S.*)\n\s*Kernel: (.+)\n(?:\s+\S.*\n){0,4}?\s+At line ([0-9]+).* of (.+):";
-    let [what, kernel, line, file] = groups(pattern, text)?;
+    let place = r"\n\s*Kernel: (.+)\n(?:\s+\S.*\n){0,4}?\s+At line ([0-9]+).* of (.+):";
+    let first = |what: &str| groups(&format!("(?m)^({what}.*){place}"), text);
+    // A bad write explains a crash elsewhere better than the bad reads that came before it.
+    let [what, kernel, line, file] = first("Invalid write").or_else(|| first(r"\S"))?;
     Some(finding(what.split(" at ").next().unwrap_or(what), kernel, &format!("{file}:{line}")))
 }
 

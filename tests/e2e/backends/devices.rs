@@ -2,8 +2,11 @@
 
 use std::process::Stdio;
 
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+
 use super::drivers::cuda;
-use super::{each, numbered_tests};
+use super::{assert_has, each, numbered_tests};
 use crate::support::{Project, Ran, wait_for};
 
 /// Logs `+DEVICE NUMBER` and `-DEVICE NUMBER` round its stay. None leaves before `$TOGETHER` have come.
@@ -95,4 +98,47 @@ fn a_process_that_is_killed_gives_its_device_back() {
     holder.kill().unwrap();
     holder.wait().unwrap();
     project.run(&[]).exits(0);
+}
+
+#[test]
+fn a_probe_waits_for_another_processs_exclusive_test() {
+    let project = custom("devices: [a], probe: [./probe]", &(numbered_tests(1) + "    exclusive: [t1]\n"));
+    project.script("probe", "test ! -e $BUSY || touch $BUSY.disturbed");
+    project.script("test", "touch $BUSY; sleep $STAY; rm $BUSY");
+    let busy = project.beside("busy");
+    let project = project.with_env("BUSY", &busy).with_env("STAY", "0");
+    let mut first = project.command(&["run", "--read-only"]);
+    let first = first.env("STAY", "1").stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    wait_for("the exclusive test to start", || busy.exists());
+    project.run(&[]).exits(0);
+    assert!(first.unwrap().wait().unwrap().success() && !project.beside("busy.disturbed").exists());
+}
+
+fn process_with(argument: &str) -> Option<Pid> {
+    let wanted = format!("sleep\0{argument}\0");
+    let mut processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let found = processes.find(|entry| std::fs::read(entry.path().join("cmdline")).is_ok_and(|line| line == wanted.as_bytes()));
+    found?.file_name().to_str()?.parse().ok().map(Pid::from_raw)
+}
+
+/// A tracer that never lets go holds a killed process as a wedged driver would.
+#[test]
+fn a_process_that_outlives_sigkill_costs_its_device_and_not_the_run() {
+    let project = custom("devices: [a, b], slots: 1", &(numbered_tests(4) + "    trace: false\n"));
+    let seconds = format!("600.{}", std::process::id());
+    let script = format!("test $1 = 1 || exit 0\nsleep {seconds} &\nuntil test -e ../held; do sleep 0.02; done");
+    let out = project.script("test", &script).beside("out");
+    let mut run = project.command(&["run", "-j", "1", "--out"]);
+    // What is left of the test keeps pipes open, so these go to a file.
+    let log = std::fs::File::create(project.beside("log")).unwrap();
+    let mut run = run.arg(&out).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+    wait_for("the test's child", || process_with(&seconds).is_some());
+    ptrace::seize(process_with(&seconds).unwrap(), ptrace::Options::PTRACE_O_TRACEEXIT).unwrap();
+    project.write("../held", "");
+    wait_for("the run to end", || run.try_wait().unwrap().is_some());
+
+    let ran = Ran { code: run.wait().unwrap().code(), stdout: project.read("../log"), stderr: String::new(), out };
+    let ran = ran.exits(0).says("outlived SIGKILL");
+    assert_has(&ran.backend("b")["devices"][0]["sick"], "outlived SIGKILL");
+    assert_eq!([&ran.test("t1")["device"], &ran.test("t4")["device"]], ["a", "b"]);
 }

@@ -2,7 +2,7 @@
 
 use super::drivers::{cuda, inject};
 use super::{assert_has, numbered_tests, quarantined};
-use crate::support::{Project, Ran, outside_data, repo};
+use crate::support::{Project, Ran, repo};
 
 fn recorded(name: &str) -> String {
     format!("cat {:?}", repo("tests/fixtures/gpu").join(name))
@@ -78,4 +78,27 @@ fn a_hung_kernel_is_named() {
     project.write("../faults/mine/0", "hang");
     assert_noted(&project.run(&[]).exits(1), "timeout", "still running in kernel spin, at faults.cu:19");
     assert!(quarantined(&project).is_empty());
+}
+
+#[test]
+fn oclgrind_shows_that_piglits_bswap_writes_out_of_bounds() {
+    let piglit = format!("/usr/lib/{}-linux-gnu/piglit", std::env::consts::ARCH);
+    let project = Project::new(&format!(
+        "version: 1
+backends:
+  cpu:
+    kind: opencl
+    runtimes: [oclcpu, fpgaemu, cmplr_lib, tbb]
+    icd: ${{backend.prefix}}/lib/libintelocl.so
+    diagnose: [oclgrind]
+suites:
+  s: {{kind: commands, tests: {{bswap: [{piglit}/bin/cl-program-tester, {piglit}/tests/cl/program/execute/bswap.cl]}}}}
+"
+    ));
+    project.write("dependencies.json", std::fs::read(repo("dependencies.json")).unwrap());
+    let project = project.with_runtime_cache();
+    let ran = project.run(&[]).exits(1);
+    assert_noted(&ran, "crash", "oclgrind: Invalid write of size");
+    assert_noted(&ran, "crash", "bswap");
+    assert!(ran.test("bswap")["crash"]["blame"] != "backend" && quarantined(&project).is_empty());
 }

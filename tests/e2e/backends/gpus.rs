@@ -21,7 +21,8 @@ fn cuda_passes_its_self_tests_and_is_held_to_its_system_pin() {
 
 #[test]
 fn level_zero_passes_its_self_tests_through_the_real_loader() {
-    let ran = level_zero(SELFTEST, 1).run(&[]).exits(0);
+    let project = level_zero(SELFTEST, 1);
+    let ran = project.run(&[]).exits(0);
     assert_eq!(each(&ran, "outcome"), ["pass"; 2]);
     let gpu = ran.backend("gpu");
     assert_eq!([&gpu["device"], &gpu["driver"], &gpu["vendor"]], ["Test GPU 0", "1.3.27191", "Intel"]);
@@ -98,7 +99,7 @@ fn devices_are_handed_out_from_within_an_inherited_mask() {
 #[test]
 fn expect_picks_among_unlike_gpus() {
     let project = cuda(&format!("    expect: {{device: GPU 1}}\n{SELFTEST}"), 3);
-    assert_eq!(each(&project.run(&["--filter", "memory"]).exits(0), "device"), [uuid(1)]);
+    assert_eq!(each(&project.run(&["--filter", "atomics"]).exits(0), "device"), [uuid(1)]);
 }
 
 #[test]

@@ -129,22 +129,22 @@ fn a_device_that_dies_at_the_third_test_leaves_the_rest_not_run() {
 fn a_health_signal_has_the_backend_probed_and_never_quarantines_by_itself() {
     for (line, probes) in [("ZE_RESULT_ERROR_DEVICE_LOST", 2), ("acme: on fire", 2), ("misaligned address", 1)] {
         let project = probed_by("true", "health: {output: [{pattern: 'acme: on fire'}]}");
-        project.script("test", &format!("echo '{line}'; exit 1"));
-        assert_has(&project.run(&[]).exits(1).backend("b")["health"], line);
+        project.script("test", &format!("echo '{line}'"));
+        assert_has(&project.run(&[]).exits(0).backend("b")["health"], line);
         assert_eq!((tries(&project), quarantined(&project).len()), (probes, 0), "{line}");
     }
 }
 
 #[test]
-fn the_kernels_log_is_heard_and_a_tests_own_xid_is_no_reason_to_probe() {
-    for (xid, probes) in [(79, 2), (31, 1)] {
+fn the_kernels_log_goes_into_the_report_and_never_quarantines_by_itself() {
+    for xid in [79, 31] {
         let log = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&log, "NVRM: Xid (PCI:0000:3b:00): 48, before the run\n").unwrap();
         let project = probed_by("true", &format!("health: {{kernel_log_file: {:?}}}", log.path()));
         project.script("test", &format!("echo 'NVRM: Xid (PCI:0000:3b:00): {xid}, pid=1' >> {:?}; exit 1", log.path()));
         let health = project.run(&[]).exits(1).backend("b")["health"].clone();
         assert_has(&health, &format!("): {xid}, pid=1"));
-        assert_eq!((health.as_array().unwrap().len(), tries(&project), quarantined(&project).len()), (1, probes, 0));
+        assert_eq!((health.as_array().unwrap().len(), quarantined(&project).len()), (1, 0));
     }
 }
 

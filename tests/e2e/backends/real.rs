@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::drivers::SELFTEST;
 use super::{assert_has, each, quarantined};
 use crate::fake_github::FakeGitHub;
 use crate::support::{Project, Ran, repo};
@@ -62,7 +63,7 @@ fn the_founding_crash_quarantines_the_emulator_alone_and_is_filed_once() {
     project.ci(&["quarantine", "list"]).exits(0).says("fpgaemu");
 
     let writes = github.writes().len();
-    let second = project.run(&["--filter", "memory"]).exits(0).says("quarantined");
+    let second = project.run(&["--filter", "atomics"]).exits(0).says("quarantined");
     assert_eq!((&second.backend("fpgaemu")["status"], passed(&second)), (&"quarantined".into(), 1));
     assert_eq!((github.issues().len(), github.writes().len()), (1, writes));
 }
@@ -70,7 +71,10 @@ fn the_founding_crash_quarantines_the_emulator_alone_and_is_filed_once() {
 #[test]
 fn a_runtime_without_tbb_is_a_set_up_error_that_names_the_library() {
     let project = copy_of("").with_runtime_cache();
-    project.write("matrix.yaml", project.read("matrix.yaml").replace("oclcpu, fpgaemu, cmplr_lib, tbb", "fpgaemu, cmplr_lib"));
+    let link_all_but_tbb = r#"cp -as "${LD_LIBRARY_PATH%%:*}" lib && rm lib/libtbb.so*"#;
+    project.ci(&["exec", "--backend", "fpgaemu", "--", "sh", "-c", link_all_but_tbb]).exits(0);
+    let backend = "fpgaemu: {kind: opencl, icd: lib/libintelocl_emu.so, library_path: [lib]}";
+    project.write("matrix.yaml", format!("version: 1\nbackends:\n  {backend}\n{SELFTEST}"));
     let ran = project.run(&["--backend", "fpgaemu"]).exits(4).says("libtbb.so.12");
     assert_eq!(ran.backend("fpgaemu")["status"], "unavailable");
     assert!(quarantined(&project).is_empty());
