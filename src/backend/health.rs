@@ -41,8 +41,9 @@ impl Table {
         for line in text.lines() {
             let Some((suspect, at)) = self.classify(line) else { continue };
             let start = line.floor_char_boundary(at.saturating_sub(LONGEST_LINE / 2));
-            let line = line[start..].trim().chars().filter(|c| !c.is_control()).take(LONGEST_LINE).collect();
-            let signal = Signal { line, probe: suspect != Suspect::Test };
+            let label = if suspect == Suspect::Test { "(a test's own fault) " } else { "" };
+            let text = line[start..].trim().chars().filter(|c| !c.is_control()).take(LONGEST_LINE);
+            let signal = Signal { line: label.chars().chain(text).collect(), probe: suspect != Suspect::Test };
             // A flood of the test's own errors must not crowd out the backend's.
             let alike = signals.iter().filter(|other| other.probe == signal.probe).count();
             if alike < MOST_SIGNALS && !signals.contains(&signal) {

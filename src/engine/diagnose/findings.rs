@@ -12,7 +12,10 @@ fn groups<'t, const N: usize>(pattern: &str, text: &'t str) -> Option<[&'t str; 
 
 /// For example `misaligned address in kernel scale, at a.cu:7`.
 fn finding(what: &str, kernel: &str, place: &str) -> String {
-    let kernel = kernel.split('(').next().filter(|name| !name.is_empty()).unwrap_or(kernel);
+    let kernel = kernel.replace("(anonymous namespace)::", "");
+    let kernel = kernel.trim_start_matches("void ").split('(').next().unwrap_or_default();
+    // An assert names the function that holds it, which in a lambda has no name.
+    let kernel = if matches!(kernel, "" | "operator") { "code" } else { kernel };
     let place = if place.is_empty() { String::new() } else { format!(", at {place}") };
     format!("{what} in kernel {kernel}{place}")
         .chars()
@@ -34,7 +37,7 @@ pub fn mentions_device_fault(output: &str) -> bool {
 pub fn of_device_assert(output: &str) -> Option<String> {
     let pattern = r"(?m)^(.+?:[0-9]+): (.+): block: \[[0-9,]+\], thread: \[[0-9,]+\] Assertion (.+) failed";
     let [place, function, condition] = groups(pattern, output)?;
-    Some(finding(&format!("assertion {condition} failed"), function.trim_start_matches("void "), place))
+    Some(finding(&format!("assertion {condition} failed"), function, place))
 }
 
 pub fn of_sanitizer(text: &str) -> Option<String> {

@@ -144,6 +144,7 @@ fn the_kernels_log_goes_into_the_report_and_never_quarantines_by_itself() {
         project.script("test", &format!("echo 'NVRM: Xid (PCI:0000:3b:00): {xid}, pid=1' >> {:?}; exit 1", log.path()));
         let health = project.run(&[]).exits(1).backend("b")["health"].clone();
         assert_has(&health, &format!("): {xid}, pid=1"));
+        assert_eq!(health.to_string().contains("a test's own fault"), xid == 31);
         assert_eq!((health.as_array().unwrap().len(), quarantined(&project).len()), (1, 0));
     }
 }
