@@ -49,7 +49,7 @@ pub fn child_main() -> Option<ExitCode> {
     args.next().filter(|first| first == FLAG)?;
     let request = Request::read(args);
     let is_probe = matches!(request.task.as_str(), "survey" | "check");
-    let (code, why) = match request.perform() {
+    let (code, why) = match library::without_early_exit(|| request.perform()) {
         Ok(()) => return Some(ExitCode::SUCCESS),
         Err(Trouble::Absent(why)) if is_probe => (ABSENT, why),
         Err(Trouble::SetUp(why)) if is_probe => (SET_UP, why),

@@ -3,10 +3,12 @@
 
 use std::error::Error;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::{Result, Trouble};
+use crate::backend::protocol::TROUBLE;
 
 /// An object of the runtime's.
 pub type Handle = *mut c_void;
@@ -35,6 +37,26 @@ pub fn load_api(name: &str, mend: &str) -> Result<&'static Library> {
 /// Whether the dynamic linker's `error` is that `name` itself, and not a library that it needs, is absent.
 pub fn is_not_found(error: &str, name: &str) -> bool {
     error.starts_with(&format!("{name}: cannot open shared object file: No such file"))
+}
+
+/// Does `work`. A runtime that calls `exit` meanwhile, with whatever code, makes this process fail.
+pub fn without_early_exit<T>(work: impl FnOnce() -> T) -> T {
+    static WORKING: AtomicBool = AtomicBool::new(true);
+    static PROCESS: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn at_exit() {
+        // A runtime may fork helpers, which are free to exit.
+        if WORKING.load(Ordering::SeqCst) && PROCESS.load(Ordering::SeqCst) == std::process::id() {
+            super::say(&format!("{TROUBLE}the runtime called exit() in the middle of its work"));
+            // SAFETY: this only ends the process.
+            unsafe { libc::_exit(1) }
+        }
+    }
+    PROCESS.store(std::process::id(), Ordering::SeqCst);
+    // SAFETY: the handler is a plain function of this program, which outlives it.
+    unsafe { libc::atexit(at_exit) };
+    let result = work();
+    WORKING.store(false, Ordering::SeqCst);
+    result
 }
 
 /// The text before the first NUL.

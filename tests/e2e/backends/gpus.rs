@@ -49,7 +49,7 @@ fn a_sick_gpu_is_quarantined_on_this_host_with_its_evidence() {
         [(cuda, uuid(0), "CUDA_ERROR_LAUNCH_FAILED"), (level_zero, "0".to_owned(), "ZE_RESULT_ERROR_DEVICE_LOST")];
     for (kind, id, error) in kinds {
         let project = kind(SELFTEST, 1);
-        for (fault, words) in [("crash", "SIGSEGV in wait_for_device"), ("lost", error), ("wrong", "1 of 1024 results are wrong")] {
+        for (fault, words) in [("crash", "SIGSEGV in wait_for_device"), ("exit", "called exit()"), ("lost", error), ("wrong", "1 of 1024 results are wrong")] {
             inject(&project, 0, fault);
             assert_eq!(project.run(&[]).exits(3).says(words).backend("gpu")["status"], "broken");
             let entries = quarantined(&project);
