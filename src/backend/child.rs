@@ -40,6 +40,7 @@ struct Request {
     task: String,
     expect: Expect,
     skip: Vec<String>,
+    busy: bool,
     pinned: bool,
 }
 
@@ -73,6 +74,7 @@ impl Request {
                 ("device", pattern) => request.expect.device = Pattern::parse(pattern).ok(),
                 ("driver", pattern) => request.expect.driver = Pattern::parse(pattern).ok(),
                 ("skip", id) => request.skip.push(id.to_owned()),
+                ("busy", _) => request.busy = true,
                 ("pinned", _) => request.pinned = true,
                 _ => {}
             }
@@ -103,7 +105,7 @@ impl Request {
         let mut checks = expected.first().copied();
         if self.task == "survey" {
             // Starting a runtime costs more than the check, so a lone device is checked in this process.
-            let is_alone = |id: &String| devices.len() == 1 && !self.skip.contains(id);
+            let is_alone = |id: &String| devices.len() == 1 && !self.busy && !self.skip.contains(id);
             checks = checks.filter(|&index| devices[index].id.as_ref().is_none_or(is_alone));
         }
         let work = match self.task.as_str() {

@@ -43,7 +43,8 @@ impl Table {
             let start = line.floor_char_boundary(at.saturating_sub(LONGEST_LINE / 2));
             let label = if suspect == Suspect::Test { "(a test's own fault) " } else { "" };
             let text = line[start..].trim().chars().filter(|c| !c.is_control()).take(LONGEST_LINE);
-            let signal = Signal { line: label.chars().chain(text).collect(), probe: suspect != Suspect::Test };
+            let signal =
+                Signal { line: label.chars().chain(text).collect(), probe: suspect != Suspect::Test };
             // A flood of the test's own errors must not crowd out the backend's.
             let alike = signals.iter().filter(|other| other.probe == signal.probe).count();
             if alike < MOST_SIGNALS && !signals.contains(&signal) {

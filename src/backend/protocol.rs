@@ -71,6 +71,8 @@ pub enum Task<'a> {
     /// List the devices. Where only one is expected and it is not among `skip`, check it too.
     Survey {
         skip: &'a [String],
+        /// Any hardware may be in use, so none is to be checked.
+        busy: bool,
     },
     /// List the devices, and check the first that is expected.
     Check,
@@ -87,8 +89,9 @@ pub fn child_command(backend: &Backend, task: Task<'_>) -> Option<Command> {
     };
     let mut argv = vec![own_program(), FLAG.to_owned(), kind.to_owned()];
     match task {
-        Task::Survey { skip } => {
+        Task::Survey { skip, busy } => {
             argv.push("survey".to_owned());
+            argv.extend(busy.then(|| "busy=yes".to_owned()));
             argv.extend(skip.iter().map(|id| format!("skip={id}")));
         }
         Task::Check => argv.push("check".to_owned()),

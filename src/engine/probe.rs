@@ -11,7 +11,7 @@ use self::prober::Prober;
 use self::rules::{Moment, Try, Verdict, decide};
 use super::launch::Worker;
 use super::rig::Rig;
-use super::slot::Slot;
+use super::slot::{Slot, anyone_is_testing};
 use crate::backend::protocol::Task;
 use crate::backend::{Device, is_gpu};
 use crate::model::attempt::{Attempt, Loaded};
@@ -62,7 +62,9 @@ pub fn survey(worker: &mut Worker, rig: &Rig, skip: &[String]) -> Result<Survey>
     let mut lone = Vec::new();
     let mut first_check = None;
     let devices = if listed.is_empty() {
-        let (health, once) = decide(Moment::Start, || list(&mut prober, skip, &mut first_check))?;
+        let (health, once) = decide(Moment::Start, || {
+            list(&mut prober, Task::Survey { skip, busy: anyone_is_testing(project) }, &mut first_check)
+        })?;
         lone.extend(once);
         survey.health = health;
         let found = prober.hardware();
@@ -127,8 +129,8 @@ pub fn once(worker: &mut Worker, rig: &Rig, device: Option<&Device>) -> Result<H
 
 /// One try at listing. For software that is the whole probe. A lone piece of hardware is checked by the
 /// same process, and how that went is the device's own matter, so it goes to `first_check`.
-fn list(prober: &mut Prober, skip: &[String], first_check: &mut Option<Try>) -> Result<Try> {
-    let (tried, checked) = prober.built_in(Task::Survey { skip }, None)?;
+fn list(prober: &mut Prober, task: Task<'_>, first_check: &mut Option<Try>) -> Result<Try> {
+    let (tried, checked) = prober.built_in(task, None)?;
     if prober.hardware().is_empty() {
         return prober.after(tried, None);
     }

@@ -17,7 +17,8 @@ fn quarantined(project: &Project) -> Vec<Value> {
 
 /// One field of each test, sorted; `-` where it is null.
 fn each(ran: &Ran, field: &str) -> Vec<String> {
-    let mut values: Vec<_> = ran.tests().iter().map(|test| test[field].as_str().unwrap_or("-").to_owned()).collect();
+    let mut values: Vec<_> =
+        ran.tests().iter().map(|test| test[field].as_str().unwrap_or("-").to_owned()).collect();
     values.sort();
     values
 }

@@ -102,7 +102,10 @@ mod tests {
             "still running in kernel spin, at faults.cu:19"
         );
         let assert = "a.cu:14: void check(int): block: [0,0,0], thread: [0,0,0] Assertion `v == 1` failed.";
-        assert_eq!(of_device_assert(assert).unwrap(), "assertion `v == 1` failed in kernel check, at a.cu:14");
+        assert_eq!(
+            of_device_assert(assert).unwrap(),
+            "assertion `v == 1` failed in kernel check, at a.cu:14"
+        );
     }
 
     #[test]

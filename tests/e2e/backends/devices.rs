@@ -28,7 +28,9 @@ fn crowds(project: &Project) -> Vec<Vec<String>> {
         let visit = line[1..].split_once(' ').unwrap();
         if line.starts_with('+') {
             present.push(visit);
-            crowds.push(present.iter().filter(|other| other.0 == visit.0).map(|other| other.1.to_owned()).collect());
+            crowds.push(
+                present.iter().filter(|other| other.0 == visit.0).map(|other| other.1.to_owned()).collect(),
+            );
         } else {
             present.remove(present.iter().position(|other| *other == visit).unwrap());
         }
@@ -42,7 +44,8 @@ fn most_at_once(project: &Project) -> usize {
 
 #[test]
 fn every_slot_of_every_device_is_used_and_no_more() {
-    let project = custom("devices: [a, b], slots: 2", &(numbered_tests(12) + "    timeout: 60s\n")).with_env("TOGETHER", "4");
+    let project = custom("devices: [a, b], slots: 2", &(numbered_tests(12) + "    timeout: 60s\n"))
+        .with_env("TOGETHER", "4");
     assert_eq!(each(&project.run(&["-j", "8"]).exits(0), "outcome"), ["pass"; 12]);
     assert_eq!(most_at_once(&project), 2);
 }
@@ -59,7 +62,8 @@ fn an_exclusive_test_has_its_device_to_itself() {
     let project = custom("devices: [a], slots: 4", &(numbered_tests(9) + "    exclusive: ['^t[36]$']\n"));
     project.run(&["-j", "4"]).exits(0);
     let crowds = crowds(&project);
-    let with_exclusive: Vec<_> = crowds.iter().filter(|crowd| crowd.iter().any(|n| n == "3" || n == "6")).collect();
+    let with_exclusive: Vec<_> =
+        crowds.iter().filter(|crowd| crowd.iter().any(|n| n == "3" || n == "6")).collect();
     assert!(with_exclusive.len() == 2 && with_exclusive.iter().all(|crowd| crowd.len() == 1), "{crowds:?}");
     assert_eq!(crowds.len(), 9);
 }
@@ -102,22 +106,23 @@ fn a_process_that_is_killed_gives_its_device_back() {
 
 #[test]
 fn a_probe_waits_for_another_processs_exclusive_test() {
-    let project = custom("devices: [a], probe: [./probe]", &(numbered_tests(1) + "    exclusive: [t1]\n"));
-    project.script("probe", "test ! -e $BUSY || touch $BUSY.disturbed");
-    project.script("test", "touch $BUSY; sleep $STAY; rm $BUSY");
-    let busy = project.beside("busy");
-    let project = project.with_env("BUSY", &busy).with_env("STAY", "0");
+    let project =
+        cuda(&format!("    slots: 2\n{}    exclusive: [t1]\n", numbered_tests(1)), 1).with_env("STAY", "0");
+    // Whoever else runs a kernel on the device meanwhile crashes.
+    project.script("test", "echo crash > $DRIVER_FAULTS/0; sleep $STAY; rm $DRIVER_FAULTS/0");
     let mut first = project.command(&["run", "--read-only"]);
     let first = first.env("STAY", "1").stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    wait_for("the exclusive test to start", || busy.exists());
-    project.run(&[]).exits(0);
-    assert!(first.unwrap().wait().unwrap().success() && !project.beside("busy.disturbed").exists());
+    wait_for("the exclusive test to start", || project.beside("faults/0").exists());
+    assert!(project.run(&[]).exits(0).backend("gpu")["crash"].is_null());
+    assert!(first.unwrap().wait().unwrap().success());
 }
 
 fn process_with(argument: &str) -> Option<Pid> {
     let wanted = format!("sleep\0{argument}\0");
     let mut processes = std::fs::read_dir("/proc").unwrap().flatten();
-    let found = processes.find(|entry| std::fs::read(entry.path().join("cmdline")).is_ok_and(|line| line == wanted.as_bytes()));
+    let found = processes.find(|entry| {
+        std::fs::read(entry.path().join("cmdline")).is_ok_and(|line| line == wanted.as_bytes())
+    });
     found?.file_name().to_str()?.parse().ok().map(Pid::from_raw)
 }
 
@@ -126,7 +131,8 @@ fn process_with(argument: &str) -> Option<Pid> {
 fn a_process_that_outlives_sigkill_costs_its_device_and_not_the_run() {
     let project = custom("devices: [a, b], slots: 1", &(numbered_tests(4) + "    trace: false\n"));
     let seconds = format!("600.{}", std::process::id());
-    let script = format!("test $1 = 1 || exit 0\nsleep {seconds} &\nuntil test -e ../held; do sleep 0.02; done");
+    let script =
+        format!("test $1 = 1 || exit 0\nsleep {seconds} &\nuntil test -e ../held; do sleep 0.02; done");
     let out = project.script("test", &script).beside("out");
     let mut run = project.command(&["run", "-j", "1", "--out"]);
     // What is left of the test keeps pipes open, so these go to a file.
@@ -137,7 +143,8 @@ fn a_process_that_outlives_sigkill_costs_its_device_and_not_the_run() {
     project.write("../held", "");
     wait_for("the run to end", || run.try_wait().unwrap().is_some());
 
-    let ran = Ran { code: run.wait().unwrap().code(), stdout: project.read("../log"), stderr: String::new(), out };
+    let ran =
+        Ran { code: run.wait().unwrap().code(), stdout: project.read("../log"), stderr: String::new(), out };
     let ran = ran.exits(0).says("outlived SIGKILL");
     assert_has(&ran.backend("b")["devices"][0]["sick"], "outlived SIGKILL");
     assert_eq!([&ran.test("t1")["device"], &ran.test("t4")["device"]], ["a", "b"]);

@@ -52,7 +52,11 @@ fn a_gpu_core_dump_is_read_where_the_sanitizer_finds_nothing() {
     sanitizer(&project, "echo '========= ERROR SUMMARY: 0 errors'");
     let read = format!("case \"$*\" in *'target cudacore /'*) {}; esac", recorded("core-misaligned.txt"));
     project.script("toolkit/bin/cuda-gdb", &read);
-    assert_noted(&project.run(&[]).exits(1), "fail", "Warp Misaligned Address in kernel quiet_write, at faults.cu:7");
+    assert_noted(
+        &project.run(&[]).exits(1),
+        "fail",
+        "Warp Misaligned Address in kernel quiet_write, at faults.cu:7",
+    );
 }
 
 #[test]
@@ -65,15 +69,21 @@ fn there_is_no_second_run_without_a_tool_a_fault_or_consent() {
         sanitizer(project, "true");
         project.run(&[]).exits(1);
     }
-    assert_eq!([without_tools, switched_off, plain_failure].map(|project| project.read("../runs").len()), [1; 3]);
+    assert_eq!(
+        [without_tools, switched_off, plain_failure].map(|project| project.read("../runs").len()),
+        [1; 3]
+    );
 }
 
 #[test]
 fn a_hung_kernel_is_named() {
     let project = with_tools(cuda(&(numbered_tests(1) + "    timeout: 3s\n"), 1));
     project.script("toolkit/bin/cuda-gdb", &recorded("core-spin.txt"));
-    project.script("test", "test -z \"$CUDA_COREDUMP_PIPE\" && DRIVER_FAULTS=$DRIVER_FAULTS/mine exec ./wait\n\
-        mkfifo $CUDA_COREDUMP_PIPE; read -r word <> $CUDA_COREDUMP_PIPE; echo dump > $CUDA_COREDUMP_FILE");
+    project.script(
+        "test",
+        "test -z \"$CUDA_COREDUMP_PIPE\" && DRIVER_FAULTS=$DRIVER_FAULTS/mine exec ./wait\n\
+        mkfifo $CUDA_COREDUMP_PIPE; read -r word <> $CUDA_COREDUMP_PIPE; echo dump > $CUDA_COREDUMP_FILE",
+    );
     inject(&project, 0, "");
     project.write("../faults/mine/0", "hang");
     assert_noted(&project.run(&[]).exits(1), "timeout", "still running in kernel spin, at faults.cu:19");

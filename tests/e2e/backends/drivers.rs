@@ -22,7 +22,11 @@ fn project(backend: &str, rest: &str, devices: u8) -> Project {
 /// The backend `gpu`, and `./wait`, a program on it. `rest` goes on from the backend's keys.
 pub fn cuda(rest: &str, devices: u8) -> Project {
     let project = project("    kind: cuda\n    library_path: [lib]\n", rest, devices);
-    project.cc("drivers/cuda.c", "lib/libcuda.so.580.65.06", &["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]);
+    project.cc(
+        "drivers/cuda.c",
+        "lib/libcuda.so.580.65.06",
+        &["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"],
+    );
     std::os::unix::fs::symlink("libcuda.so.580.65.06", project.path("lib/libcuda.so.1")).unwrap();
     project.cc("drivers/cuda_wait.c", "wait", &["lib/libcuda.so.1"]);
     project
@@ -36,10 +40,16 @@ pub fn level_zero(rest: &str, devices: u8) -> Project {
     let mut flags = vec!["-shared".to_owned(), "-fPIC".to_owned()];
     for header in fs::read_dir("/usr/include/level_zero").expect("libze-dev") {
         let text = fs::read_to_string(header.unwrap().path()).unwrap_or_default();
-        let lacking = getter.captures_iter(&text).filter(|name| &name[1] != "ze" || !source.contains(&format!("TABLE({},", &name[2])));
+        let lacking = getter
+            .captures_iter(&text)
+            .filter(|name| &name[1] != "ze" || !source.contains(&format!("TABLE({},", &name[2])));
         flags.extend(lacking.map(|name| format!("-Wl,--defsym={}=empty_table", &name[0])));
     }
-    project.cc("drivers/level_zero.c", "libze_test.so", &flags.iter().map(String::as_str).collect::<Vec<_>>());
+    project.cc(
+        "drivers/level_zero.c",
+        "libze_test.so",
+        &flags.iter().map(String::as_str).collect::<Vec<_>>(),
+    );
     project
 }
 

@@ -9,9 +9,14 @@ const SHARED: [&str; 2] = ["-shared", "-fPIC"];
 
 /// A custom backend whose probe is a script. `$TRY` counts its runs, from 1.
 fn probed_by(script: &str, keys: &str) -> Project {
-    let project = Project::new(&format!("version: 1\nbackends:\n  b: {{kind: custom, probe: [./probe], {keys}}}\n{}", numbered_tests(1)));
+    let project = Project::new(&format!(
+        "version: 1\nbackends:\n  b: {{kind: custom, probe: [./probe], {keys}}}\n{}",
+        numbered_tests(1)
+    ));
     let tries = project.beside("tries");
-    project.script("test", "true").script("probe", &format!("echo >> $TRIES; TRY=$(wc -l < $TRIES)\n{script}"));
+    project
+        .script("test", "true")
+        .script("probe", &format!("echo >> $TRIES; TRY=$(wc -l < $TRIES)\n{script}"));
     project.with_env("TRIES", tries)
 }
 
@@ -21,7 +26,9 @@ fn tries(project: &Project) -> usize {
 
 #[test]
 fn an_icd_that_crashes_while_platforms_are_listed_takes_no_neighbour_with_it() {
-    let matrix = format!("version: 1\nbackends:\n  bad: {{kind: opencl, icd: ./libbad.so}}\n  good: {{{POCL}}}\n{SELFTEST}");
+    let matrix = format!(
+        "version: 1\nbackends:\n  bad: {{kind: opencl, icd: ./libbad.so}}\n  good: {{{POCL}}}\n{SELFTEST}"
+    );
     let project = Project::new(&matrix);
     project.cc("drivers/icd.c", "libbad.so", &["-shared", "-fPIC", "-DCRASH"]);
     let bad = project.path("libbad.so");
@@ -40,7 +47,9 @@ fn an_icd_that_crashes_while_platforms_are_listed_takes_no_neighbour_with_it() {
 
 #[test]
 fn another_device_than_expected_is_unavailable_even_where_optional() {
-    let project = Project::new(&format!("version: 1\nbackends:\n  b: {{{POCL}, optional: true, expect: {{platform: FPGA}}}}\n{SELFTEST}"));
+    let project = Project::new(&format!(
+        "version: 1\nbackends:\n  b: {{{POCL}, optional: true, expect: {{platform: FPGA}}}}\n{SELFTEST}"
+    ));
     let ran = project.run(&[]).exits(4).says("`FPGA`").says("`Portable Computing Language`");
     assert_eq!(ran.backend("b")["status"], "unavailable");
     assert!(quarantined(&project).is_empty());
@@ -67,7 +76,9 @@ fn a_library_that_a_driver_lacks_is_named_however_late_it_is_loaded() {
 
 #[test]
 fn a_probe_that_cannot_run_or_finds_no_device_quarantines_nothing() {
-    for (script, words) in [("echo no card; exit 77", "no card"), ("exit 126", "126"), ("no-such-tool", "no-such-tool")] {
+    for (script, words) in
+        [("echo no card; exit 77", "no card"), ("exit 126", "126"), ("no-such-tool", "no-such-tool")]
+    {
         let project = probed_by(script, "");
         assert_eq!(project.run(&[]).exits(4).says(words).backend("b")["status"], "unavailable");
         assert_eq!((tries(&project), quarantined(&project).len()), (1, 0));
@@ -114,7 +125,8 @@ fn a_custom_probe_describes_its_device_for_expect_and_system_pins() {
 #[test]
 fn a_device_that_dies_at_the_third_test_leaves_the_rest_not_run() {
     let project = probed_by("test ! -e $TRIES.dead", "");
-    project.write("matrix.yaml", project.read("matrix.yaml").replace(&numbered_tests(1), &numbered_tests(10)));
+    project
+        .write("matrix.yaml", project.read("matrix.yaml").replace(&numbered_tests(1), &numbered_tests(10)));
     project.script("test", "echo >> $TRIES.ran; test $(wc -l < $TRIES.ran) -lt 3 && exit 0\ntouch $TRIES.dead; echo 'RuntimeError: No CUDA GPUs are available'; exit 1");
     let ran = project.run(&["-j", "1"]).exits(3);
     let outcomes = each(&ran, "outcome");
@@ -127,7 +139,9 @@ fn a_device_that_dies_at_the_third_test_leaves_the_rest_not_run() {
 
 #[test]
 fn a_health_signal_has_the_backend_probed_and_never_quarantines_by_itself() {
-    for (line, probes) in [("ZE_RESULT_ERROR_DEVICE_LOST", 2), ("acme: on fire", 2), ("misaligned address", 1)] {
+    for (line, probes) in
+        [("ZE_RESULT_ERROR_DEVICE_LOST", 2), ("acme: on fire", 2), ("misaligned address", 1)]
+    {
         let project = probed_by("true", "health: {output: [{pattern: 'acme: on fire'}]}");
         project.script("test", &format!("echo '{line}'"));
         assert_has(&project.run(&[]).exits(0).backend("b")["health"], line);
@@ -141,7 +155,10 @@ fn the_kernels_log_goes_into_the_report_and_never_quarantines_by_itself() {
         let log = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&log, "NVRM: Xid (PCI:0000:3b:00): 48, before the run\n").unwrap();
         let project = probed_by("true", &format!("health: {{kernel_log_file: {:?}}}", log.path()));
-        project.script("test", &format!("echo 'NVRM: Xid (PCI:0000:3b:00): {xid}, pid=1' >> {:?}; exit 1", log.path()));
+        project.script(
+            "test",
+            &format!("echo 'NVRM: Xid (PCI:0000:3b:00): {xid}, pid=1' >> {:?}; exit 1", log.path()),
+        );
         let health = project.run(&[]).exits(1).backend("b")["health"].clone();
         assert_has(&health, &format!("): {xid}, pid=1"));
         assert_eq!(health.to_string().contains("a test's own fault"), xid == 31);
@@ -160,8 +177,10 @@ fn sycl_is_pointed_at_each_backend_unless_the_matrix_says_otherwise() {
         ("kind: custom", "inherited"),
     ];
     for (keys, selector) in backends {
-        let project = Project::new(&format!("version: 1\nbackends:\n  b: {{{keys}}}\n")).with_env("ONEAPI_DEVICE_SELECTOR", "inherited");
-        let ran = project.ci(&["exec", "--backend", "b", "--", "printenv", "ONEAPI_DEVICE_SELECTOR"]).exits(0);
+        let project = Project::new(&format!("version: 1\nbackends:\n  b: {{{keys}}}\n"))
+            .with_env("ONEAPI_DEVICE_SELECTOR", "inherited");
+        let ran =
+            project.ci(&["exec", "--backend", "b", "--", "printenv", "ONEAPI_DEVICE_SELECTOR"]).exits(0);
         assert_eq!(ran.stdout.trim(), selector);
     }
 }

@@ -17,7 +17,13 @@ fn copy_of(folder: &str) -> Project {
 
 fn assert_both_pass(ran: &Ran) {
     assert_eq!(each(ran, "outcome"), ["pass"; 11], "{}", ran.text());
-    let on = |name: &str| ran.tests().into_iter().filter(|test| test["name"] == name).map(|test| test["backend"].clone()).collect::<Vec<_>>();
+    let on = |name: &str| {
+        ran.tests()
+            .into_iter()
+            .filter(|test| test["name"] == name)
+            .map(|test| test["backend"].clone())
+            .collect::<Vec<_>>()
+    };
     assert_eq!([on("fpga-channels"), on("fpga-pipes"), on("spirv")], [["fpgaemu"], ["fpgaemu"], ["ocl-cpu"]]);
     assert_eq!(ran.backend("fpgaemu")["device"], "Intel(R) FPGA Emulation Device");
     assert_eq!(ran.backend("ocl-cpu")["platform"], "Intel(R) OpenCL");
@@ -27,7 +33,10 @@ fn assert_both_pass(ran: &Ran) {
 #[test]
 fn a_plain_run_is_green_without_a_gpu_and_says_what_it_left_out() {
     // The masks hide any GPU that this host has.
-    let project = copy_of("").with_runtime_cache().with_env("CUDA_VISIBLE_DEVICES", "").with_env("ZE_AFFINITY_MASK", "99");
+    let project = copy_of("")
+        .with_runtime_cache()
+        .with_env("CUDA_VISIBLE_DEVICES", "")
+        .with_env("ZE_AFFINITY_MASK", "99");
     let ran = project.run(&[]).exits(0);
     assert_both_pass(&ran);
     for gpu in ["cuda", "level-zero"] {
@@ -51,10 +60,15 @@ fn the_founding_crash_quarantines_the_emulator_alone_and_is_filed_once() {
     let project = github.connect(copy_of("examples/fpgaemu-crash").with_runtime_cache());
     let ran = project.run(&[]).exits(3).says("PlatformModule::GetPlatformInfo");
     let emulator = ran.backend("fpgaemu");
-    assert_eq!([&emulator["status"], &emulator["crash"]["signal"], &emulator["crash"]["blame"]], ["broken", "SIGSEGV", "backend"]);
+    assert_eq!(
+        [&emulator["status"], &emulator["crash"]["signal"], &emulator["crash"]["blame"]],
+        ["broken", "SIGSEGV", "backend"]
+    );
     assert_eq!(emulator["crash"]["module"], "libintelocl_emu.so");
     assert!(ran.file_at(&emulator["crash"]["backtrace"]).contains("PlatformModule::GetPlatformInfo"));
-    let passed = |ran: &Ran| ran.tests().iter().filter(|test| test["backend"] == "ocl-cpu" && test["outcome"] == "pass").count();
+    let passed = |ran: &Ran| {
+        ran.tests().iter().filter(|test| test["backend"] == "ocl-cpu" && test["outcome"] == "pass").count()
+    };
     assert_eq!(passed(&ran), 4);
     let entries = quarantined(&project);
     assert_eq!(entries.len(), 1);
@@ -82,8 +96,12 @@ fn a_runtime_without_tbb_is_a_set_up_error_that_names_the_library() {
 
 #[test]
 fn a_cuda_runtime_from_pypi_is_the_one_that_programs_load() {
-    let project = Project::new("version: 1\nbackends:\n  cuda: {kind: cuda, runtimes: [cudart]}\n").with_runtime_cache();
-    project.write("dependencies.json", r#"{"linux": {"cudart": {"pypi": "nvidia-cuda-runtime-cu12", "version": "12.9.79"}}}"#);
+    let project = Project::new("version: 1\nbackends:\n  cuda: {kind: cuda, runtimes: [cudart]}\n")
+        .with_runtime_cache();
+    project.write(
+        "dependencies.json",
+        r#"{"linux": {"cudart": {"pypi": "nvidia-cuda-runtime-cu12", "version": "12.9.79"}}}"#,
+    );
     let script = "import ctypes as c; v = c.c_int(); c.CDLL('libcudart.so.12').cudaRuntimeGetVersion(c.byref(v)); print(v.value)";
     project.ci(&["exec", "--backend", "cuda", "--", "python3", "-c", script]).exits(0).says("12090");
 }
