@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache::{ARCHIVES, Hold, PREFIXES, WHOLE_CACHE};
+use super::cache::{Hold, PREFIXES, WHOLE_CACHE};
 use super::manifest::{Depth, Entry, Manifest, Stamp, sha256_of};
 use super::sources::{Packed, Record};
 use super::tree::{Blob, Node, Tree, enclosed};
@@ -109,13 +109,10 @@ impl Installer<'_> {
         let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
         let (mut tree, mut archives) = (Tree::default(), Vec::new());
         for packed in &recipe.packed {
-            for archive in self.fetch(packed).with_context(|| blamed(packed))?.archives {
-                self.unpack(packed.pin, &self.cache.path(ARCHIVES, &archive.sha256), work.path(), &prefix)
-                    .and_then(|unpacked| tree.merge(unpacked))
-                    .with_context(|| format!("{}: cannot unpack {}", blamed(packed), archive.name))?;
-                archives.push(archive.sha256);
-            }
-        }
+let record = self.fetch(packed).with_context(|| blamed(packed))?;
+self.unpack_all(packed, &record, work.path(), &prefix).and_then(|files| tree.merge(files)).with_context(|| blamed(packed))?;
+archives.extend(record.archives.into_iter().map(|archive| archive.sha256));
+}
         for (index, (name, text)) in recipe.files.0.iter().enumerate() {
             let path = work.path().join(format!("file-{index}"));
             fs::write(&path, text.replace("${backend.prefix}", &prefix.to_string_lossy()))?;

@@ -68,7 +68,10 @@ impl Installer<'_> {
             Some(record) => record,
             None => self.fetch(&packed)?,
         };
-        Ok(Some(record.checksum()))
+        let checksum = record.checksum();
+let pin = Pin { sha256: Some(checksum.clone()), ..pin.clone() };
+self.packed(&pin)?.iter().try_for_each(|packed| self.vouch_for(packed, &record))?;
+Ok(Some(checksum))
     }
 
     /// Reads every file of a prefix and its archives, with no network. The next install repairs damage.

@@ -86,7 +86,7 @@ fn a_bad_first_download_is_not_remembered() {
         _ => reply(200, "", &bulky("1")),
     });
     let project = from(&server);
-    install(&project).exits(4).says("web page");
+    project.ci(&["pins", "lock"]).exits(4).says("web page");
     install(&project).exits(4).says("cannot unpack");
     assert_eq!(installed(&project, "lib/version"), "1");
 }
