@@ -55,7 +55,8 @@ pub fn run(args: Args, _: &Global) -> Result<u8> {
             .with_context(|| format!("cannot write {}", folder.display()))?,
         What::Schema => print_json(&schema())?,
     }
-    print(&String::from_utf8_lossy(&text));
+    // clap_complete 4.6 spells a hyphenated name in two ways for bash, and then completes no subcommand.
+print(&String::from_utf8_lossy(&text).replace("ci__subcmd__orch", "ci__orch"));
     Ok(exit::OK)
 }
 

@@ -2,12 +2,11 @@
 
 use std::process::Command;
 
-use crate::support::{BIN, must};
+use crate::support::{BIN, Project, must};
 
-/// Why ci-orch would refuse a shell line that starts with its name. Nothing is run: the parser stops at
-/// an option added for the purpose, and so must have taken all before it.
+/// Why ci-orch would refuse a shell line that starts with its name. Nothing is run: `--help` is added,
+/// which the parser obeys only once it has taken all that comes before.
 pub fn refusal(line: &str) -> Option<String> {
-    const STOP: &str = "--zzzzzz";
     let Some(words) = shlex::split(line) else { return Some("its quotes do not match".into()) };
     let is_shell = |word: &String| {
         ["--", "<", "...", "…"].contains(&word.as_str())
@@ -16,14 +15,13 @@ pub fn refusal(line: &str) -> Option<String> {
             || word.starts_with("<<")
     };
     let words: Vec<&String> = words.iter().skip(1).take_while(|word| !is_shell(word)).collect();
-    let output = Command::new(BIN).args(&words).arg(STOP).output().unwrap();
+    let output = Project::empty().command(&[]).args(&words).arg("--help").output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);
     let first = error.lines().next().unwrap_or_default();
-    let asks_for_help = words.iter().any(|word| ["--help", "-h", "--version", "-V"].contains(&word.as_str()));
     // A placeholder such as N or $COUNT need not parse, and prose may name an option without its value.
     let value = first.strip_prefix("error: invalid value '").and_then(|rest| rest.split('\'').next());
     let is_placeholder = value.is_some_and(|it| it.contains('$') || it.starts_with(char::is_uppercase));
-    let fine = first.contains(STOP) || is_placeholder || (asks_for_help && output.status.success());
+    let fine = output.status.success() || is_placeholder || first.contains("a value is required");
     (!fine).then(|| first.to_owned())
 }
 
