@@ -56,7 +56,7 @@ pub fn run(args: Args, _: &Global) -> Result<u8> {
         What::Schema => print_json(&schema())?,
     }
     // clap_complete 4.6 spells a hyphenated name in two ways for bash, and then completes no subcommand.
-print(&String::from_utf8_lossy(&text).replace("ci__subcmd__orch", "ci__orch"));
+    print(&String::from_utf8_lossy(&text).replace("ci__subcmd__orch", "ci__orch"));
     Ok(exit::OK)
 }
 

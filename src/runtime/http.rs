@@ -89,7 +89,7 @@ impl<'a> Http<'a> {
     pub fn new(installer: &'a Installer<'a>) -> Result<Self> {
         // An error only says that a provider is installed already.
         #[allow(deprecated, reason = "ring is the provider that this crate is built with")]
-let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder()
             .user_agent(concat!("ci-orch/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)

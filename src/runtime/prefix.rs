@@ -109,10 +109,12 @@ impl Installer<'_> {
         let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
         let (mut tree, mut archives) = (Tree::default(), Vec::new());
         for packed in &recipe.packed {
-let record = self.fetch(packed).with_context(|| blamed(packed))?;
-self.unpack_all(packed, &record, work.path(), &prefix).and_then(|files| tree.merge(files)).with_context(|| blamed(packed))?;
-archives.extend(record.archives.into_iter().map(|archive| archive.sha256));
-}
+            let record = self.fetch(packed).with_context(|| blamed(packed))?;
+            self.unpack_all(packed, &record, work.path(), &prefix)
+                .and_then(|files| tree.merge(files))
+                .with_context(|| blamed(packed))?;
+            archives.extend(record.archives.into_iter().map(|archive| archive.sha256));
+        }
         for (index, (name, text)) in recipe.files.0.iter().enumerate() {
             let path = work.path().join(format!("file-{index}"));
             fs::write(&path, text.replace("${backend.prefix}", &prefix.to_string_lossy()))?;

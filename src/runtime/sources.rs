@@ -28,9 +28,9 @@ pub struct Record {
     pub archives: Vec<Archive>,
     /// Of an archive that is a file on this host.
     stamp: Option<Stamp>,
-/// Nothing vouches for it yet. An error page or a cut file must not become the hash to insist on.
-#[serde(default)]
-untried: bool,
+    /// Nothing vouches for it yet. An error page or a cut file must not become the hash to insist on.
+    #[serde(default)]
+    untried: bool,
 }
 
 impl Record {
@@ -108,8 +108,12 @@ impl Installer<'_> {
             return Ok(());
         };
         let archive = Archive { name: last_part(&path.to_string_lossy()), sha256: sha256_of(path)? };
-        let found =
-            Record { version: packed.pin.version.clone(), archives: vec![archive], untried: false, stamp: packed.stamp() };
+        let found = Record {
+            version: packed.pin.version.clone(),
+            archives: vec![archive],
+            untried: false,
+            stamp: packed.stamp(),
+        };
         ensure!(found.agrees_with(&expected), mismatch(packed.pin, &expected, &found));
         let _ = self.cache.save(SOURCES, &packed.key, &found);
         Ok(())
@@ -134,7 +138,12 @@ impl Installer<'_> {
     pub(super) fn fetch_anew(&self, packed: &Packed<'_>, expected: Option<&Checksum>) -> Result<Record> {
         let (work, stamp) = (self.cache.scratch()?, packed.stamp());
         let files = self.download(packed, expected, work.path())?;
-        let mut record = Record { version: packed.pin.version.clone(), archives: Vec::new(), stamp, untried: expected.is_none() };
+        let mut record = Record {
+            version: packed.pin.version.clone(),
+            archives: Vec::new(),
+            stamp,
+            untried: expected.is_none(),
+        };
         for (name, path) in &files {
             record.archives.push(Archive { name: name.clone(), sha256: sha256_of(path)? });
         }
@@ -149,29 +158,37 @@ impl Installer<'_> {
     }
 
     /// Unpacks a pin's archives. A first download is remembered for good only once this has worked.
-pub(super) fn unpack_all(&self, packed: &Packed<'_>, record: &Record, work: &Path, prefix: &Path) -> Result<Tree> {
-let mut tree = Tree::default();
-let unpacked = record.archives.iter().try_for_each(|Archive { name, sha256 }| {
-let files = self.unpack(packed.pin, &self.cache.path(ARCHIVES, sha256), work, prefix);
-files.and_then(|files| tree.merge(files)).with_context(|| format!("cannot unpack {name}"))
-});
-match unpacked {
-Ok(()) if record.untried => self.cache.save(SOURCES, &packed.key, &Record { untried: false, ..record.clone() })?,
-Err(_) if record.untried && self.go_on().is_ok() => self.cache.forget(SOURCES, &packed.key),
-_ => {}
-}
-unpacked.map(|()| tree)
-}
+    pub(super) fn unpack_all(
+        &self,
+        packed: &Packed<'_>,
+        record: &Record,
+        work: &Path,
+        prefix: &Path,
+    ) -> Result<Tree> {
+        let mut tree = Tree::default();
+        let unpacked = record.archives.iter().try_for_each(|Archive { name, sha256 }| {
+            let files = self.unpack(packed.pin, &self.cache.path(ARCHIVES, sha256), work, prefix);
+            files.and_then(|files| tree.merge(files)).with_context(|| format!("cannot unpack {name}"))
+        });
+        match unpacked {
+            Ok(()) if record.untried => {
+                self.cache.save(SOURCES, &packed.key, &Record { untried: false, ..record.clone() })?
+            }
+            Err(_) if record.untried && self.go_on().is_ok() => self.cache.forget(SOURCES, &packed.key),
+            _ => {}
+        }
+        unpacked.map(|()| tree)
+    }
 
-/// Sees that a hash which is about to be locked is that of an archive.
-pub(super) fn vouch_for(&self, packed: &Packed<'_>, record: &Record) -> Result<()> {
-if record.untried {
-self.unpack_all(packed, &self.fetch(packed)?, self.cache.scratch()?.path(), Path::new("/"))?;
-}
-Ok(())
-}
+    /// Sees that a hash which is about to be locked is that of an archive.
+    pub(super) fn vouch_for(&self, packed: &Packed<'_>, record: &Record) -> Result<()> {
+        if record.untried {
+            self.unpack_all(packed, &self.fetch(packed)?, self.cache.scratch()?.path(), Path::new("/"))?;
+        }
+        Ok(())
+    }
 
-/// The source's files in `work`, each with its name.
+    /// The source's files in `work`, each with its name.
     fn download(
         &self,
         packed: &Packed<'_>,

@@ -69,9 +69,9 @@ impl Installer<'_> {
             None => self.fetch(&packed)?,
         };
         let checksum = record.checksum();
-let pin = Pin { sha256: Some(checksum.clone()), ..pin.clone() };
-self.packed(&pin)?.iter().try_for_each(|packed| self.vouch_for(packed, &record))?;
-Ok(Some(checksum))
+        let pin = Pin { sha256: Some(checksum.clone()), ..pin.clone() };
+        self.packed(&pin)?.iter().try_for_each(|packed| self.vouch_for(packed, &record))?;
+        Ok(Some(checksum))
     }
 
     /// Reads every file of a prefix and its archives, with no network. The next install repairs damage.

@@ -68,7 +68,15 @@ pub fn parse(text: &str, file: &Path) -> Result<Vec<Pin>, UsageError> {
     let refuse = |part: &str, why: &str| UsageError(format!("{shown}:{}: {why}", line(part)));
 
     let sections = Members::of(text).map_err(|error| {
-        UsageError(format!("{shown}:{}: not a valid pin file: {error}", error.line().max(1)))
+        let at = error.line().max(1);
+        let found = text.lines().nth(at - 1).and_then(|line| line.as_bytes().get(error.column().max(1) - 1));
+        let mend = match found {
+            Some(b'/' | b'#') => "; JSON has no comments, so put the remark in a field such as \"note\"",
+            Some(b'`' | b'\'') => "; it must be plain JSON, with text in double quotes",
+            _ if text.trim().is_empty() => "; it is empty, so write {} or a pin",
+            _ => "",
+        };
+        UsageError(format!("{shown}:{at}: not a valid pin file: {error}{mend}"))
     })?;
     let shape = r#"pins go under the name of the OS: {"linux": {"NAME": {"version": ...}}}"#;
     let Some(section) = sections.get(SECTION) else {
@@ -190,7 +198,8 @@ mod tests {
     fn mistakes_name_their_line() {
         for (text, expected) in [
             ("{\n\"linux\": {,}}", "ci/pins.json:2: not a valid pin file"),
-            ("", "ci/pins.json:1: not a valid pin file"),
+            ("", "it is empty"),
+            ("{\n  // bumped\n}", "JSON has no comments"),
             ("{\"linux\": {\"a\": {},\n\n\"a\": {}}}", "ci/pins.json:3: `a` is given twice"),
             ("{\"a\": {\"version\": \"1\"}}", "under the name of the OS"),
             (&" ".repeat(2 << 20), "limit of 1 MiB"),

@@ -27,9 +27,9 @@ impl Symptom {
         match (self, seen) {
             (Self::Signature(wanted), seen) => seen.signature() == Some(wanted),
             (Self::Crash(a), Self::Crash(b)) if a.signature.is_some() && a.signature == b.signature => true,
-(Self::Crash(a), Self::Crash(b)) if is_named(a) && is_named(b) => false,
+            (Self::Crash(a), Self::Crash(b)) if is_named(a) && is_named(b) => false,
             // Offsets move with every build, a kernel's caller moves between libraries, and a hang is
-// caught wherever it stands.
+            // caught wherever it stands.
             (Self::Crash(a), Self::Crash(b)) => {
                 let function = |crash: &Crash| crash.function.clone().filter(|name| !is_offset(name));
                 a.signal == b.signal
@@ -64,7 +64,10 @@ fn is_offset(function: &str) -> bool {
 /// Whether its signature holds from one version to the next.
 fn is_named(crash: &Crash) -> bool {
     let mut own = crash.stack.iter().filter(|frame| frame.module == crash.module).take(3);
-    crash.signal.is_some() && crash.signature.is_some() && !crash.in_kernel && own.all(|frame| !is_offset(&frame.function))
+    crash.signal.is_some()
+        && crash.signature.is_some()
+        && !crash.in_kernel
+        && own.all(|frame| !is_offset(&frame.function))
 }
 
 #[cfg(test)]
@@ -96,15 +99,22 @@ mod tests {
         assert!(!named.covers(&Symptom::Failure) && !named.covers(&stripped));
         assert!(stripped.covers(&crash("SIGSEGV", "libacme.so+0x48", "d")));
         assert!(!stripped.covers(&crash("SIGABRT", "libacme.so+0x48", "d")));
-}
+    }
 
-#[test]
-fn a_kernel_is_followed_when_the_runtime_is_split_into_other_libraries() {
-let kernel = |name: &str, signature: &str| {
-let (signal, function, signature) = (Some("SIGFPE".into()), Some(name.into()), Some(signature.into()));
-Symptom::Crash(Box::new(Crash { signal, function, signature, in_kernel: true, ..Crash::default() }))
-};
-assert!(kernel("divide", "a").covers(&kernel("divide", "b")));
-assert!(!kernel("divide", "a").covers(&kernel("reduce", "c")));
-}
+    #[test]
+    fn a_kernel_is_followed_when_the_runtime_is_split_into_other_libraries() {
+        let kernel = |name: &str, signature: &str| {
+            let (signal, function, signature) =
+                (Some("SIGFPE".into()), Some(name.into()), Some(signature.into()));
+            Symptom::Crash(Box::new(Crash {
+                signal,
+                function,
+                signature,
+                in_kernel: true,
+                ..Crash::default()
+            }))
+        };
+        assert!(kernel("divide", "a").covers(&kernel("divide", "b")));
+        assert!(!kernel("divide", "a").covers(&kernel("reduce", "c")));
+    }
 }
