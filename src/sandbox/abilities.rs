@@ -50,8 +50,8 @@ pub fn abilities() -> Vec<(&'static str, Result<String, String>)> {
         ("namespaces", namespaces),
         ("crash capture", crash.map(|_| "a trial crash was caught the first time".to_owned())),
         ("gdb", gdb.map_err(|why| format!("{why}; backtraces name functions by their symbols alone"))),
-        ("isolation.network", isolated("available", Isolation { network: true, ..Isolation::default() })),
-        ("isolation.files", isolated("available", Isolation { files: true, ..Isolation::default() })),
-        ("isolation.tmp", isolated("available", Isolation { tmp: true, ..Isolation::default() })),
+        ("isolate.network", isolated("available", Isolation { network: true, ..Isolation::default() })),
+        ("isolate.files", isolated("available", Isolation { files: true, ..Isolation::default() })),
+        ("isolate.tmp", isolated("available", Isolation { tmp: true, ..Isolation::default() })),
     ]
 }

@@ -2,7 +2,6 @@
 //!
 //! `client` and `debugger` run in ci-orch. `supervisor` and `capture` run in a child process, one for each
 //! worker, and `wire` is what the two sides say to each other.
-#![allow(unused_imports)]
 
 mod abilities;
 mod cancel;

@@ -35,16 +35,6 @@ pub struct Snapshot {
     pub(super) core_guard: Option<CoreGuard>,
 }
 
-impl Snapshot {
-    /// The mangled function and the file of each frame of the first thread, without asking gdb.
-    pub fn top(&self) -> impl Iterator<Item = (Option<&str>, Option<&str>)> {
-        let frames = self.stacks.threads.iter().take(1).flat_map(|thread| &thread.frames);
-        frames.map(|frame| {
-            (frame.function.as_deref(), self.stacks.maps.place(frame.address).map(|(path, _)| path))
-        })
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct CoreGuard(pub PathBuf);
 

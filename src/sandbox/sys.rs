@@ -58,6 +58,11 @@ pub fn interrupt(tid: Pid) -> io::Result<()> {
     command(libc::PTRACE_INTERRUPT as c_long, tid, 0, 0)
 }
 
+/// For a thread that is stopped on its way out: what `wait` will say of it.
+pub fn exit_status(tid: Pid) -> Option<c_int> {
+    nix::sys::ptrace::getevent(nix::unistd::Pid::from_raw(tid)).ok().map(|status| status as c_int)
+}
+
 pub enum Resume {
     Continue(c_int),
     ToNextCall(c_int),
@@ -105,8 +110,9 @@ impl Registers {
         registers
     }
 
-    pub fn pc(&self) -> u64 {
-        self.0[Self::PC]
+    /// The program counter and the stack pointer.
+    pub fn position(&self) -> (u64, u64) {
+        (self.0[Self::PC], self.sp())
     }
 
     pub fn sp(&self) -> u64 {
@@ -173,9 +179,11 @@ pub fn open_pty_writer(master: BorrowedFd) -> io::Result<OwnedFd> {
 
 /// Undoes what ci-orch and its caller would pass on to tests: ignored signals and open files.
 pub fn forget_inheritance() {
+    // The C library refuses to touch two signals, which its own `posix_spawn` leaves ignored.
+    let default_action = [0u64; 4];
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default action runs no code of ours.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: the kernel only reads the action, whose zeros run no code of ours.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0usize, 8usize) };
     }
     // SAFETY: this only marks descriptors; an old kernel refuses, and they are passed on.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };

@@ -80,7 +80,9 @@ impl Debugger {
         let core = snapshot.core.as_ref()?;
         // gdb would name the frames after whatever has that path now.
         let now = |path: &str| std::fs::metadata(path).ok().map(|file| Stamp::from(&file));
-        let first = snapshot.top().filter_map(|(_, path)| path).collect::<Vec<_>>();
+        let frames = snapshot.stacks.threads.iter().take(1).flat_map(|thread| &thread.frames);
+        let first: Vec<&str> =
+            frames.filter_map(|f| Some(snapshot.stacks.maps.place(f.address)?.0)).collect();
         let matters = |path: &str| first.contains(&path) || snapshot.exe.as_os_str() == path;
         if let Some(file) =
             snapshot.stacks.files.iter().find(|f| matters(&f.path) && now(&f.path) != Some(f.stamp))

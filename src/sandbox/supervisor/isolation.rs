@@ -24,17 +24,17 @@ pub fn is_wanted(job: &Job) -> bool {
 pub fn apply(job: &Job) -> Result<()> {
     let writable: Vec<PathBuf> = job.isolation.writable.iter().map(|path| job.cwd.join(path)).collect();
     if job.isolation.network {
-        own_network().context("this host cannot give `isolation.network`")?;
+        own_network().context("this host cannot give `isolate.network`")?;
     }
     if job.isolation.tmp {
         let program = job.argv.first().map(|program| job.cwd.join(program));
         let kept = [job.cwd.clone()].into_iter().chain(program).chain(writable.iter().cloned());
-        own_tmp(kept.collect()).context("this host cannot give `isolation.tmp`")?;
+        own_tmp(kept.collect()).context("this host cannot give `isolate.tmp`")?;
     }
     if job.isolation.files {
         // Drivers write to their devices, and name threads through /proc.
         let always = ["/dev", "/proc"].into_iter().chain(job.isolation.tmp.then_some(TMP)).map(PathBuf::from);
-        read_only(always.chain(writable)).context("this host cannot give `isolation.files`")?;
+        read_only(always.chain(writable)).context("this host cannot give `isolate.files`")?;
     }
     Ok(())
 }

@@ -59,6 +59,10 @@ pub fn run(host: &mut Host, channel: &mut Channel, job: &Job, stream_output: boo
     if !matches!(end, End::Exited(0)) {
         notes.extend(untraced.map(|why| format!("crashes were not watched for, since {why}")));
     }
+    if matches!(end, End::NotStarted(_)) {
+        // They are our own.
+        session.tracer.mapped.clear();
+    }
     let (output, mapped) = (session.output.finish(), session.tracer.mapped.into_iter().collect());
     Ok(Done { end, duration: ended - started, output, leaked_processes, stuck, mapped, notes })
 }
@@ -176,8 +180,12 @@ impl Session<'_> {
         if output {
             self.read_output();
         }
-        if children || notices {
-            let _ = self.host.child_signals.read_signal();
+        if children
+            && let Ok(Some(news)) = self.host.child_signals.read_signal()
+            && news.ssi_code == libc::CLD_TRAPPED
+            && let Some(subject) = self.tracer.examine_announced(news.ssi_pid as Pid, news.ssi_status)
+        {
+            self.record(&subject);
         }
         if notices {
             let mut met = None;

@@ -87,13 +87,21 @@ impl<'a> Tracer<'a> {
         match stop {
             _ if !self.looking => None,
             Stop::Signal(signal) if is_fault(signal) => self.on_fault(tid, signal),
-            Stop::Exit if !self.handled.is_empty() => self.on_exit(tid),
+            Stop::Exit => self.on_exit(tid),
             Stop::Call if writes::is_about_to_write(tid, self.job.watch_file.as_deref()?) => {
                 let pid = Fields::status(tid).pid("Tgid")?;
                 Some(Subject { pid, first: Some(tid), cause: Cause::Wrote, signal: 0 })
             }
             _ => None,
         }
+    }
+
+    /// The same for a signal that SIGCHLD tells of. If another thread exits before we have looked, the
+    /// kernel drops the stop and the fault with it, and this is all that is left of the crash.
+    pub fn examine_announced(&mut self, tid: Pid, signal: i32) -> Option<Subject> {
+        // Every ptrace event is announced as SIGTRAP. And the news may be of a fault that is long handled.
+        let is_news = is_fault(signal) && signal != libc::SIGTRAP && !self.handled.contains_key(&tid);
+        (self.looking && is_news).then(|| self.on_fault(tid, signal))?
     }
 
     pub fn resume(&self, tid: Pid, status: i32) {
@@ -145,10 +153,10 @@ impl<'a> Tracer<'a> {
     fn on_fault(&mut self, tid: Pid, signal: i32) -> Option<Subject> {
         let status = Fields::status(tid);
         let pid = status.pid("Tgid")?;
-        if self.crashed.contains_key(&pid) || status.has_signal("SigIgn", signal) {
+        if self.crashed.contains_key(&pid) {
             return None;
         }
-        if status.has_signal("SigCgt", signal) {
+        if status.has_signal("SigCgt", signal) || status.has_signal("SigIgn", signal) {
             let faults = &mut self.handled.entry(tid).or_insert(Handled { pid, faults: Vec::new() }).faults;
             faults.drain(..faults.len().saturating_sub(NESTING - 1));
             faults.push((signal, Registers::of(tid)?));
@@ -160,34 +168,42 @@ impl<'a> Tracer<'a> {
         Some(crash(pid, tid, first.unwrap_or(signal)))
     }
 
-    /// A process that ends while a thread is inside a fault's handler has crashed too.
+    /// A process has crashed too if it ends inside a fault's handler, or dies of a fault whose handler
+    /// another thread took away at the last moment.
     fn on_exit(&mut self, tid: Pid) -> Option<Subject> {
-        if Registers::of(tid)?.call() == libc::SYS_exit as u64 {
+        let fatal = Some(libc::WTERMSIG(sys::exit_status(tid)?)).filter(|&signal| is_fault(signal));
+        if fatal.is_none() && (self.handled.is_empty() || Registers::of(tid)?.call() == libc::SYS_exit as u64)
+        {
             return None;
         }
         let pid = Fields::status(tid).pid("Tgid")?;
-        let suspects: Vec<Pid> = self.handled.iter().filter(|(_, h)| h.pid == pid).map(|(&t, _)| t).collect();
-        if suspects.is_empty() || self.crashed.contains_key(&pid) {
+        let has_faulted =
+            self.handled.values().any(|handled| handled.pid == pid && !handled.faults.is_empty());
+        if self.crashed.contains_key(&pid) || fatal.is_none() && !has_faulted {
             return None;
         }
         let threads = capture::freeze(pid);
         let exit_call = |registers: &Registers| registers.call() == libc::SYS_exit_group as u64;
         let succeeds = threads.iter().any(|(_, r)| exit_call(r) && r.call_arguments()[0] as u8 == 0);
-        let found = threads.iter().find_map(|(tid, registers)| {
-            // A clean exit that finds another thread in its handler may have cut a recovery short.
-            (suspects.contains(tid) && (exit_call(registers) || !succeeds)).then_some(())?;
-            Some(crash(pid, *tid, self.fault_being_handled(*tid, registers)?))
+        let at_fault = threads.iter().find_map(|(tid, registers)| {
+            let (signal, at) = self.handled.get(tid)?.faults.last()?;
+            (fatal == Some(*signal) && at.position() == registers.position()).then_some((*tid, *signal))
         });
-        self.handled.retain(|_, handled| handled.pid != pid);
-        self.crashed.extend(found.as_ref().map(|_| (pid, None)));
-        found
+        // A clean exit that finds another thread in its handler may have cut a recovery short.
+        let mut suspects = threads.iter().filter(|(_, registers)| exit_call(registers) || !succeeds);
+        let found = at_fault
+            .or_else(|| suspects.find_map(|(tid, at)| Some((*tid, self.fault_being_handled(*tid, at)?))))
+            .or(fatal.map(|signal| (tid, signal)));
+        self.handled.values_mut().filter(|handled| handled.pid == pid).for_each(|h| h.faults.clear());
+        self.crashed.extend(found.map(|_| (pid, fatal)));
+        found.map(|(tid, signal)| crash(pid, tid, signal))
     }
 
     /// The signal of the outermost fault whose handler this thread has not left.
     fn fault_being_handled(&self, tid: Pid, registers: &Registers) -> Option<i32> {
         let faults = &self.handled.get(&tid)?.faults;
         let (interrupted, is_whole) = capture::interruptions(tid, registers);
-        let on_stack = faults.iter().find(|(_, at)| interrupted.contains(&(at.pc(), at.sp())));
+        let on_stack = faults.iter().find(|(_, at)| interrupted.contains(&at.position()));
         // Where the stack cannot be read: a signal is blocked while its handler runs.
         let blocked =
             || faults.last().filter(|(s, _)| !is_whole && Fields::status(tid).has_signal("SigBlk", *s));

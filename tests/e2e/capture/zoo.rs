@@ -1,0 +1,142 @@
+//! Every animal of the zoo, in both modes, as root and not.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{animal, assert_has, backtrace, has, log, outcome, project, sh};
+use crate::support::{Ran, is_root, skip};
+
+/// The animal, its signal, and a function on the faulting stack.
+const CRASHES: [(&str, &str, &str); 22] = [
+    ("segv", "SIGSEGV", "write_null"),
+    ("segv-thread", "SIGSEGV", "driver_submit"),
+    ("abort", "SIGABRT", "do_abort"),
+    ("stack-overflow", "SIGSEGV", "recurse"),
+    ("sporadic", "SIGSEGV", "sporadic"),
+    ("secret-arg", "SIGSEGV", "log_in"),
+    ("wild-call", "SIGSEGV", "wild_call"),
+    ("race", "SIGSEGV", "racer"),
+    ("orphan-thread", "SIGSEGV", "outlive"),
+    ("child-segv", "SIGSEGV", "child_segv"),
+    ("grandchild-segv", "SIGSEGV", "grandchild_segv"),
+    ("overtaken", "SIGSEGV", "fall"),
+    ("atexit-segv", "SIGSEGV", "write_null"),
+    ("dtor-segv", "SIGSEGV", "driver_teardown"),
+    ("handler-reraise", "SIGSEGV", "handler_reraise"),
+    ("handler-exit", "SIGSEGV", "handler_exit"),
+    ("handler-exit-0", "SIGSEGV", "handler_exit_0"),
+    ("handler-abort", "SIGSEGV", "handler_abort"),
+    ("handler-race", "SIGSEGV", "racer"),
+    ("handler-overflow", "SIGSEGV", "recurse"),
+    ("blocked-segv", "SIGSEGV", "blocked_segv"),
+    ("buffered-segv", "SIGSEGV", "buffered_segv"),
+];
+const PASSES: [&str; 7] =
+    ["pass", "death-test", "recovered", "daemon", "reserve-va", "stray-file", "read-stdin"];
+const FAILURES: [&str; 5] = ["fail", "exit-139", "recovered-fail", "jumped-fail", "garbage"];
+/// The animal, and functions that its stacks must show.
+const HANGS: [(&str, &[&str]); 3] = [
+    ("deadlock", &["deadlock", "wait_for_lock"]),
+    ("ignore-term", &["ignore_term"]),
+    ("daemon-hang", &["daemon_hang", "wait_for_lock", "detach"]),
+];
+
+fn first_thread(backtrace: &str) -> &str {
+    backtrace.split("\n\n").find(|part| part.trim_start().starts_with("Thread 1 ")).unwrap_or(backtrace)
+}
+
+fn check_zoo(sandbox: &str, unprivileged: bool) {
+    let quick = CRASHES.iter().map(|(name, ..)| *name).chain(PASSES).chain(FAILURES);
+    let mut tests: Vec<_> = quick.map(animal).collect();
+    tests.push(("static".into(), "[./static, abort]".into()));
+    tests.push(("kill-group".into(), sh("ZOO_CONTAINED=1 exec ./zoo kill-group")));
+    let zoo = project(sandbox, "", &tests);
+    zoo.cc("zoo.c", "libzoo.so", &["-shared", "-fPIC", "-DZOO_LIB"]);
+    zoo.cc("zoo.c", "static", &["-static", "-pthread"]);
+    let hangs = project(sandbox, "timeout: 2s,", &HANGS.map(|(name, _)| animal(name)));
+    let [zoo, hangs] =
+        [zoo, hangs].map(|project| if unprivileged { project.unprivileged() } else { project });
+    if sandbox == "namespaces" && !has(&zoo, "namespaces") {
+        return;
+    }
+    let (ran, hung) = std::thread::scope(|scope| {
+        let hung = scope.spawn(|| hangs.run(&["-j3"]));
+        (zoo.run(&["-j2"]).exits(1), hung.join().unwrap().exits(1))
+    });
+
+    for (name, signal, function) in CRASHES.into_iter().chain([("static", "SIGABRT", "do_abort")]) {
+        let test = ran.test(name);
+        assert_eq!((&test["outcome"], &test["crash"]["signal"]), (&"crash".into(), &signal.into()), "{test}");
+        assert_eq!(test["crash"]["degraded"], Value::Null, "{test}");
+        assert_has(first_thread(&backtrace(&ran, name)), &[&format!(" in {function} ("), "zoo.c:"]);
+    }
+    for (names, expected) in [(&PASSES[..], "pass"), (&FAILURES[..], "fail")] {
+        for test in names.iter().map(|name| ran.test(name)) {
+            assert_eq!((&test["outcome"], &test["crash"]), (&expected.into(), &Value::Null), "{test}");
+        }
+    }
+    for (name, functions) in HANGS {
+        assert_eq!(outcome(&hung, name), "timeout");
+        assert_eq!(hung.test(name)["crash"]["signal"], Value::Null);
+        assert_has(&backtrace(&hung, name), functions);
+    }
+    assert_eq!(ran.test("segv-thread")["crash"]["module"], "libzoo.so");
+    assert_has(&backtrace(&ran, "segv-thread"), &["idle_worker", "segv_thread"]);
+    assert!(!backtrace(&ran, "secret-arg").contains("hunter2"));
+    assert_has(&log(&ran, "buffered-segv"), &["LAST WORDS\n"]);
+    assert_eq!(ran.test("daemon")["leaked_processes"], 1);
+    assert_eq!(ran.test("kill-group")["crash"]["signal"], "SIGTERM");
+}
+
+fn check_zoo_as_root(sandbox: &str) {
+    if is_root() { check_zoo(sandbox, false) } else { skip("these tests do not run as root") }
+}
+
+#[test]
+fn the_zoo_in_namespaces_as_root() {
+    check_zoo_as_root("namespaces");
+}
+
+#[test]
+fn the_zoo_in_namespaces_as_a_user() {
+    check_zoo("namespaces", true);
+}
+
+#[test]
+fn the_zoo_in_processes_as_root() {
+    check_zoo_as_root("process");
+}
+
+#[test]
+fn the_zoo_in_processes_as_a_user() {
+    check_zoo("process", true);
+}
+
+fn distinct(ran: &Ran, field: &str) -> BTreeSet<String> {
+    ran.tests().iter().map(|test| test["crash"][field].to_string()).collect()
+}
+
+#[test]
+fn a_thousand_racing_crashes_give_a_thousand_captures() {
+    let racers = ["race", "handler-race"];
+    let tests: Vec<_> = (0..1000).map(|n| (format!("t{n}"), animal(racers[n % 2]).1)).collect();
+    let ran = project("auto", "", &tests).run(&["-j2"]).exits(1);
+    let results = ran.tests();
+    assert_eq!(results.len(), 1000);
+    for test in &results {
+        assert_eq!((&test["outcome"], &test["crash"]["degraded"]), (&"crash".into(), &Value::Null), "{test}");
+        assert_has(
+            first_thread(&ran.file_at(&test["crash"]["backtrace"])),
+            &[" in write_null (", " in racer ("],
+        );
+    }
+    assert_eq!(distinct(&ran, "signature").len(), 1);
+}
+
+#[test]
+fn a_fault_counts_though_another_thread_exits_before_it_is_delivered() {
+    let tests: Vec<_> = (0..100).map(|n| (format!("t{n}"), "[./zoo, overtaken]")).collect();
+    let ran = project("auto", "", &tests).run(&["-j1"]).exits(1);
+    assert_eq!(distinct(&ran, "function"), BTreeSet::from([r#""write_null""#.to_owned()]));
+}
