@@ -2,6 +2,7 @@
 
 use super::body::{defuse, minute};
 use crate::model::crash::Crash;
+use crate::model::fingerprint::Fingerprint;
 use crate::model::quarantine::{Finding, Scope};
 use crate::model::report::{BackendReport, Report};
 use crate::model::text::{count, shell_word};
@@ -19,6 +20,10 @@ pub struct Sighting<'a> {
     /// The first of its findings, and the tests of all of them.
     pub finding: &'a Finding,
     pub tests: &'a [String],
+    /// The matrix's path in the checkout.
+    pub matrix: &'a str,
+    /// The backend in its last healthy run, for what a broken probe could not say.
+    pub healthy: Option<&'a Fingerprint>,
     pub compiler: Option<&'a str>,
     pub read: ReadFile<'a>,
 }
@@ -111,7 +116,12 @@ impl Sighting<'_> {
     }
 
     fn reproduction(&self) -> String {
-        let backend = shell_word(&self.backend.name);
+        let matrix = if self.matrix == "matrix.yaml" {
+            String::new()
+        } else {
+            format!("--matrix {} ", shell_word(self.matrix))
+        };
+        let chosen = format!("{matrix}--backend {}", shell_word(&self.backend.name));
         let mut lines: Vec<String> = self
             .report
             .run
@@ -120,8 +130,8 @@ impl Sighting<'_> {
             .map(|commit| format!("git checkout {}", commit.split('+').next().unwrap_or(commit)))
             .collect();
         lines.push(match self.tests.first() {
-            Some(test) => format!("ci-orch replay --backend {backend} {}", shell_word(test)),
-            None => format!("ci-orch run --backend {backend} --ignore-quarantine"),
+            Some(test) => format!("ci-orch replay {chosen} {}", shell_word(test)),
+            None => format!("ci-orch run {chosen} --ignore-quarantine"),
         });
         let of_suite =
             |name: &str| self.tests.first().is_some_and(|test| test.split('/').next() == Some(name));
@@ -143,16 +153,19 @@ impl Sighting<'_> {
     fn environment(&self) -> String {
         let (backend, run) = (self.backend, &self.report.run);
         let seen = backend.fingerprint.clone().unwrap_or_default();
-        let unknown = |value: &Option<String>| Some(value.clone().unwrap_or_else(|| "not known".to_owned()));
+        let told = |now: &Option<String>, then: Option<&String>| {
+            let then = then.map(|value| format!("{value} (in the last healthy run)"));
+            now.clone().or(then).or_else(|| Some("not told by the probe".to_owned()))
+        };
         let pins = backend.pins.iter().map(|(name, version)| format!("{name} {version}"));
         let variables = seen.variables.iter().map(|(name, value)| format!("{name}={value}"));
         let rows = [
             ("OS", Some(seen.os.clone())),
             ("Kernel", Some(seen.kernel.clone())),
             ("Platform", backend.platform.clone()),
-            ("Device", unknown(&backend.device)),
-            ("Vendor", unknown(&backend.vendor)),
-            ("Driver", unknown(&backend.driver)),
+            ("Device", told(&backend.device, self.healthy.and_then(|then| then.device.as_ref()))),
+            ("Vendor", told(&backend.vendor, None)),
+            ("Driver", told(&backend.driver, self.healthy.and_then(|then| then.driver.as_ref()))),
             ("Runtimes", Some(pins.collect::<Vec<_>>().join(", "))),
             ("Loader", seen.loader.clone()),
             ("Compiler", Some(self.compiler.unwrap_or("none found").to_owned())),

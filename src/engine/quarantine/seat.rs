@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use crate::config::backend::Backend;
 use crate::engine::project::Project;
@@ -19,7 +20,14 @@ const SYSTEM_FILES: [&str; 4] = [
 pub fn elsewhere(project: &Project, backend: &Backend) -> Seat {
     let pool = project.env.get("CI_ORCH_POOL").filter(|pool| !pool.is_empty()).cloned();
     let binding = Binding { pins: project.pins_of(backend).key(), config: backend.config_key.clone(), pool };
-    Seat { host: project.host.clone(), binding, ..Seat::default() }
+    let folder = matrix_path(project).parent().map(|folder| folder.display().to_string()).unwrap_or_default();
+    Seat { host: project.host.clone(), binding, folder, ..Seat::default() }
+}
+
+/// The matrix's path from the top of its checkout.
+pub fn matrix_path(project: &Project) -> &Path {
+    let top = project.dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&project.dir);
+    project.file.strip_prefix(top).unwrap_or(&project.file)
 }
 
 pub fn here(project: &Project, backend: &Backend) -> Seat {

@@ -137,11 +137,15 @@ impl Keeper<'_> {
             .filter(|suite| suite.backend == backend.name)
             .filter_map(|suite| suite.build.as_deref());
         let (compiler, read) = (self.compiler(builds), output::reader(out));
+        let healthy =
+            self.store.last_healthy(&backend.name).ok().flatten().map(|healthy| healthy.fingerprint);
         let sighting = Sighting {
             report,
             backend,
             finding: findings[0],
             tests: &tests,
+            matrix: &seat::matrix_path(self.project).to_string_lossy(),
+            healthy: healthy.as_ref(),
             compiler: compiler.as_deref(),
             read: &read,
         };

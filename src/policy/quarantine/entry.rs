@@ -37,6 +37,8 @@ pub struct Seat {
     pub system: Option<String>,
     /// Changes when this host restarts or installs libraries.
     pub boot: String,
+    /// The matrix's folder in its checkout.
+    pub folder: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +60,9 @@ pub struct Entry {
     pub until: Option<Timestamp>,
     pub manual: bool,
     pub branch: Option<String>,
+    /// That of the matrix. Another matrix of the repository may have a backend of the same name, on other pins.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub folder: String,
     pub found_on: String,
     /// What a recheck runs beside the probe.
     pub tests: Vec<String>,
@@ -81,6 +86,7 @@ impl Entry {
             since: now,
             checked: now,
             found_on: seat.host.clone(),
+            folder: seat.folder.clone(),
             crashes: finding.crashes,
             attempts: finding.attempts,
             ..Self::default()
@@ -129,6 +135,7 @@ impl Entry {
     pub fn is_superseded(&self, seat: &Seat, branch: Option<&str>) -> bool {
         self.binding.as_ref().is_some_and(|old| *old != seat.binding && old.pool == seat.binding.pool)
             && self.host.as_ref().is_none_or(|host| *host == seat.host)
+            && self.folder == seat.folder
             && self.branch.as_deref().is_none_or(|own| Some(own) == branch)
     }
 

@@ -23,7 +23,13 @@ pub fn hour(n: i64) -> Timestamp {
 
 fn seat(host: &str, pins: &str) -> Seat {
     let binding = Binding { pins: pins.into(), ..Binding::default() };
-    Seat { host: host.into(), binding, system: Some("debian".into()), boot: "1".into() }
+    Seat {
+        host: host.into(),
+        binding,
+        system: Some("debian".into()),
+        boot: "1".into(),
+        folder: String::new(),
+    }
 }
 
 fn found(scope: Scope, seat: &Seat, at: i64) -> Entry {
@@ -176,6 +182,12 @@ fn new_pins_release_only_where_the_crashed_test_passed_on_the_same_branch() {
     for outcome in Outcome::ALL.into_iter().filter(|outcome| *outcome != Outcome::Pass) {
         assert!(!released("v2", "main", "t", outcome, false), "{outcome}");
     }
+}
+
+#[test]
+fn a_namesake_in_another_matrix_is_no_successor() {
+    assert!(entry(0).is_superseded(&seat("a", "v2"), None));
+    assert!(!entry(0).is_superseded(&Seat { folder: "examples".into(), ..seat("a", "v2") }, None));
 }
 
 #[test]

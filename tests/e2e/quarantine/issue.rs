@@ -24,18 +24,10 @@ fn outside_code(body: &str) -> String {
 fn an_issue_answers_what_a_maintainer_would_ask() {
     let world = World::new(MATRIX).with_vendor();
     world.edit_matrix("kind: commands", "kind: commands\n    build: echo building");
-    world.edit_matrix(
-        "kind: custom",
-        "kind: custom\n    labels: [gpu]\n    assignees: [owner]\n    env: {ACME: old}",
-    );
-    let runner =
-        world.on("first").with("GITHUB_SERVER_URL", "https://github.example").with("GITHUB_RUN_ID", "77");
-    runner.run(&[]).exits(0);
-    world.edit_matrix("ACME: old", "ACME: new");
+    world.edit_matrix("kind: custom", "kind: custom\n    labels: [gpu]\n    assignees: [owner]");
     world.tests(&format!("echo '``` @everyone #12 <!-- </details>'; {CRASHES}"));
-    // The same tests, so that the backend's side alone has changed.
     world
-        .on("fresh")
+        .on("first")
         .with("GITHUB_SERVER_URL", "https://github.example")
         .with("GITHUB_RUN_ID", "77")
         .run(&[])

@@ -70,6 +70,28 @@ fn an_edited_issue_cannot_point_the_fallback_at_another_source() {
 }
 
 #[test]
+fn one_test_that_new_pins_broke_runs_on_under_its_own_entry_until_pins_mend_it() {
+    let world =
+        pinned(&[("1", WELL), ("2", &format!("[ \"$1\" != a ] || {CRASHES}")), ("3", WELL)]).with_vendor();
+    // It runs the same programs whether or not it crashes.
+    world.tests("[ ! -e other ] || exec ./moody finish\n./moody calm && . \"$RT/behave\"");
+    let runner = world.on("first");
+    for (version, code) in [("1", 0), ("2", 3), ("2", 0)] {
+        pin(&world, version);
+        assert_eq!(runner.run(&[]).exits(code).test("b")["outcome"], "pass");
+    }
+    assert_eq!((&world.on("second").list()[0]["test"], world.github.writes().len()), (&"unit/a".into(), 1));
+    assert_eq!(world.on("second").run(&[]).exits(0).test("a")["quarantined"], true);
+    world.project.write("other", "");
+    runner.run(&["--filter", "unit/a"]).exits(1);
+    fs::remove_file(world.project.path("other")).unwrap();
+
+    pin(&world, "3");
+    runner.run(&[]).exits(0).says("unit/a on acme is released");
+    assert!(world.github.open_issues().is_empty());
+}
+
+#[test]
 fn one_lucky_run_on_new_pins_does_not_release_a_sporadic_crash() {
     let sporadic = |at| format!("[ $((n % 5)) != {at} ] || {CRASHES}");
     let world = pinned(&[("1", &sporadic(1)), ("2", &sporadic(0))]).with_vendor();
