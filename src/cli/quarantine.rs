@@ -39,7 +39,7 @@ enum Action {
     },
     /// Set a backend, test or device aside by hand
     #[command(
-        after_help = "Example:\n  ci-orch quarantine add cuda --host gpu-7 --device 1 --reason 'the fan is broken' --until 7d"
+        after_help = "Example:\n  ci-orch quarantine add cuda --device 1 --reason 'the fan is broken' --until 7d"
     )]
     Add {
         #[command(flatten)]

@@ -19,7 +19,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-pub use self::admit::Standing;
 pub use self::manual::{Manual, Target, parse_until};
 pub use self::recheck::{Rechecked, Verdict, new_recheck_folder};
 use super::project::Project;

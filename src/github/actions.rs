@@ -52,7 +52,8 @@ pub fn base_commit(env: &Env) -> Option<String> {
     (!commit.is_empty() && commit.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| commit.to_owned())
 }
 
-/// In Actions, prints the annotations and adds `summary.md` to the step's summary. Call it once the reports are written.
+/// In Actions, prints the annotations and adds `summary.md` to the step's summary.
+/// Call it once the reports are written.
 pub fn finish(report: &Report, out: &Path, env: &Env) {
     let mut lines =
         if variable(env, "GITHUB_ACTIONS") == Some("true") { annotations(report) } else { String::new() };

@@ -118,6 +118,10 @@ pub struct Client {
 impl Client {
     pub fn new(endpoint: Endpoint, cancel: Cancel) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+        )]
         let _ = rustls::crypto::ring::default_provider().install_default();
         // Redirects are followed here, so that a POST stays one. A connection kept for a whole run goes stale.
         let mut transport =
@@ -207,7 +211,7 @@ impl Client {
                 continue;
             }
             match (reply.status, reply.header("location")) {
-                (200..300, _) => return Ok(reply),
+                (200..=299, _) => return Ok(reply),
                 (301 | 302 | 307 | 308, Some(to)) if tries < MAX_TRIES => url = self.follow(&url, to)?,
                 (500.., _) if may_repeat && tries < MAX_TRIES => {
                     may_repeat = false;
@@ -257,10 +261,12 @@ impl Client {
             }
         };
         let (server, limit) = (url.origin().ascii_serialization(), self.endpoint.timeout);
+        let broken = |error: anyhow::Error| Failure::Unreachable(format!("{server}: {}", error.root_cause()));
+        let silent = || Failure::Unreachable(format!("{server} gave no answer in {}", span(limit)));
         self.runtime.as_ref().ok_or_else(stopped)?.block_on(async {
             tokio::select! {
-                reply = exchange => reply.map_err(|error| Failure::Unreachable(format!("{server}: {}", error.root_cause()))),
-                () = tokio::time::sleep(limit) => Err(Failure::Unreachable(format!("{server} gave no answer in {}", span(limit)))),
+                reply = exchange => reply.map_err(broken),
+                () = tokio::time::sleep(limit) => Err(silent()),
                 () = cancelled => Err(stopped()),
             }
         })

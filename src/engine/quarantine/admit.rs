@@ -124,7 +124,8 @@ impl Keeper<'_> {
             (told.and_then(|pins| serde_json::from_value::<Pins>(pins).ok()), self.last_good(backend)?);
         if told != known && told.take_if(|told| !same_publishers(told, &self.project.pins)).is_some() {
             self.warn(format!(
-                "the last good pins in the issue of {} come from another source than its present pins, so they are not used",
+                "the last good pins in the issue of {} come from another source than its present pins, \
+                 so they are not used",
                 backend.name
             ));
         }

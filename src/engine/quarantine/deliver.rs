@@ -60,7 +60,8 @@ impl Keeper<'_> {
         for key in &keys {
             let Err(error) = courier.deliver(key) else { continue };
             courier.warnings.push(format!(
-                "cannot update the issues of {} on GitHub: {error:#}. Nothing is lost: a later run or `ci-orch issues sync` sends it",
+                "cannot update the issues of {} on GitHub: {error:#}. \
+                 Nothing is lost: a later run or `ci-orch issues sync` sends it",
                 courier.tracker.repo
             ));
             // Only a fault of this one issue lets the others through.
@@ -75,7 +76,10 @@ impl Keeper<'_> {
         warnings.into_iter().for_each(|warning| self.warn(warning));
         if held_back > 0 {
             let more = count(held_back, "more issue");
-            self.warn(format!("a run files at most {new_issues} (`github.max_new_issues`); a later run or `ci-orch issues sync` files {more}"));
+            self.warn(format!(
+                "a run files at most {new_issues} (`github.max_new_issues`); \
+                 a later run or `ci-orch issues sync` files {more}"
+            ));
         }
         Ok(())
     }
@@ -202,7 +206,10 @@ impl Courier<'_> {
         let (number, author) = (issue.number, &issue.author);
         if self.tracker.trust(author) {
             bugs::add_own_login(self.store.db(), author)?;
-            self.warnings.push(format!("issue #{number} was filed as `{author}`; add that to `github.authors`, or other runners will not trust it"));
+            self.warnings.push(format!(
+                "issue #{number} was filed as `{author}`; \
+                 add that to `github.authors`, or other runners will not trust it"
+            ));
         }
         if labels.iter().any(|label| !issue.labels.iter().any(|kept| kept.eq_ignore_ascii_case(label))) {
             self.warnings.push(format!(

@@ -20,7 +20,8 @@ use crate::report::text::shorten;
 const COMPILERS: [&str; 9] = ["icpx", "icx", "dpcpp", "nvcc", "hipcc", "clang++", "clang", "g++", "gcc"];
 
 impl Keeper<'_> {
-    /// Makes an entry of each finding, or says that a read-only run would have. Call it before the exit code is chosen.
+    /// Makes an entry of each finding, or says that a read-only run would have.
+    /// Call it before the exit code is chosen.
     pub fn settle(&mut self, report: &mut Report, out: &Path) -> Result<()> {
         let mut moved = Vec::new();
         for tested in &report.backends {

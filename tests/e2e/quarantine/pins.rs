@@ -147,7 +147,8 @@ suites:
     world.on("d").recheck().says("Still quarantined");
 
     pin("2024.0.3");
+    world.edit_matrix("_emu.so", "_emu.so.2023.16.12.0");
     world.on("e").run(&[]).exits(0).says("on the new pins");
     assert!(world.github.open_issues().is_empty());
-    println!("{}", world.github.body(1));
+    println!("{}", world.on("e").ci(&["quarantine", "history"]).stdout);
 }

@@ -96,7 +96,7 @@ fn scenario_22_of_two_runs_that_file_at_once_the_lower_number_stays() {
         "POST",
         "/issues",
         1,
-        Fault::Before(Arc::new(move |repository| drop(repository.open(BOT, &body)))),
+        Fault::Before(Arc::new(move |repository| _ = repository.open(BOT, &body))),
     );
     world.on("first").run(&[]).exits(3);
     assert!(world.github.open_issues().len() == 1 && world.github.body(2).starts_with("Duplicate of #1"));
