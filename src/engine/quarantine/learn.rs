@@ -65,7 +65,12 @@ pub(super) fn is_newer(issue: &Issue) -> Option<String> {
 
 impl Keeper<'_> {
     pub(super) fn learn(&mut self) -> Result<()> {
-        self.tracker = Tracker::new(&self.project.matrix.github, &self.project.env, &self.cancel)?;
+        let (mut settings, variables) =
+            (self.project.matrix.github.clone(), self.project.variables("", None));
+        for text in settings.repo.iter_mut().chain(&mut settings.api_url) {
+            *text = variables.text(text).map_err(anyhow::Error::msg)?;
+        }
+        self.tracker = Tracker::new(&settings, &self.project.env, &self.cancel)?;
         let Some(tracker) = &mut self.tracker else { return Ok(()) };
         for login in bugs::own_logins(self.store.db())? {
             tracker.trust(&login);

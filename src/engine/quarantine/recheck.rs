@@ -9,12 +9,10 @@ use jiff::Timestamp;
 use super::{Held, Keeper, seat};
 use crate::config::backend::Backend;
 use crate::engine::launch::Lab;
-use crate::engine::probe::Health;
 use crate::engine::project::{Project, shown};
 use crate::engine::rig::Rig;
-use crate::engine::trial::Trial;
+use crate::engine::trial::{Rounds, Trial};
 use crate::github::actions;
-use crate::model::attempt::{Attempt, Outcome, Status};
 use crate::model::event::Event;
 use crate::model::quarantine::{Listed, QuarantineNews};
 use crate::model::text::{count, file_stem};
@@ -47,12 +45,6 @@ pub enum Verdict {
     Failed(String),
     /// This runner could not try.
     Undecided(String),
-}
-
-#[derive(Clone)]
-enum Rounds {
-    Clean { gone: Vec<String> },
-    Broke { round: u32, why: String, backtrace: Option<String>, gone: Vec<String> },
 }
 
 /// What a recheck runs, so that entries which ask for the same share one.
@@ -91,7 +83,10 @@ impl Keeper<'_> {
                     Rig::prepare(project, backend, &project.pins_of(backend), self.observer, &lab.cancel)
                 });
                 let rig = rig.as_ref().map_err(|error| format!("{error:#}"))?;
-                run_rounds(lab, rig, &held.entry, rounds).map_err(|error| format!("{error:#}"))
+                let trial = Trial::new(lab, rig, held.entry.device.as_deref());
+                trial
+                    .and_then(|mut trial| trial.rounds(&held.entry.tests, rounds))
+                    .map_err(|error| format!("{error:#}"))
             });
             tried.push((plan, outcome.clone()));
             if lab.cancel.signal().is_none() {
@@ -212,46 +207,4 @@ impl Keeper<'_> {
             }
         })
     }
-}
-
-fn run_rounds(lab: &Lab<'_>, rig: &Rig, entry: &Entry, rounds: u32) -> Result<Rounds> {
-    let mut trial = Trial::new(lab, rig, entry.device.as_deref())?;
-    let mut gone = Vec::new();
-    for round in 1..=rounds {
-        anyhow::ensure!(lab.cancel.signal().is_none(), "ci-orch was told to stop");
-        match trial.probe()? {
-            Health::Well => {}
-            Health::Absent(why) | Health::Unavailable(why) => anyhow::bail!(why),
-            Health::ProjectCrash(attempt) => {
-                anyhow::bail!("the probe crashed in the project's own code: {}", describe(&attempt))
-            }
-            Health::Broken { attempt, .. } => return Ok(broke(round, "the probe", &attempt, gone)),
-        }
-        for test in &entry.tests {
-            if gone.contains(test) {
-                continue;
-            }
-            match trial.test(test)? {
-                None | Some(Attempt { status: Status::Skip, .. }) => gone.push(test.clone()),
-                Some(Attempt {
-                    status: Status::Pass | Status::XFail | Status::XPass, crash: None, ..
-                }) => {}
-                Some(attempt) => return Ok(broke(round, test, &attempt, gone)),
-            }
-        }
-        if entry.test.is_some() && !gone.is_empty() {
-            break;
-        }
-    }
-    Ok(Rounds::Clean { gone })
-}
-
-fn broke(round: u32, who: &str, attempt: &Attempt, gone: Vec<String>) -> Rounds {
-    let backtrace = attempt.crash.as_ref().and_then(|crash| crash.backtrace.clone());
-    Rounds::Broke { round, why: format!("{who}: {}", describe(attempt)), backtrace, gone }
-}
-
-fn describe(attempt: &Attempt) -> String {
-    let said = attempt.crash.as_ref().map(|crash| crash.headline()).or_else(|| attempt.message.clone());
-    said.unwrap_or_else(|| Outcome::from(attempt.status).to_string())
 }

@@ -12,7 +12,7 @@ use super::{Keeper, held, news, seat};
 use crate::config::backend::Backend;
 use crate::engine::output;
 use crate::github::writeup::Sighting;
-use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews};
+use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews, Scope};
 use crate::model::report::{BackendReport, Report};
 use crate::policy::quarantine::{Bug, Change, Entry, Seat, Writeup, passed_on_new_pins};
 use crate::report::text::shorten;
@@ -23,6 +23,7 @@ impl Keeper<'_> {
     /// Makes an entry of each finding, or says that a read-only run would have.
     /// Call it before the exit code is chosen.
     pub fn settle(&mut self, report: &mut Report, out: &Path) -> Result<()> {
+        self.refuse_second_entries(report);
         let mut moved = Vec::new();
         for tested in &report.backends {
             let Some(backend) = self.project.matrix.backends.get(&tested.name) else { continue };
@@ -68,6 +69,32 @@ impl Keeper<'_> {
             report.quarantine.push(news);
         }
         Ok(())
+    }
+
+    /// A quarantined test is forgiven its known crash alone. Another fails the run, rather than being set aside too.
+    fn refuse_second_entries(&mut self, report: &mut Report) {
+        let standing = [Movement::Obeyed, Movement::Overdue];
+        let is_second = |finding: &mut Finding| {
+            let signature = finding.crash.as_ref().and_then(|crash| crash.signature.clone());
+            let mut entries = report
+                .quarantine
+                .iter()
+                .filter(|news| standing.contains(&news.movement))
+                .map(|news| &news.entry);
+            entries.any(|entry| {
+                entry.backend == finding.backend
+                    && entry.test.clone().map(Scope::Test).as_ref() == Some(&finding.scope)
+                    && !entry.manual
+                    && entry.signature != signature
+            })
+        };
+        for finding in report.findings.extract_if(.., is_second) {
+            let test = finding.tests.concat();
+            self.warn(format!(
+                "{test} on {} is quarantined for another crash, so this one fails the run",
+                finding.backend
+            ));
+        }
     }
 
     fn entry(

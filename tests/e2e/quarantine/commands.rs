@@ -41,6 +41,20 @@ fn a_manual_entry_ends_when_its_time_is_up() {
 }
 
 #[test]
+fn a_test_set_aside_by_hand_still_runs_and_excuses_no_other() {
+    let world = World::new(&MATRIX.replace("pause: 0s", "pause: 0s, repo: '${env.TRACKER}'"));
+    let on = |host| {
+        world.on(host).with("GITHUB_REPOSITORY", "some/fork").with("TRACKER", crate::fake_github::REPO)
+    };
+    on("desk").ci(&words("quarantine add acme --test unit/a --reason known")).exits(0);
+    world.tests("[ $1 != a ]");
+    let test = on("runner").run(&[]).exits(0).test("a");
+    assert_eq!((&test["outcome"], &test["quarantined"]), (&"fail".into(), &true.into()));
+    world.tests("false");
+    on("runner").run(&[]).exits(1);
+}
+
+#[test]
 fn release_takes_what_is_named_and_else_all_within_it() {
     let world = World::new(MATRIX);
     let desk = world.on("desk").offline();
