@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::config::backend::Backend;
 use crate::engine::project::Project;
+use crate::model::exit;
 use crate::model::quarantine::Listed;
 use crate::model::report::{BackendReport, BackendStatus, RunInfo};
 use crate::report::digest::{self, Counts};
@@ -67,7 +68,7 @@ fn backend_state(
             && entry.pins.as_ref().is_none_or(|bound| *bound == pins)
             // One that a later run did not obey binds another configuration.
             && !(last.is_some_and(|last| last.status == BackendStatus::Ok)
-                && run.as_ref().is_some_and(|run| !entry.manual && run.head.run.started > entry.since))
+                && !entry.manual && run.as_ref().is_some_and(|run| !run.head.run.read_only && run.head.run.started > entry.since))
     };
     let mut now =
         last.cloned().unwrap_or_else(|| BackendReport { pins: pins.clone(), ..BackendReport::default() });
@@ -84,11 +85,12 @@ fn backend_state(
     // The crashes that led to a quarantine are no news beside it.
     let shown =
         if now.status == BackendStatus::Quarantined && !now.fallback { &Counts::default() } else { &counts };
+    let exit_code = run.as_ref().map_or(exit::OK, |run| run.head.exit_code);
     BackendState {
         name: backend.name.clone(),
         status: if known { now.status.as_str() } else { "unknown" },
-        mark: if known { mark::of_backend(&now, shown) } else { "skip" },
-        word: if known { mark::backend_word(&now, shown) } else { "untested" },
+        mark: if known { mark::of_backend(&now, shown, exit_code) } else { "skip" },
+        word: if known { mark::backend_word(&now, shown, exit_code) } else { "untested" },
         note: digest::backend_note(&now),
         reason: now.reason,
         device: now.device,

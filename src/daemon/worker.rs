@@ -289,7 +289,7 @@ impl Worker<'_> {
             project.store()?.past_run(run)?.context("the run that called for this bisection is gone")?;
         let broken = run.head.backends.iter().find(|candidate| candidate.name == backend);
         let plan =
-            broken.and_then(|broken| bisection::plan(&broken.changes, &project.matrix.daemon.releases));
+            broken.and_then(|broken| bisection::plan(broken, &project.matrix.daemon.releases));
         let (pins, range) = plan.context("no pin has moved, so there is nothing to bisect")?;
         let verdict =
             bisect::bisect(project, &Request::new(backend.clone(), pins, range), self.shared, &job.cancel)?;

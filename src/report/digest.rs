@@ -161,7 +161,7 @@ impl<'a> Digest<'a> {
                 && group.excuse().is_none()
         };
         self.crashes.iter().any(spared).then_some(
-            "A crash quarantines a backend only on evidence against it. To count every crash, set `quarantine: {trigger: any-crash}`.",
+            "That takes evidence against the backend; to count every crash, set `quarantine.trigger` to `any-crash`.",
         )
     }
 
@@ -219,6 +219,9 @@ fn crash_rate(report: &Report, group: &CrashGroup<'_>) -> Option<(u32, u32)> {
 }
 
 fn rate(verb: &str, times: u32, tries: u32) -> String {
+    if times == tries {
+        return format!("{verb} in {times} of {tries} tries");
+    }
     let percent = f64::from(times) * 100.0 / f64::from(tries);
     format!("{verb} in {times} of {tries} tries ({percent:.0$}%)", usize::from(percent < 1.0))
 }
@@ -244,8 +247,9 @@ pub fn message(test: &TestResult) -> Option<&str> {
 
 /// Why a test did not pass, in a line; empty where there is nothing to say.
 pub fn reason(test: &TestResult) -> String {
-    match (&test.crash, message(test)) {
+    match (test.crash.as_deref(), message(test)) {
         (Some(crash), _) if crash.signal.is_some() => crash.headline(),
+        (Some(Crash { function: Some(place), .. }), Some(message)) if message.contains(place) => message.to_owned(),
         (Some(crash), Some(message)) => format!("{message}; {}", crash.headline()),
         (Some(crash), None) => crash.headline(),
         (None, Some(message)) => message.to_owned(),
@@ -308,8 +312,16 @@ pub fn backend_note(backend: &BackendReport) -> String {
         parts.extend(backend.device.clone());
         parts.extend(backend.driver.as_ref().map(|driver| format!("driver {driver}")));
     }
-    parts.extend(backend.fallback.then(|| "on fallback pins".to_owned()));
-    parts.extend(backend.reason.clone());
+    if backend.fallback {
+        let pins = some_of(backend.pins.iter().map(|(name, version)| format!("{name} {version}")), 6);
+        parts.push(format!("tested on the last good pins ({pins}), since its new pins are quarantined"));
+    }
+    parts.extend(backend.excused.then(|| "optional, so skipped".to_owned()));
+    let reason = backend.reason.as_ref().filter(|_| backend.status != BackendStatus::Ok || backend.fallback);
+    match (parts.last_mut(), reason) {
+        (Some(last), Some(reason)) => *last += &format!(": {reason}"),
+        _ => parts.extend(backend.reason.clone()),
+    }
     let sick = backend.devices.iter().filter_map(|device| Some((&device.id, device.sick.as_ref()?)));
     parts.extend(sick.map(|(id, why)| format!("device {id} set aside: {why}")));
     parts.join(", ")

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use minijinja::{Environment, Value, context, escape_formatter};
+use minijinja::{Environment, HtmlEscape, Value, context, escape_formatter};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest as _, Sha256};
 
@@ -64,6 +64,10 @@ pub fn pages(more: fn(&str) -> Option<&'static str>, style: &str, script: &str) 
     pages.add_filter("span", |ms: u64| span(Duration::from_millis(ms)));
     pages.add_filter("of", |n: usize, noun: &str| count(n, noun));
     pages.add_filter("shorten", |text: &str, limit: usize| shorten(text, limit));
+    pages.add_filter("breakable", |text: Option<&str>| {
+        let escaped = HtmlEscape(&clean(text.unwrap_or_default())).to_string();
+        Value::from_safe_string(escaped.replace("::", "::<wbr>"))
+    });
     pages.add_filter("when", |time: &str| time.get(..16).unwrap_or(time).replace('T', " ") + " UTC");
     pages.add_filter("path", |path: &str| utf8_percent_encode(path, UNSAFE_IN_A_PATH).to_string());
     pages.add_test("web", |url: Option<&str>| {
@@ -124,7 +128,7 @@ mod tests {
                 report.backends[0].health.push(text.clone());
                 report.tests[0].log = Some(text.clone());
                 let page = html(&report, &text);
-                (page.matches('<').count(), page.contains(['\x1b', '\0']))
+                (page.replace("<wbr>", "").matches('<').count(), page.contains(['\x1b', '\0']))
             };
             prop_assert_eq!(tags(&evil), tags(""));
         }

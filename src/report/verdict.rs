@@ -5,7 +5,7 @@ use super::text::some_of;
 use crate::model::attempt::Outcome;
 use crate::model::exit;
 use crate::model::quarantine::Movement;
-use crate::model::report::{BackendStatus, TestResult};
+use crate::model::report::{BackendReport, BackendStatus, TestResult};
 use crate::model::text::{count, shell_word};
 
 /// An exit code in a word or two.
@@ -27,11 +27,13 @@ pub fn cause(digest: &Digest<'_>) -> String {
     let cause = match report.exit_code {
         exit::OK => {
             let known = digest.totals.failures() - digest.unexcused.failures();
-            let skipped = with_status(digest, BackendStatus::Quarantined);
+            let skipped = backends(digest, |b| b.status == BackendStatus::Quarantined && !b.fallback);
             let parts = [
                 Some(totals.clone()).filter(|totals| !totals.is_empty()),
                 (known > 0).then(|| format!("{} under quarantine", count(known, "failure"))),
                 skipped.map(|names| format!("{names} quarantined and NOT tested")),
+                backends(digest, |b| b.fallback).map(|names| format!("{names} tested on the last good pins, NOT the new ones")),
+                with_status(digest, BackendStatus::Disabled).map(|names| format!("{names} disabled")),
             ];
             Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
         }
@@ -53,7 +55,11 @@ pub fn cause(digest: &Digest<'_>) -> String {
 }
 
 fn with_status(digest: &Digest<'_>, status: BackendStatus) -> Option<String> {
-    let backends = digest.report.backends.iter().filter(|b| b.status == status && !b.excused);
+    backends(digest, |backend| backend.status == status && !backend.excused)
+}
+
+fn backends(digest: &Digest<'_>, wanted: impl Fn(&BackendReport) -> bool) -> Option<String> {
+    let backends = digest.report.backends.iter().filter(|backend| wanted(backend));
     let names: Vec<_> = backends.map(|backend| backend.name.clone()).collect();
     (!names.is_empty()).then(|| some_of(names.into_iter(), 5))
 }
@@ -151,6 +157,8 @@ mod tests {
         let mut report = report(0, Vec::new());
         report.backends[0].status = BackendStatus::Quarantined;
         assert_eq!(cause(&Digest::of(&report)), "acme quarantined and NOT tested");
+        report.backends[0].fallback = true;
+        assert_eq!(cause(&Digest::of(&report)), "acme tested on the last good pins, NOT the new ones");
     }
 
     #[test]

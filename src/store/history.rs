@@ -69,10 +69,17 @@ impl Store {
         query.query_and_then([id], |row| self.past_run_of(row))?.next().transpose()
     }
 
-    /// The last run that `backend` was part of.
+    /// The last run that tells how `backend` is. One that ran only some of its tests, and found nothing wrong,
+    /// does not outweigh an earlier one.
     pub fn last_run_of(&self, backend: &str) -> Result<Option<PastRun>> {
-        let sql = "SELECT key, out, head FROM runs
-                   WHERE key = (SELECT run FROM run_backends WHERE backend = ? ORDER BY run DESC LIMIT 1)";
+        let sql = &format!(
+            "SELECT key, out, head FROM runs WHERE key = coalesce(
+               (SELECT runs.key FROM runs CROSS JOIN run_backends ON run = runs.key AND backend = ?1
+                WHERE (head ->> '$.run.selection' = '' AND head ->> '$.run.shard' IS NULL AND exit_code < 128)
+                  OR status = 'broken' OR EXISTS (SELECT 1 FROM json_each(counts) AS n WHERE n.key IN {FAILURES})
+                ORDER BY runs.key DESC LIMIT 1),
+               (SELECT max(run) FROM run_backends WHERE backend = ?1))"
+        );
         let mut query = self.db().prepare_cached(sql)?;
         query.query_and_then([backend], |row| self.past_run_of(row))?.next().transpose()
     }

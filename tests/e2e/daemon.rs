@@ -22,14 +22,14 @@ pub use self::browser::Browser;
 const TOKEN: &str = "a-token-for-the-tests";
 
 /// A running `ci-orch daemon` on a free port.
-struct Daemon {
+pub struct Daemon {
     child: Child,
     address: String,
     log: std::path::PathBuf,
 }
 
 impl Daemon {
-    fn start(project: &Project) -> Self {
+    pub fn start(project: &Project) -> Self {
         let log =
             (1..).map(|n| project.beside(&format!("daemon-{n}.log"))).find(|log| !log.exists()).unwrap();
         let mut command = project.command(&["daemon", "--listen", "127.0.0.1:0"]);
@@ -93,7 +93,7 @@ impl Daemon {
 
     /// Runs everything, and gives the job.
     #[track_caller]
-    fn run(&self) -> Value {
+    pub fn run(&self) -> Value {
         self.finish(&self.post("runs", json!({})).is(202).json())
     }
 

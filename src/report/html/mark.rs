@@ -16,12 +16,13 @@ pub fn of_exit(exit_code: u8) -> &'static str {
     }
 }
 
-/// The mark of one backend in one run: its status, or else the worst outcome of its tests.
-pub fn of_backend(backend: &BackendReport, counts: &Counts) -> &'static str {
+/// The mark of one backend in a run that ended with `exit_code`: its status, or the worst outcome of its tests.
+pub fn of_backend(backend: &BackendReport, counts: &Counts, exit_code: u8) -> &'static str {
     let worst_first = [Outcome::Crash, Outcome::Timeout, Outcome::Fail, Outcome::Xpass];
     let failure = worst_first.into_iter().find(|&outcome| counts.of(outcome) > 0);
     match (backend.status, failure) {
         (BackendStatus::Broken, _) => "broken",
+        (_, Some(_)) if matches!(exit_code, exit::OK | exit::QUARANTINED) => "quarantined",
         (_, Some(outcome)) => outcome.as_str(),
         (BackendStatus::Quarantined, _) => "quarantined",
         (BackendStatus::Unavailable, _) if !backend.excused => "unavailable",
@@ -34,10 +35,11 @@ pub fn of_backend(backend: &BackendReport, counts: &Counts) -> &'static str {
 }
 
 /// The word beside [`of_backend`]'s mark.
-pub fn backend_word(backend: &BackendReport, counts: &Counts) -> &'static str {
-    match of_backend(backend, counts) {
+pub fn backend_word(backend: &BackendReport, counts: &Counts, exit_code: u8) -> &'static str {
+    match of_backend(backend, counts, exit_code) {
         _ if backend.excused => "absent",
         _ if backend.status != BackendStatus::Ok => backend.status.as_str(),
+        "quarantined" => "known failures",
         mark => Outcome::parse(mark).map_or(mark, past_tense),
     }
 }
@@ -61,7 +63,7 @@ mod tests {
         for (status, outcomes, mark) in table {
             let mut counts = Counts::default();
             outcomes.iter().for_each(|&outcome| counts.add(outcome));
-            assert_eq!(of_backend(&BackendReport { status, ..Default::default() }, &counts), mark);
+            assert_eq!(of_backend(&BackendReport { status, ..Default::default() }, &counts, exit::FAILED), mark);
         }
     }
 }

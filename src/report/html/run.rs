@@ -31,8 +31,8 @@ pub fn view(digest: &Digest<'_>, read: ReadFile<'_>) -> Value {
     let backends = digest.backends.iter().map(|(backend, counts)| {
         let log = backend.log.as_deref().filter(|_| backend.crash.is_none() && !backend.excused);
         context! {
-            mark => mark::of_backend(backend, counts),
-            word => mark::backend_word(backend, counts),
+            mark => mark::of_backend(backend, counts, report.exit_code),
+            word => mark::backend_word(backend, counts, report.exit_code),
             counts => tally(counts),
             note => digest::backend_note(backend),
             suspect => suspects.contains(&&backend.name),

@@ -47,6 +47,16 @@ fn a_run_is_started_followed_and_read_back() {
 }
 
 #[test]
+fn passing_some_tests_does_not_turn_a_failing_backend_green() {
+    let project = Project::new(&matrix("{good: 'true', bad: 'false'}", ""));
+    project.ci(&["run", "--filter", "good"]).exits(0);
+    project.ci(&["status"]).says("acme  passed");
+    project.ci(&["run"]).exits(1);
+    project.ci(&["run", "--filter", "good"]).exits(0);
+    project.ci(&["status"]).says("acme  failed  .F.");
+}
+
+#[test]
 fn the_api_and_the_commands_share_one_quarantine() {
     let project = Project::new(&matrix("{a: 'true'}", ""));
     let daemon = Daemon::start(&project);

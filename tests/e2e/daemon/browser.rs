@@ -21,7 +21,6 @@ pub struct Browser {
 impl Browser {
     pub const TAB: char = '\u{e004}';
     pub const ENTER: char = '\u{e007}';
-    pub const RIGHT: char = '\u{e014}';
     pub const DOWN: char = '\u{e015}';
 
     pub fn start() -> Self {

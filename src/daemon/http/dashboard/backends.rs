@@ -19,7 +19,11 @@ pub const GRID_RUNS: u32 = 30;
 pub fn overview(sources: &Sources) -> Result<Value> {
     let backends = overview::backends(&sources.project, &sources.store, &sources.quarantine)?;
     let runs = sources.store.past_runs(GRID_RUNS, None)?;
-    let (mark, headline, detail) = headline(&backends, runs.first());
+    let (mark, headline, detail) = if sources.daemon.problems.contains_key("update") {
+        ("unavailable", "The update fails, so nothing new is tested".into(), "The results below are from before.".into())
+    } else {
+        headline(&backends, runs.first())
+    };
     let row = |backend: &BackendState| {
         context! {
             mark => backend.mark,
@@ -75,9 +79,9 @@ fn headline(backends: &[BackendState], last: Option<&PastRun>) -> (&'static str,
 fn cell(run: &PastRun, name: &str) -> Option<Value> {
     let backend = run.head.backends.iter().find(|backend| backend.name == name)?;
     let counts = run.counts_of(name);
-    let words = [mark::backend_word(backend, &counts), &counts.in_words()].join(": ");
+    let words = [mark::backend_word(backend, &counts, run.head.exit_code), &counts.in_words()].join(": ");
     Some(context! {
-        mark => mark::of_backend(backend, &counts),
+        mark => mark::of_backend(backend, &counts, run.head.exit_code),
         words => words.trim_end_matches(": "),
         run => &*run.head.run.id,
         started => Serde(run.head.run.started),

@@ -25,8 +25,8 @@ pub fn list(sources: &Sources) -> Result<Value> {
             let counts = run.counts_of(&backend.name);
             context! {
                 name => &*backend.name,
-                mark => mark::of_backend(backend, &counts),
-                word => mark::backend_word(backend, &counts),
+                mark => mark::of_backend(backend, &counts, run.head.exit_code),
+                word => mark::backend_word(backend, &counts, run.head.exit_code),
             }
         });
         context! {
