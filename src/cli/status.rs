@@ -77,7 +77,8 @@ fn show_backends(screen: &mut Screen, backends: &[BackendState], runs: &[PastRun
             let Some(then) = run.head.backends.iter().find(|then| then.name == backend.name) else {
                 return ' ';
             };
-            let (letter, meaning) = letter(mark::of_backend(then, &run.counts_of(&then.name), run.head.exit_code));
+            let (letter, meaning) =
+                letter(mark::of_backend(then, &run.counts_of(&then.name), run.head.exit_code));
             if !legend.contains(&format!("{letter} {meaning}")) {
                 legend.push(format!("{letter} {meaning}"));
             }

@@ -19,7 +19,8 @@ pub fn suspects(report: &Report) -> impl Iterator<Item = &BackendReport> {
 
 /// Each pin that has another version now, with the old and the new one.
 fn moved(backend: &BackendReport) -> impl Iterator<Item = (&String, &String, &String)> {
-    let pins = backend.changes.iter().filter(|it| it.kind == ChangeKind::Pin && backend.pins.contains_key(&it.name));
+    let pins =
+        backend.changes.iter().filter(|it| it.kind == ChangeKind::Pin && backend.pins.contains_key(&it.name));
     let both = pins.filter_map(|pin| Some((&pin.name, pin.before.as_ref()?, pin.after.as_ref()?)));
     both.filter(|(_, before, after)| before != after)
 }

@@ -288,8 +288,7 @@ impl Worker<'_> {
         let run =
             project.store()?.past_run(run)?.context("the run that called for this bisection is gone")?;
         let broken = run.head.backends.iter().find(|candidate| candidate.name == backend);
-        let plan =
-            broken.and_then(|broken| bisection::plan(broken, &project.matrix.daemon.releases));
+        let plan = broken.and_then(|broken| bisection::plan(broken, &project.matrix.daemon.releases));
         let (pins, range) = plan.context("no pin has moved, so there is nothing to bisect")?;
         let verdict =
             bisect::bisect(project, &Request::new(backend.clone(), pins, range), self.shared, &job.cancel)?;

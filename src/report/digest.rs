@@ -249,7 +249,9 @@ pub fn message(test: &TestResult) -> Option<&str> {
 pub fn reason(test: &TestResult) -> String {
     match (test.crash.as_deref(), message(test)) {
         (Some(crash), _) if crash.signal.is_some() => crash.headline(),
-        (Some(Crash { function: Some(place), .. }), Some(message)) if message.contains(place) => message.to_owned(),
+        (Some(Crash { function: Some(place), .. }), Some(message)) if message.contains(place) => {
+            message.to_owned()
+        }
         (Some(crash), Some(message)) => format!("{message}; {}", crash.headline()),
         (Some(crash), None) => crash.headline(),
         (None, Some(message)) => message.to_owned(),

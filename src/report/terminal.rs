@@ -156,7 +156,8 @@ impl Summary<'_> {
             let tone = if group.excuse().is_some() { Tone::Warn } else { Tone::Bad };
             let excuse = group.excuse().map(|excuse| format!(" ({excuse})")).unwrap_or_default();
             let headline = one_line(&shorten(&group.crash.headline(), 200));
-            let headline = headline.strip_prefix("hang").map_or(headline.clone(), |place| format!("timed out{place}"));
+            let headline =
+                headline.strip_prefix("hang").map_or(headline.clone(), |place| format!("timed out{place}"));
             let head = format!("{kind} on {}{excuse}", group.backend);
             if n < IN_FULL {
                 self.screen.line(tone, &head, &format!(": {headline}"));
@@ -275,15 +276,22 @@ impl Summary<'_> {
     fn backends(&mut self) {
         let backends = &self.digest.backends;
         let width = backends.iter().map(|(backend, _)| backend.name.chars().count()).max().unwrap_or(0);
-        let is_failing = |backend: &BackendReport, counts: &Counts| backend.status == BackendStatus::Ok && counts.failures() > 0;
-        let word = |backend, counts| if is_failing(backend, counts) { "failing" } else { backend.status.as_str() };
+        let is_failing = |backend: &BackendReport, counts: &Counts| {
+            backend.status == BackendStatus::Ok && counts.failures() > 0
+        };
+        let word =
+            |backend, counts| if is_failing(backend, counts) { "failing" } else { backend.status.as_str() };
         let status = backends.iter().map(|(backend, counts)| word(backend, counts).len()).max().unwrap_or(0);
         for (backend, counts) in backends {
             let (tests, note) = (counts.in_words(), digest::backend_note(backend));
             let rest =
                 if tests.is_empty() || note.is_empty() { tests + &note } else { format!("{tests} ({note})") };
             let head = format!("{:width$}  {:status$}  ", backend.name, word(backend, counts));
-            self.screen.line(if is_failing(backend, counts) { Tone::Warn } else { status_tone(backend) }, &head, &rest);
+            self.screen.line(
+                if is_failing(backend, counts) { Tone::Warn } else { status_tone(backend) },
+                &head,
+                &rest,
+            );
             if backend.crash.is_none() && !backend.excused {
                 self.output(backend.log.as_deref(), 4);
             }

@@ -32,7 +32,8 @@ pub fn cause(digest: &Digest<'_>) -> String {
                 Some(totals.clone()).filter(|totals| !totals.is_empty()),
                 (known > 0).then(|| format!("{} under quarantine", count(known, "failure"))),
                 skipped.map(|names| format!("{names} quarantined and NOT tested")),
-                backends(digest, |b| b.fallback).map(|names| format!("{names} tested on the last good pins, NOT the new ones")),
+                backends(digest, |b| b.fallback)
+                    .map(|names| format!("{names} tested on the last good pins, NOT the new ones")),
                 with_status(digest, BackendStatus::Disabled).map(|names| format!("{names} disabled")),
             ];
             Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())

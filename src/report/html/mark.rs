@@ -63,7 +63,10 @@ mod tests {
         for (status, outcomes, mark) in table {
             let mut counts = Counts::default();
             outcomes.iter().for_each(|&outcome| counts.add(outcome));
-            assert_eq!(of_backend(&BackendReport { status, ..Default::default() }, &counts, exit::FAILED), mark);
+            assert_eq!(
+                of_backend(&BackendReport { status, ..Default::default() }, &counts, exit::FAILED),
+                mark
+            );
         }
     }
 }

@@ -117,7 +117,9 @@ fn usage(daemon: &Daemon, project: &Project) -> Usage {
 /// gdb takes most of a run's time, so the full 500 runs are made only with `scripts/test --all`.
 #[test]
 fn a_soak_with_crashes_keeps_memory_descriptors_and_disk_flat() {
-    let runs = if std::env::var_os("CI_ORCH_TEST_ALL").is_some() { 500 } else { 30 };
+    // Caches, such as those of regular expressions, take some hundred runs to fill.
+    let (runs, slack_kib) =
+        if std::env::var_os("CI_ORCH_TEST_ALL").is_some() { (500, 4 << 10) } else { (30, 20 << 10) };
     let tests = "{good: [./zoo, pass], bad: [./zoo, fail], crashes: [./zoo, segv-thread]}";
     let project = with_zoo(&matrix(tests, "daemon: {keep_runs: 5}"));
     let tmp = project.beside("tmp");
@@ -136,7 +138,7 @@ fn a_soak_with_crashes_keeps_memory_descriptors_and_disk_flat() {
     let (warm, end) = (soak(runs / 3), soak(runs - runs / 3));
     println!("after {} runs: {warm:?}\nafter {runs} runs: {end:?}", runs / 3);
     assert_eq!(daemon.list("runs")[0]["counts"], json!({"pass": 1, "fail": 1, "crash": 1}));
-    assert!(end.memory_kib <= warm.memory_kib + 4096, "{warm:?} {end:?}");
+    assert!(end.memory_kib <= warm.memory_kib + slack_kib, "{warm:?} {end:?}");
     assert!(end.descriptors <= warm.descriptors + 4 && end.threads <= warm.threads + 4, "{warm:?} {end:?}");
     assert!(end.disk <= warm.disk + (64 << 10), "{warm:?} {end:?}");
     let children =

@@ -20,7 +20,11 @@ pub fn overview(sources: &Sources) -> Result<Value> {
     let backends = overview::backends(&sources.project, &sources.store, &sources.quarantine)?;
     let runs = sources.store.past_runs(GRID_RUNS, None)?;
     let (mark, headline, detail) = if sources.daemon.problems.contains_key("update") {
-        ("unavailable", "The update fails, so nothing new is tested".into(), "The results below are from before.".into())
+        (
+            "unavailable",
+            "The update fails, so nothing new is tested".into(),
+            "The results below are from before.".into(),
+        )
     } else {
         headline(&backends, runs.first())
     };
