@@ -16,7 +16,7 @@ pub fn case(name: String, line: &CommandLine, args: &[String]) -> Case {
     Case::planned(name, Plan { command, ..Plan::default() })
 }
 
-/// The words that may name a script or its input, which no memory map shows.
+/// The words of a command, or of the line that it gives to a shell.
 pub fn words(command: &Command) -> Vec<String> {
     match command.argv.as_slice() {
         [_, flag, line] if flag == "-c" => shlex::split(line).unwrap_or_default(),

@@ -136,6 +136,12 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> Reader<'r> {
     })
 }
 
+/// Whether a test's output is only the two lines that say that it ran and passed.
+pub fn printed_nothing(output: &[u8]) -> bool {
+    let mut lines = output.split_inclusive(|&byte| byte == b'\n').skip(1);
+    lines.next().is_some_and(|line| line.starts_with(ENDS[0].0.as_bytes())) && lines.next().is_none()
+}
+
 /// The first failed assertion or skip in a test's output.
 pub fn reason(output: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(output);
@@ -176,6 +182,12 @@ mod tests {
             assert_eq!(family(group, test).as_deref(), Some("Sum.Adds"));
         }
         assert_eq!(family("Sum", "Adds"), None);
+    }
+
+    #[test]
+    fn a_word_of_the_tests_own_is_something() {
+        let quiet = |own: &str| printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes());
+        assert_eq!([quiet(""), quiet("word"), quiet("line\n")], [true, false, false]);
     }
 
     #[test]

@@ -21,6 +21,7 @@ use crate::suite::hooks::{self, Request};
 use crate::suite::{Case, Plan, Verdict, catch2, commands, ctest, gtest, piglit};
 
 const MOST_TESTS: usize = 2_000_000;
+const SOURCE_ENDINGS: [&str; 7] = ["sh", "py", "pl", "cmake", "cl", "spv", "ptx"];
 
 /// An error is a mistake in the suite's set-up.
 pub fn list(worker: &mut Worker, rig: &Rig, suite: &Suite, device: Option<&Device>) -> Result<Listed> {
@@ -43,6 +44,11 @@ pub fn list(worker: &mut Worker, rig: &Rig, suite: &Suite, device: Option<&Devic
     }
     if cases.len() > MOST_TESTS {
         bail!("it has {} tests, and the limit is {MOST_TESTS}; split the suite", cases.len());
+    }
+    if matches!(suite.kind, SuiteKind::Commands | SuiteKind::Ctest) {
+        for case in &mut cases {
+            case.set_sources(named_sources(project, suite, &case.plan().command));
+        }
     }
     // A framework that lists one name twice runs both tests under it.
     let mut seen = HashSet::with_capacity(cases.len());
@@ -73,14 +79,17 @@ fn command_cases(project: &Project, suite: &Suite) -> Result<Vec<Case>> {
             ));
         }
     }
-    for case in &mut cases {
-        let folder = suite.cwd.as_deref().map_or(&*project.dir, Path::new);
-        let words = commands::words(&case.plan().command);
-        let files = words.iter().map(|word| folder.join(word).components().collect::<PathBuf>());
-        let sources = files.filter(|file| file.starts_with(&project.dir) && file.is_file()).collect();
-        case.set_sources(sources);
-    }
     Ok(cases)
+}
+
+/// The project's scripts and kernels that a command names, which no memory map shows. Any other file may be its output.
+fn named_sources(project: &Project, suite: &Suite, command: &Command) -> Vec<PathBuf> {
+    let folder = command.cwd.as_deref().or(suite.cwd.as_deref().map(Path::new)).unwrap_or(&project.dir);
+    let is_source = |file: &PathBuf| {
+        let has_ending = SOURCE_ENDINGS.iter().any(|ending| file.extension() == Some(ending.as_ref()));
+        file.starts_with(&project.dir) && if has_ending { file.is_file() } else { files::is_program(file) }
+    };
+    commands::words(command).iter().map(|word| folder.join(word).components().collect()).filter(is_source).collect()
 }
 
 fn piglit_cases(suite: &Suite) -> Result<Vec<Case>> {

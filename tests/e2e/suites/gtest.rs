@@ -145,6 +145,13 @@ fn a_crash_while_listing_has_a_backtrace() {
 }
 
 #[test]
+fn replay_runs_one_case_of_a_batched_suite() {
+    let project = unit("");
+    project.ci(&["replay", "--backend", "acme", "s/Order.Trips"]).exits(0);
+    project.ci(&["replay", "--backend", "acme", "s/Mixed.Crashes"]).exits(1).says("acme_crash");
+}
+
+#[test]
 fn a_wrong_path_says_what_to_mend() {
     let project = acme("{kind: gtest, path: build/unit}");
     project.run(&[]).exits(4).says("build/unit, does not exist; build it first");

@@ -1,4 +1,5 @@
-// A work-group size that does not divide the range must throw.
+// A work-group size that does not divide the range must throw. The CPU runtime runs the kernel instead.
+// XFAIL: cpu
 // RUN: %{build} -o %t.out
 // RUN: %{run} %t.out | grep "caught"
 

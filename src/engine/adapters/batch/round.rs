@@ -20,6 +20,8 @@ use crate::suite::{Verdict, gtest, hooks};
 
 /// How long a process may take to exit, once one like it is known to hang there.
 const EXIT_WHILE_SEARCHING: Duration = Duration::from_secs(30);
+/// In a larger suite, a pass that printed nothing gets no file of its own: 200,000 would take 800 MB.
+const MOST_BARE_LOGS: usize = 10_000;
 const GTEST_REPORT: &str = "report.json";
 
 pub struct Round {
@@ -234,17 +236,17 @@ pub fn plain_line(project: &Project, work: &Work, case: usize) -> String {
 }
 
 fn ended_attempt(project: &Project, work: &Work, segment: Segment, part: Launched) -> Attempt {
-    let (output, duration) = (project.secrets.mask_bytes(segment.output), segment.duration);
-    let mut attempt =
-        judge(project, Launched { end: End::Exited(0), output, duration, ..part }, |_, output| match segment
-            .verdict
-            .unwrap_or_else(|| Status::Fail.into())
-        {
-            Verdict { status, .. } if work.suite.kind == SuiteKind::Gtest && status != Status::Pass => {
-                Verdict::new(status, gtest::reason(output).unwrap_or_default())
-            }
-            verdict => verdict,
-        });
+    let mut output = project.secrets.mask_bytes(segment.output);
+    let mut verdict = segment.verdict.unwrap_or_else(|| Status::Fail.into());
+    if work.suite.kind == SuiteKind::Gtest {
+        if verdict.status != Status::Pass {
+            verdict = Verdict::new(verdict.status, gtest::reason(&output).unwrap_or_default());
+        } else if work.listing.cases.len() > MOST_BARE_LOGS && gtest::printed_nothing(&output) {
+            output = Vec::new();
+        }
+    }
+    let part = Launched { end: End::Exited(0), output, duration: segment.duration, ..part };
+    let mut attempt = judge(project, part, |_, _| verdict);
     attempt.command = attempt.command.map(|_| plain_line(project, work, segment.case));
     attempt
 }
