@@ -186,7 +186,9 @@ mod tests {
 
     #[test]
     fn a_word_of_the_tests_own_is_something() {
-        let quiet = |own: &str| printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes());
+        let quiet = |own: &str| {
+            printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes())
+        };
         assert_eq!([quiet(""), quiet("word"), quiet("line\n")], [true, false, false]);
     }
 

@@ -87,7 +87,8 @@ pub fn on_host() -> Vec<Entry> {
     let backend = |file: PathBuf| {
         let name = file.file_name()?.to_str()?.strip_suffix(".icd")?;
         let library = fs::read_to_string(&file).ok()?.lines().next()?.trim().to_owned();
-        let keys = vec!["kind: opencl".into(), format!("icd: {}", scalar(&library)), "optional: true".into()];
+        let keys =
+            vec!["kind: opencl".into(), format!("icd: {}", scalar(file.to_str()?)), "optional: true".into()];
         Some(Entry { name: name.into(), what: format!("OpenCL, {library}"), keys })
     };
     files.into_iter().filter_map(backend).collect()

@@ -89,7 +89,11 @@ fn named_sources(project: &Project, suite: &Suite, command: &Command) -> Vec<Pat
         let has_ending = SOURCE_ENDINGS.iter().any(|ending| file.extension() == Some(ending.as_ref()));
         file.starts_with(&project.dir) && if has_ending { file.is_file() } else { files::is_program(file) }
     };
-    commands::words(command).iter().map(|word| folder.join(word).components().collect()).filter(is_source).collect()
+    commands::words(command)
+        .iter()
+        .map(|word| folder.join(word).components().collect())
+        .filter(is_source)
+        .collect()
 }
 
 fn piglit_cases(suite: &Suite) -> Result<Vec<Case>> {
