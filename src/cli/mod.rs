@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::engine::project::own_env;
+use crate::engine::project::{Project, own_env};
 use crate::model::exit::{self, UsageError};
 use crate::model::secrets::Secrets;
 use crate::report::terminal::Screen;
@@ -88,8 +88,19 @@ pub fn main() -> ExitCode {
     if let Some(code) = crate::sandbox::child_main().or_else(crate::backend::child_main) {
         return code;
     }
-    let Cli { global, command } = Cli::parse();
-    let result = match command {
+    let mut result = dispatch(Cli::parse());
+    if result.as_ref().is_err_and(crate::store::is_damage) && set_database_aside(&Cli::parse().global).is_ok() {
+        result = dispatch(Cli::parse());
+    }
+    ExitCode::from(result.unwrap_or_else(|error| {
+        let secrets = Secrets::from_env(&own_env());
+        warn(&for_log(&secrets.mask(&format!("error: {error:#}\n"))));
+        if error.is::<UsageError>() { exit::USAGE } else { exit::COULD_NOT_TEST }
+    }))
+}
+
+fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<u8> {
+    match command {
         Command::Run(args) => run::run(args, &global),
         Command::Init(args) => init::run(args, &global),
         Command::Check(args) => check::run(args, &global),
@@ -111,12 +122,17 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args, &global),
         Command::Generate(args) => generate::run(args, &global),
         Command::SlurmJob(args) => slurm_job::run(args),
-    };
-    ExitCode::from(result.unwrap_or_else(|error| {
-        let secrets = Secrets::from_env(&own_env());
-        warn(&for_log(&secrets.mask(&format!("error: {error:#}\n"))));
-        if error.is::<UsageError>() { exit::USAGE } else { exit::COULD_NOT_TEST }
-    }))
+    }
+}
+
+/// For damage that showed only once a command read that far.
+fn set_database_aside(global: &Global) -> anyhow::Result<()> {
+    let project = Project::load(global.matrix.as_deref())?;
+    let store = project.store()?;
+    if !store.is_sound() {
+        store.condemn();
+    }
+    Ok(())
 }
 
 /// Writes to standard output. A reader that has gone away must not change what ci-orch does.

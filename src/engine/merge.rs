@@ -92,7 +92,7 @@ pub fn merge(
     let run = joint_run(parts.iter().map(|(_, part)| &part.run));
     let mut report = Report { schema: SCHEMA, run, errors: check_parts(&parts), ..Report::default() };
     let is_whole = report.errors.is_empty();
-    report.run.id = new_id();
+    (report.run.id, report.run.matrix) = (new_id(), project.and_then(Project::matrix_flag));
     report.tests.reserve_exact(parts.iter().map(|(_, part)| part.tests.len()).sum());
     let mut merged = std::collections::HashSet::new();
     for (number, (folder, (_, mut part))) in (1..).zip(runs.iter().zip(parts)) {

@@ -100,6 +100,11 @@ impl Project {
         Ok(self.matrix.backends().filter(|b| names.is_empty() || names.contains(&b.name)).collect())
     }
 
+    /// What `--matrix` must be given in the current folder, if anything.
+    pub fn matrix_flag(&self) -> Option<String> {
+        find_matrix().is_none_or(|found| found != self.file).then(|| shown(&self.file))
+    }
+
     /// What the paths in the pin file are relative to.
     pub fn pins_dir(&self) -> &Path {
         self.pins_file.parent().unwrap_or(&self.dir)

@@ -81,6 +81,7 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
         started: head.started,
         duration_ms: u64::try_from(clock.elapsed().as_millis()).unwrap_or(u64::MAX),
         host: project.host.clone(),
+        matrix: project.matrix_flag(),
         commit: project.git().commit.clone(),
         branch: actions::branch(&project.env).or_else(|| project.git().branch.clone()),
         url: actions::run_url(&project.env),

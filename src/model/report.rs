@@ -68,6 +68,8 @@ pub struct RunInfo {
     pub started: Timestamp,
     pub duration_ms: u64,
     pub host: String,
+    /// What `--matrix` must be given, where the matrix would not be found without it.
+    pub matrix: Option<String>,
     pub commit: Option<String>,
     pub branch: Option<String>,
     /// The page of the CI job.

@@ -70,13 +70,18 @@ impl Store {
     /// Names the file in an error of SQLite's. Damage that opening did not show is marked for the next opening.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let file = self.file.display();
-        if is_damage(&error) && fs::write(mark_of(&self.file), "").is_ok() {
+        if is_damage(&error) && self.condemn() {
             error.context(format!("{file} is damaged; the next command sets it aside and starts a new one"))
         } else if error.chain().any(|cause| cause.is::<rusqlite::Error>()) {
             error.context(format!("cannot use {file}"))
         } else {
             error
         }
+    }
+
+    /// Has the next opening set the database aside.
+    pub fn condemn(&self) -> bool {
+        fs::write(mark_of(&self.file), "").is_ok()
     }
 
     /// Reads every page, and so finds damage anywhere.
@@ -120,7 +125,7 @@ fn connect(file: &Path) -> Result<(Connection, u32)> {
     Ok((db, version))
 }
 
-fn is_damage(error: &anyhow::Error) -> bool {
+pub fn is_damage(error: &anyhow::Error) -> bool {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
     matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
 }

@@ -7,4 +7,4 @@ pub mod quarantine;
 pub mod runs;
 mod schema;
 
-pub use database::Store;
+pub use database::{Store, is_damage};

@@ -10,6 +10,7 @@ mod daemon;
 mod fake_github;
 mod fleet;
 mod forensics;
+mod layers;
 mod pins;
 mod quarantine;
 mod release;

@@ -7,7 +7,7 @@ use super::journal::TestKey;
 use super::lane::Lane;
 use super::ledger::Ledger;
 use crate::config::suite::Suite;
-use crate::engine::project::{Project, find_matrix, shown};
+use crate::engine::project::Project;
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::crash::Crash;
 use crate::model::report::{Detail, LISTING, STRAYS, TestResult};
@@ -15,11 +15,9 @@ use crate::model::text::shell_line;
 use crate::policy::tries::Tries;
 
 fn replay_command(project: &Project, test: &TestResult) -> String {
-    let (matrix, id) = (shown(&project.file), test.id());
+    let (matrix, id) = (project.matrix_flag(), test.id());
     let mut words = vec!["ci-orch", "replay"];
-    if find_matrix().is_none_or(|found| found != project.file) {
-        words.extend(["--matrix", &matrix]);
-    }
+    words.extend(matrix.iter().flat_map(|file| ["--matrix", file]));
     words.extend(["--backend", &test.backend]);
     words.extend(test.device.iter().flat_map(|device| ["--device", device]));
     words.push(&id);

@@ -1,0 +1,165 @@
+//! `--executor slurm`, on a real cluster of three nodes on loopback.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::outcomes;
+use crate::run::numbered;
+use crate::support::{Project, Ran, is_root, must, repo, skip, wait_for};
+
+const SLURM: [&str; 2] = ["--executor", "slurm"];
+
+struct Cluster(tempfile::TempDir);
+
+impl Cluster {
+    fn start() -> Option<Self> {
+        if !is_root() {
+            skip("only root can start Slurm");
+            return None;
+        }
+        // Below the ports that the kernel hands out by itself.
+        let is_free = |first: &u16| (0..4).all(|n| TcpListener::bind(("127.0.0.1", first + n)).is_ok());
+        let port = std::iter::repeat_with(|| 4 * fastrand::u16(4000..8000)).find(is_free).unwrap();
+        let cluster = Self(tempfile::Builder::new().prefix("slurm-").tempdir().unwrap());
+        // The daemons keep whatever they inherit open, so this cannot be a pipe.
+        let log = cluster.0.path().join("up.txt");
+        let mut up = Command::new(repo("tests/fixtures/slurm/up.sh"));
+        up.arg(cluster.0.path()).env("PORT", port.to_string()).stdout(Stdio::null());
+        let status = up.stderr(fs::File::create(&log).unwrap()).status().unwrap();
+        assert!(status.success(), "{}", fs::read_to_string(log).unwrap());
+        Some(cluster)
+    }
+
+    fn project(&self, matrix: &str) -> Project {
+        Project::new(matrix).with_env("SLURM_CONF", self.0.path().join("slurm.conf"))
+    }
+
+    fn ask(&self, argv: &[&str]) -> String {
+        must(Command::new(argv[0]).args(&argv[1..]).env("SLURM_CONF", self.0.path().join("slurm.conf")))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = Command::new(repo("tests/fixtures/slurm/down.sh")).arg(self.0.path()).status();
+    }
+}
+
+fn start(project: &Project) -> Child {
+    let mut command = project.command(&["run", "--out", "../out"]);
+    command.args(SLURM).stdout(Stdio::piped()).stderr(fs::File::create(project.beside("stderr")).unwrap()).spawn().unwrap()
+}
+
+fn finish(project: &Project, run: Child) -> Ran {
+    let mut ran = Ran::new(run.wait_with_output().unwrap(), project.beside("out"));
+    ran.stderr = fs::read_to_string(project.beside("stderr")).unwrap();
+    ran
+}
+
+fn lines(project: &Project, file: &str) -> Vec<String> {
+    fs::read_to_string(project.beside(file)).unwrap_or_default().lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn the_real_runtime_gives_the_same_results_as_a_local_run() {
+    let Some(cluster) = Cluster::start() else { return };
+    let project = cluster.project(&fs::read_to_string(repo("matrix.yaml")).unwrap()).with_runtime_cache();
+    project.write("dependencies.json", fs::read(repo("dependencies.json")).unwrap());
+    let local = project.run(&["--backend", "ocl-cpu"]).exits(0);
+    let remote = project.run(&[&["--backend", "ocl-cpu"], &SLURM[..]].concat()).exits(0).says("submitted 3 shards");
+    assert_eq!(outcomes(&remote), outcomes(&local));
+    assert_eq!(remote.backend("ocl-cpu")["device"], local.backend("ocl-cpu")["device"]);
+}
+
+#[test]
+fn a_thousand_tests_survive_a_bad_node_and_a_killed_job() {
+    let Some(cluster) = Cluster::start() else { return };
+    let command = |n| match n {
+        13 => "echo unlucky; exit 1".into(),
+        14 => "exit 77".into(),
+        15 => "kill -s SEGV $$".into(),
+        500 => "test -z $SLURM_JOB_ID -o -e ../victim || { echo ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID > ../victim; sleep 600; }".into(),
+        _ => format!("echo {n}$GITHUB_TOKEN >> ../ran"),
+    };
+    let project = cluster.project(&format!(
+        "version: 1
+quarantine: {{recheck: 0s}}
+backends: {{b: {{kind: custom, probe: 'test -e ${{matrix.dir}}/mended -o \"$SLURMD_NODENAME\" != n2'}}}}
+suites: {{s: {{kind: commands, {}}}}}",
+        numbered(1000, command)
+    ));
+    let project = project.with_env("GITHUB_TOKEN", "only-for-the-submitter");
+    let local = project.run(&["--read-only"]).exits(1);
+    fs::remove_file(project.beside("ran")).unwrap();
+
+    project.write("matrix.yaml", project.read("matrix.yaml").replace("kind: custom", "kind: custom, slurm: {cpus: 2}"));
+    let run = start(&project);
+    wait_for("a job to kill", || !lines(&project, "victim").is_empty());
+    // All but the victim, which has the job's other slot to itself, have ended.
+    wait_for("the other tests", || lines(&project, "ran").len() == 996);
+    let victim = &lines(&project, "victim")[0];
+    let slurm_holds = |text| Command::new("grep").args(["-rqa", text]).arg(cluster.0.path().join("state")).status().unwrap().success();
+    assert!(slurm_holds("CI_ORCH_STATE_DIR=") && !slurm_holds("only-for-the-submitter"));
+    cluster.ask(&["scancel", "--signal=KILL", victim]);
+    let remote = finish(&project, run).exits(1).says("was lost").says("node n2 is set aside");
+
+    assert_eq!(outcomes(&remote), outcomes(&local));
+    assert_eq!(lines(&project, "ran").len(), 996);
+    assert_eq!(remote.file_at(&remote.test("t13")["log"]).trim(), "unlucky");
+    assert!(remote.file_at(&remote.test("t15")["crash"]["backtrace"]).contains("kill"));
+    let listed = project.ci(&["quarantine", "list", "--json"]).json();
+    assert_eq!((listed.as_array().unwrap().len(), &listed[0]["host"]), (1, &"n2".into()));
+    assert!(!cluster.ask(&["sinfo", "-h", "-o", "%t"]).contains("drain"));
+
+    let one_test = [&["--filter", "t1$"], &SLURM[..]].concat();
+    project.run(&one_test).exits(0).says("failed in round 1").says("submitted 2 shards");
+    project.write("mended", "").run(&one_test).exits(0).says("submitted 3 shards");
+    assert_eq!(project.ci(&["quarantine", "list", "--json"]).json(), serde_json::json!([]));
+}
+
+#[test]
+fn jobs_go_where_the_matrix_says_and_hopeless_ones_are_reported() {
+    let Some(cluster) = Cluster::start() else { return };
+    let project = cluster.project(
+        "version: 1
+slurm: {patience: 1s, drain: true}
+backends:
+  gpu: {kind: custom, slurm: {partition: ci, constraint: rocm, gres: 'gpu:rocm:1'}}
+  nowhere: {kind: custom, slurm: {constraint: fpga}}
+  ill: {kind: custom, probe: 'false'}
+  partly: {kind: custom, probe: 'test $SLURMD_NODENAME != n2', slurm: {cpus: 2}}
+suites: {s: {kind: commands, tests: {where: 'echo $SLURMD_NODENAME $SLURM_GPUS_ON_NODE'}}}",
+    );
+    let on = |backend| project.run(&[&["--backend", backend], &SLURM[..]].concat());
+    let ran = on("gpu").exits(0);
+    assert_eq!(ran.file_at(&ran.test("where")["log"]).trim(), "n2 1");
+    on("nowhere").exits(4).says("Slurm refused");
+
+    assert_eq!(on("ill").exits(3).backend("ill")["status"], "broken");
+    assert!(project.ci(&["quarantine", "list", "--json"]).json()[0]["host"].is_null());
+    on("partly").exits(0).says("it is drained");
+    on("gpu").exits(4).says("can never start");
+    wait_for("the queue to empty", || cluster.ask(&["squeue", "-h"]).is_empty());
+}
+
+#[test]
+fn ctrl_c_cancels_the_jobs_and_the_run_can_be_resumed() {
+    let Some(cluster) = Cluster::start() else { return };
+    let project = cluster.project(&format!(
+        "version: 1\nbackends: {{b: {{kind: custom}}}}\nsuites: {{s: {{kind: commands, {}}}}}",
+        numbered(6, |n| format!("echo {n} >> ../ran; test {n} -lt 3 -o -e go || sleep 600"))
+    ));
+    let run = start(&project);
+    wait_for("the slow tests", || lines(&project, "ran").len() == 6);
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGINT).unwrap();
+    let stopped = finish(&project, run).exits(130);
+    assert_eq!(cluster.ask(&["squeue", "-h"]), "");
+    assert_eq!(outcomes(&stopped), ["s/t0 pass", "s/t1 pass", "s/t2 pass"]);
+
+    project.write("go", "").run(&["--resume"]).exits(0).says("6 passed");
+    assert_eq!(lines(&project, "ran").len(), 9);
+}
