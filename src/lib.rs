@@ -1,7 +1,6 @@
 //! ci-orch, a CI test-matrix orchestrator for GPU and accelerator backends.
 //!
 //! The product is the command line; this library offers only its entry point.
-#![allow(dead_code)]
 
 mod backend;
 mod cli;

@@ -89,7 +89,8 @@ pub fn main() -> ExitCode {
         return code;
     }
     let mut result = dispatch(Cli::parse());
-    if result.as_ref().is_err_and(crate::store::is_damage) && set_database_aside(&Cli::parse().global).is_ok() {
+    if result.as_ref().is_err_and(crate::store::is_damage) && set_database_aside(&Cli::parse().global).is_ok()
+    {
         result = dispatch(Cli::parse());
     }
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -14,7 +14,7 @@ pub const MAX_BYTES: u64 = 16 << 20;
 
 /// Keys that say how a backend is managed. Changing them does not make it another backend.
 const MANAGEMENT_KEYS: [&str; 12] = [
-"diagnose",
+    "diagnose",
     "optional",
     "required",
     "disabled",

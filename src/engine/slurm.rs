@@ -228,14 +228,13 @@ impl Poller {
 
 /// Gives the number of shards. A run that is resumed keeps its brief, so that its tests keep their shards.
 fn write_brief(folder: &Path, brief: Brief) -> Result<u32> {
-    let file = folder.join(job::BRIEF);
-    if let Ok(earlier) = job::read::<Brief>(&file) {
-        return Ok(earlier.shards);
-    }
     let program = std::env::current_exe().context("cannot find ci-orch's own file")?;
     let command = shell_line(&[&*program.to_string_lossy(), "slurm-job", &folder.to_string_lossy()]);
     fs::create_dir_all(folder)
         .and_then(|()| fs::write(script_in(folder), format!("#!/bin/sh\nexec {command}\n")))
         .with_context(|| format!("cannot write in {}", folder.display()))?;
-    job::write(&file, &brief).map(|()| brief.shards)
+    let file = folder.join(job::BRIEF);
+    job::read::<Brief>(&file)
+        .map(|earlier| earlier.shards)
+        .or_else(|_| job::write(&file, &brief).map(|()| brief.shards))
 }

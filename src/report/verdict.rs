@@ -99,7 +99,11 @@ pub struct Step {
 /// The few commands that take this run's trouble further.
 pub fn next_steps(digest: &Digest<'_>) -> Vec<Step> {
     let report = digest.report;
-    let tool = report.run.matrix.as_ref().map_or("ci-orch".to_owned(), |file| format!("ci-orch --matrix {}", shell_word(file)));
+    let tool = report
+        .run
+        .matrix
+        .as_ref()
+        .map_or("ci-orch".to_owned(), |file| format!("ci-orch --matrix {}", shell_word(file)));
     let mut steps = Vec::new();
     let mut offer = |purpose, command| steps.push(Step { purpose, command });
     let replay = |test: &TestResult| {

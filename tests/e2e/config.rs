@@ -32,7 +32,10 @@ fn each_backend_gets_its_own_selection_however_the_file_was_saved() {
         project.write("matrix.yaml", bytes);
         project.ci(&["check"]).exits(0).says("all, pipes");
         let ids = |tests: &[serde_json::Value]| -> Vec<String> {
-            tests.iter().map(|test| format!("{} {}", test["backend"], test["name"]).replace('"', "")).collect()
+            tests
+                .iter()
+                .map(|test| format!("{} {}", test["backend"], test["name"]).replace('"', ""))
+                .collect()
         };
         let expected = ["cpu version", "cpu slow", "cpu mode", "emu version", "emu mode", "emu pipe"];
         assert_eq!(ids(&project.run(&[]).exits(0).tests()), expected);
@@ -63,7 +66,9 @@ fn the_matrix_is_found_from_below_and_odd_paths_work() {
     let matrix = "version: 1
 backends: {b: {kind: custom}}
 suites: {'s s': {kind: commands, tests: {'测试 \"1\"': [./t.sh], shell: '${matrix.dir}/t.sh'}}}";
-    project.write(&format!("{folder}/matrix.yaml"), matrix).script(&format!("{folder}/t.sh"), "test -f matrix.yaml");
+    project
+        .write(&format!("{folder}/matrix.yaml"), matrix)
+        .script(&format!("{folder}/t.sh"), "test -f matrix.yaml");
     project.write(&format!("{folder}/deep/er/file"), "");
     let mut command = project.command(&["run"]);
     command.current_dir(project.path(&format!("{folder}/deep/er"))).env_remove("CI_ORCH_STATE_DIR");

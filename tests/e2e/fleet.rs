@@ -16,7 +16,8 @@ fn merge(project: &Project, parts: &[&Ran]) -> Ran {
 
 /// `SUITE/NAME OUTCOME`, sorted.
 fn outcomes(ran: &Ran) -> Vec<String> {
-    let line = |test: &Value| format!("{}/{} {}", test["suite"], test["name"], test["outcome"]).replace('"', "");
+    let line =
+        |test: &Value| format!("{}/{} {}", test["suite"], test["name"], test["outcome"]).replace('"', "");
     let mut lines: Vec<String> = ran.tests().iter().map(line).collect();
     lines.sort();
     lines

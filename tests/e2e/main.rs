@@ -1,5 +1,4 @@
 //! Tests that run the real binary. One program, so that it is linked once.
-#![allow(dead_code)]
 
 mod action;
 mod backends;

@@ -7,7 +7,9 @@ use crate::support::Project;
 
 /// One backend, `b`, and one suite of commands, `s`, with these keys.
 pub fn commands(keys: &str) -> Project {
-    Project::new(&format!("version: 1\nbackends: {{b: {{kind: custom}}}}\nsuites: {{s: {{kind: commands, {keys}}}}}"))
+    Project::new(&format!(
+        "version: 1\nbackends: {{b: {{kind: custom}}}}\nsuites: {{s: {{kind: commands, {keys}}}}}"
+    ))
 }
 
 /// The `tests` key for tests `t0`, `t1` and so on.
@@ -33,7 +35,10 @@ suites: {s: {kind: commands, tests: {good: 'true', bad: 'false'}}}",
     );
     project.run(&[]).exits(1);
     project.run(&["--filter", "good"]).exits(4);
-    let ran = project.run(&["--filter", "good", "--backend", "here", "--backend", "off"]).exits(0).says("no runner");
+    let ran = project
+        .run(&["--filter", "good", "--backend", "here", "--backend", "off"])
+        .exits(0)
+        .says("no runner");
     assert_eq!(ran.backend("off")["status"], "disabled");
 }
 
@@ -58,7 +63,12 @@ fn a_closed_pipe_changes_neither_the_verdict_nor_the_reports() {
     drop(reader);
     let closed = |args: &[&str]| {
         let mut command = project.command(args);
-        command.stdout(writer.try_clone().unwrap()).stderr(writer.try_clone().unwrap()).status().unwrap().code()
+        command
+            .stdout(writer.try_clone().unwrap())
+            .stderr(writer.try_clone().unwrap())
+            .status()
+            .unwrap()
+            .code()
     };
     assert_eq!(closed(&["run", "--out", "out"]), Some(1));
     assert!(project.read("out/junit.xml").contains("<failure"));
@@ -70,7 +80,13 @@ fn a_closed_pipe_changes_neither_the_verdict_nor_the_reports() {
 #[test]
 fn failures_in_a_row_on_a_healthy_backend_stay_failures() {
     let project = commands(&numbered(15, |_| "false".into()));
-    project.write("matrix.yaml", project.read("matrix.yaml").replace("kind: custom", "kind: custom, probe: 'true'"));
+    project.write(
+        "matrix.yaml",
+        project.read("matrix.yaml").replace("kind: custom", "kind: custom, probe: 'true'"),
+    );
     let tests = project.run(&[]).exits(1).tests();
-    assert_eq!(tests.iter().filter(|test| test["outcome"] == "fail" && test["quarantined"] == false).count(), 15);
+    assert_eq!(
+        tests.iter().filter(|test| test["outcome"] == "fail" && test["quarantined"] == false).count(),
+        15
+    );
 }

@@ -51,7 +51,12 @@ impl Drop for Cluster {
 
 fn start(project: &Project) -> Child {
     let mut command = project.command(&["run", "--out", "../out"]);
-    command.args(SLURM).stdout(Stdio::piped()).stderr(fs::File::create(project.beside("stderr")).unwrap()).spawn().unwrap()
+    command
+        .args(SLURM)
+        .stdout(Stdio::piped())
+        .stderr(fs::File::create(project.beside("stderr")).unwrap())
+        .spawn()
+        .unwrap()
 }
 
 fn finish(project: &Project, run: Child) -> Ran {
@@ -70,7 +75,8 @@ fn the_real_runtime_gives_the_same_results_as_a_local_run() {
     let project = cluster.project(&fs::read_to_string(repo("matrix.yaml")).unwrap()).with_runtime_cache();
     project.write("dependencies.json", fs::read(repo("dependencies.json")).unwrap());
     let local = project.run(&["--backend", "ocl-cpu"]).exits(0);
-    let remote = project.run(&[&["--backend", "ocl-cpu"], &SLURM[..]].concat()).exits(0).says("submitted 3 shards");
+    let remote =
+        project.run(&[&["--backend", "ocl-cpu"], &SLURM[..]].concat()).exits(0).says("submitted 3 shards");
     assert_eq!(outcomes(&remote), outcomes(&local));
     assert_eq!(remote.backend("ocl-cpu")["device"], local.backend("ocl-cpu")["device"]);
 }
@@ -78,12 +84,14 @@ fn the_real_runtime_gives_the_same_results_as_a_local_run() {
 #[test]
 fn a_thousand_tests_survive_a_bad_node_and_a_killed_job() {
     let Some(cluster) = Cluster::start() else { return };
-    let command = |n| match n {
+    let command = |n| {
+        match n {
         13 => "echo unlucky; exit 1".into(),
         14 => "exit 77".into(),
         15 => "kill -s SEGV $$".into(),
-        500 => "test -z $SLURM_JOB_ID -o -e ../victim || { echo ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID > ../victim; sleep 600; }".into(),
+        500 => "test x$SLURM_JOB_ID = x -o -e ../victim || { echo ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID > ../victim; sleep 600; }".into(),
         _ => format!("echo {n}$GITHUB_TOKEN >> ../ran"),
+    }
     };
     let project = cluster.project(&format!(
         "version: 1
@@ -96,13 +104,23 @@ suites: {{s: {{kind: commands, {}}}}}",
     let local = project.run(&["--read-only"]).exits(1);
     fs::remove_file(project.beside("ran")).unwrap();
 
-    project.write("matrix.yaml", project.read("matrix.yaml").replace("kind: custom", "kind: custom, slurm: {cpus: 2}"));
+    project.write(
+        "matrix.yaml",
+        project.read("matrix.yaml").replace("kind: custom", "kind: custom, slurm: {cpus: 2}"),
+    );
     let run = start(&project);
     wait_for("a job to kill", || !lines(&project, "victim").is_empty());
     // All but the victim, which has the job's other slot to itself, have ended.
     wait_for("the other tests", || lines(&project, "ran").len() == 996);
     let victim = &lines(&project, "victim")[0];
-    let slurm_holds = |text| Command::new("grep").args(["-rqa", text]).arg(cluster.0.path().join("state")).status().unwrap().success();
+    let slurm_holds = |text| {
+        Command::new("grep")
+            .args(["-rqa", text])
+            .arg(cluster.0.path().join("state"))
+            .status()
+            .unwrap()
+            .success()
+    };
     assert!(slurm_holds("CI_ORCH_STATE_DIR=") && !slurm_holds("only-for-the-submitter"));
     cluster.ask(&["scancel", "--signal=KILL", victim]);
     let remote = finish(&project, run).exits(1).says("was lost").says("node n2 is set aside");

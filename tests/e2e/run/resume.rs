@@ -24,7 +24,9 @@ fn killed_at_twenty_points_a_run_resumes_to_a_whole_report() {
     let mut random = fastrand::Rng::with_seed(9);
     let mut suspects = 0;
     for point in 0..20 {
-        let project = commands(&numbered(TESTS, |n| format!("echo t{n} | tee -a ../started; sleep 0.01; test {n} != 7")));
+        let project = commands(&numbered(TESTS, |n| {
+            format!("echo t{n} | tee -a ../started; sleep 0.01; test {n} != 7")
+        }));
         let mut run = start(&project, &["--out", "../first"]);
         let after = if point == 0 { 0 } else { random.usize(1..TESTS - 8) };
         while started(&project).len() < after && run.try_wait().unwrap().is_none() {
@@ -47,7 +49,11 @@ fn killed_at_twenty_points_a_run_resumes_to_a_whole_report() {
                 assert!(runs <= 1 && ran.file_at(&test["log"]).contains("suspect"), "{test}");
                 crashes += 1;
             } else {
-                assert_eq!((runs, test["outcome"].as_str()), (1, Some(if n == 7 { "fail" } else { "pass" })), "{test}");
+                assert_eq!(
+                    (runs, test["outcome"].as_str()),
+                    (1, Some(if n == 7 { "fail" } else { "pass" })),
+                    "{test}"
+                );
                 assert_eq!(ran.file_at(&test["log"]).trim(), format!("t{n}"));
             }
         }
@@ -59,8 +65,15 @@ fn killed_at_twenty_points_a_run_resumes_to_a_whole_report() {
 
 #[test]
 fn a_run_that_was_stopped_in_good_order_has_no_suspects() {
-    let project = commands("tests: {quick: 'echo quick >> ../started', slow: 'echo slow >> ../started; test -e go || sleep 600'}");
-    let mut run = project.command(&["run", "-j1", "--out", "../out"]).stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    let project = commands(
+        "tests: {quick: 'echo quick >> ../started', slow: 'echo slow >> ../started; test -e go || sleep 600'}",
+    );
+    let mut run = project
+        .command(&["run", "-j1", "--out", "../out"])
+        .stderr(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
     wait_for("the slow test", || started(&project).len() == 2);
     kill(Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
     assert_eq!(run.wait().unwrap().code(), Some(143));

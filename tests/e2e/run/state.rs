@@ -17,7 +17,9 @@ fn count(project: &Project, table: &str) -> u32 {
 #[test]
 fn eight_runs_at_once_lose_nothing_and_quarantine_once() {
     let project = commands(&numbered(20, |_| "true".into()));
-    let with_ill = project.read("matrix.yaml").replace("backends: {", "backends: {ill: {kind: custom, probe: 'false'}, ");
+    let with_ill = project
+        .read("matrix.yaml")
+        .replace("backends: {", "backends: {ill: {kind: custom, probe: 'false'}, ");
     project.write("matrix.yaml", with_ill);
     let start = |_| project.command(&["run"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     for run in (0..8).map(start).collect::<Vec<_>>() {
@@ -80,7 +82,8 @@ fn a_clock_that_jumps_back_does_not_reorder_the_history() {
 
 #[test]
 fn a_full_disk_is_never_green_and_its_results_can_be_had_later() {
-    let project = commands("tests: {a: 'echo ran >> ../ran', fill: 'cat /dev/zero > ../small/filler; echo filled'}");
+    let project =
+        commands("tests: {a: 'echo ran >> ../ran', fill: 'cat /dev/zero > ../small/filler; echo filled'}");
     fs::create_dir(project.beside("small")).unwrap();
     let unshare = ["unshare", if is_root() { "-m" } else { "-rm" }];
     if !Command::new(unshare[0]).args([unshare[1], "true"]).status().unwrap().success() {
