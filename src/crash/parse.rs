@@ -106,7 +106,7 @@ impl Parser {
         let is_indented = line.starts_with("  ") || line.starts_with('\t');
         if is_place.is_match(line) || pattern!(r" (from|at|in)$").is_match(text) {
             text.push(' ');
-        } else if !(pending.full && !is_indented || styles::is_unfinished(text)) {
+        } else if !(pending.full && !is_indented && !styles::ends_with_place(text) || styles::is_unfinished(text)) {
             return false;
         }
         text.push_str(line);
@@ -135,6 +135,10 @@ impl Parser {
         if let Some(thread) = self.trace.threads.last_mut().filter(|it| room && it.frames.len() < MOST_FRAMES)
         {
             let mut frame = styles::frame(start.style, &start.text);
+            // Someone walked `up` from where gdb stopped.
+            if thread.frames.is_empty() && start.index == Some(1) {
+                thread.frames.extend(self.stop.take());
+            }
             // gdb gives an address only to the innermost of the frames that were inlined into each other.
             frame.address = frame.address.or(thread.frames.last().and_then(|inner| inner.address));
             thread.frames.push(frame);
@@ -195,8 +199,8 @@ impl Parser {
 
     /// Reads what other lines say about the crash.
     fn remark(&mut self, line: &str) {
-        self.trace.heap_complaint |= pattern!(
-            r"^(\*\*\* Error in .*: )?((malloc|free|realloc|malloc_consolidate|munmap_chunk)\(\): ",
+        self.trace.heap_complaint |= self.trace.threads.is_empty() && pattern!(
+            r"^(\*\*\* (Error in|glibc detected) .*: )?((malloc|free|realloc|malloc_consolidate|munmap_chunk)\(\): ",
             r"|double free or corruption|corrupted (size vs|double-linked list))"
         )
         .is_match(line);

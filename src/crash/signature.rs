@@ -35,7 +35,7 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     let event = if hangs { "hang" } else { "crash" };
 
     let heap_complaint =
-        trace.heap_complaint && (stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
+        trace.heap_complaint && (trace.self_printed || stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
     crash.corrupt_heap = crashed && (heap_complaint || stack.shows_corrupt_heap());
     if let Some(library) = process.unloading(stack).filter(|_| crashed && !crash.corrupt_heap) {
         crash.signature = Some(short_hash(["unloading", &names::module_key(library)]));
@@ -50,9 +50,7 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     crash.function = label(top);
     crash.module = top.module.as_deref().map(|path| names::module(path).to_owned());
     if let Some(kernel) = kernel {
-        let runtime =
-            stack.meaningful.iter().filter_map(|it| it.module.as_deref()).rfind(|it| is_runtime(it, scene));
-        let runtime = runtime.map(names::module_key).unwrap_or_default();
+        let runtime = runner_of(kernel, stack, scene).map(names::module_key).unwrap_or_default();
         let how = if hangs { event } else { crash.signal.as_deref().unwrap_or("SIGSEGV") };
         crash.signature = kernel.function.as_ref().map(|name| short_hash(["kernel", how, name, &runtime]));
         crash.in_kernel = true;
@@ -64,9 +62,11 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     crash
 }
 
-/// A vendor's library other than the loader, which may or may not be on the thread that runs a kernel.
-fn is_runtime(path: &str, scene: &Scene) -> bool {
-    (scene.is_vendor)(path) && !path.contains("libOpenCL") && !path.contains("libpocl")
+/// The library that called a kernel whose own name does not tell the runtime.
+fn runner_of<'t>(kernel: &Frame, stack: &Stack<'t>, scene: &Scene) -> Option<&'t str> {
+    let callers = stack.frames.iter().skip_while(|frame| !std::ptr::eq(*frame, kernel));
+    let runner = callers.filter_map(|frame| frame.module.as_deref()).find(|path| (scene.is_vendor)(path));
+    runner.filter(|_| !rules::is_named_as_kernel(kernel))
 }
 
 fn site_of(owner: Owner) -> Site {
@@ -118,7 +118,10 @@ fn shown(stack: &Stack, scene: &Scene) -> Vec<StackFrame> {
 /// What one frame adds to a signature. `None` where it could be any bug's.
 fn key(frame: &Frame) -> Option<String> {
     let module = frame.module.as_deref().map(names::module_key);
-    let Some(function) = &frame.function else { return Some(module? + &offset(frame)?) };
+    let Some(function) = &frame.function else {
+        // Every printer shows this much of an offset.
+        return Some(format!("{}+{:03x}", module?, frame.offset.or(frame.address)? & PAGE_OFFSET));
+    };
     // A plain C name is told from its namesakes by its file, where no library is given.
     let file = || frame.source.as_deref().filter(|_| !function.contains("::")).and_then(source_file);
     let place = module.or_else(|| file().map(|file| names::file_name(file).to_owned()));
@@ -147,6 +150,10 @@ fn keys(frames: &[&Frame], scene: &Scene) -> Vec<String> {
         if keys.last() != Some(&key) {
             keys.push(key);
         }
+    }
+    // Alone, so little of an offset could be another bug's too.
+    if keys.len() == 1 && frames[0].function.is_none() {
+        keys.extend(offset(frames[0]));
     }
     keys
 }

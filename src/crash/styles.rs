@@ -44,7 +44,7 @@ pub fn start(line: &str) -> Option<Start> {
             pattern!(r"^\s*#(?<n>[0-9]+)\s+(?<text><signal handler called>|[^\s(]\S*(::|<| ?\().*)"),
         ),
         (Style::Numbered, pattern!(r"^\s*#(?<n>[0-9]+)\s+(?<text>.*(:[0-9]+|\+0x[0-9a-f]+\)))\s*$")),
-        (Style::Glibc, pattern!(r"(?<text>[^\s()]+\([^\s()]*\) ?\[0x[0-9a-f]+\])")),
+        (Style::Glibc, pattern!(r"(?<text>(^[./][^\s()]+|[^\s()]+\([^\s()]*\)) ?\[0x[0-9a-f]+\])")),
         (Style::Columns, pattern!(r"^\s*(?<n>[0-9]+)\s+(?<text>\S+\s+0x[0-9a-f]{8,}( .*)?)$")),
         (Style::Valgrind, pattern!(r"^\s+((?<first>at)|by) (?<text>0x[0-9A-F]+: .*)")),
         (Style::Java, pattern!(r"^C\s+(?<text>\[[^\]]+\+0x[0-9a-f]+\].*)")),
@@ -67,7 +67,7 @@ pub fn frame(style: Style, text: &str) -> Frame {
         ),
         Style::Columns => pattern!(r"^(?<module>\S+)\s+0x(?<address>\w+)(?<name>.*?)( \+ [0-9]+)?$"),
         Style::Glibc => {
-            pattern!(r"^(?<module>[^(]+)\((\+0x(?<offset>\w+)|(?<name>[^)]*))\) ?\[0x(?<address>\w+)\]")
+            pattern!(r"^(?<module>[^(]+)(\((\+0x(?<offset>\w+)|(?<name>[^)]*))\))? ?\[0x(?<address>\w+)\]")
         }
         Style::Valgrind => {
             pattern!(
@@ -133,9 +133,14 @@ fn module(path: &str) -> Option<String> {
 /// Whether a frame's text has plainly been cut by the end of its line.
 pub fn is_unfinished(text: &str) -> bool {
     let text = pattern!(r#""(\\.|[^"\\])*""#).replace_all(text.trim_end(), "");
-    let ends_with_place = || pattern!(r"\) (from \S|at \S.*:[0-9]+$)").is_match(&text);
+    let has_place = || pattern!(r"\) (from \S|at \S.*:[0-9]+$)").is_match(&text);
     let unbalanced = text.matches('(').count() > text.matches(')').count();
     let lacks_arguments =
         pattern!(r"^0x\w+( in( [^(/]*)?)?$").is_match(&text) && !text.ends_with(char::is_numeric);
-    (unbalanced && !ends_with_place()) || lacks_arguments || pattern!(r"[ )](from|at|in)$|,$").is_match(&text)
+    (unbalanced && !has_place()) || lacks_arguments || pattern!(r"[ )](from|at|in)$|,$").is_match(&text)
+}
+
+/// Whether a frame's text ends as a whole frame does, with a library, an offset or a line number.
+pub fn ends_with_place(text: &str) -> bool {
+    pattern!(r"(\.so[.0-9]*|[^:]:[0-9]+|0x[0-9a-f]+[)\]]| \+ [0-9]+)\s*$").is_match(text)
 }

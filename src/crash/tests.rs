@@ -154,6 +154,15 @@ fn a_stripped_frame_is_named_by_its_offset() {
 }
 
 #[test]
+fn stripped_frames_match_between_gdb_and_a_programs_own_handler() {
+    let printed = "./app[0x4052b8]\n/lib/libc.so.6(+0x46210) [0x7f17662c1210]
+/lib/libacme.so.1(+0x1d9d30) [0x7f1764564d30]\n/lib/libacme.so.1(+0x3041d3) [0x7f176468f1d3]\nAborted";
+    let walked = "0x00007ffff0001d30 in ?? () from /usr/lib/libacme.so\n(gdb) up
+#1  0x00007ffff01231d3 in ?? () from /usr/lib/libacme.so\n(gdb) quit";
+    assert_eq!(signature(printed), signature(walked));
+}
+
+#[test]
 fn a_stack_that_says_nothing_has_no_signature() {
     for text in [
         "",
