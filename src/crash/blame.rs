@@ -137,7 +137,7 @@ impl Verdict {
 /// `The crash is in libx.so`.
 fn lead_in(crash: &Crash) -> String {
     let what = if crash.signal.is_some() { "crash" } else { "hang" };
-    let place = crash.module.as_ref().or(crash.function.as_ref());
+    let place = crash.module.as_ref().filter(|_| !crash.in_kernel).or(crash.function.as_ref());
     format!("The {what} is in {}", place.map_or("code without a name", String::as_str))
 }
 

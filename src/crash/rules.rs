@@ -36,7 +36,7 @@ pub fn is_plumbing(frame: &Frame) -> bool {
         r"|^_*(start|start_thread|clone3?|restore_rt|clang_call_terminate|do_global_dtors_aux|v?[fs]?n?printf(_internal|_chk)?)$",
         r"|^_*(open|openat|creat|fopen|write|mkdir|rename)(64)?$",
         r"|^(llvm::(report_fatal_error|report_bad_alloc_error|llvm_unreachable_internal)|NEO::abort\w+)$",
-        r"|^(amd::report_fatal|ggml_abort|.*\b(pi|ur)::die)$"
+        r"|^(amd::report_fatal|ggml_abort|abort_message|.*\b(pi|ur)::die)$"
     );
     module_is(frame, libraries)
         || functions.is_match(frame.name())
@@ -46,6 +46,11 @@ pub fn is_plumbing(frame: &Frame) -> bool {
 
 pub fn raises(frame: &Frame) -> bool {
     pattern!(r"^_*(abort|raise|gsignal|kill|tgkill|pthread_kill\w*)$").is_match(frame.name())
+}
+
+/// Whatever runs above this frame only reports an uncaught exception.
+pub fn terminates(frame: &Frame) -> bool {
+    pattern!(r"^(__cxa_(re)?throw|(std|__cxxabiv1)::_*terminate)$").is_match(frame.name())
 }
 
 pub fn allocates(frame: &Frame) -> bool {

@@ -50,9 +50,10 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     crash.function = label(top);
     crash.module = top.module.as_deref().map(|path| names::module(path).to_owned());
     if let Some(kernel) = kernel {
-        let runtime = runner_of(kernel, stack, scene).map(names::module_key).unwrap_or_default();
+        // The frames below a kernel depend on the thread that happened to run it, and PoCL may inline it.
+        let name = kernel.function.as_deref().map(|name| name.trim_end_matches("_workgroup"));
         let how = if hangs { event } else { crash.signal.as_deref().unwrap_or("SIGSEGV") };
-        crash.signature = kernel.function.as_ref().map(|name| short_hash(["kernel", how, name, &runtime]));
+        crash.signature = name.map(|name| short_hash(["kernel", how, name]));
         crash.in_kernel = true;
     } else if !crash.corrupt_heap {
         crash.site = site(&stack.meaningful, scene);
@@ -60,13 +61,6 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
         crash.signature = (!keys.is_empty()).then(|| short_hash([event.to_owned()].iter().chain(&keys)));
     }
     crash
-}
-
-/// The library that called a kernel whose own name does not tell the runtime.
-fn runner_of<'t>(kernel: &Frame, stack: &Stack<'t>, scene: &Scene) -> Option<&'t str> {
-    let callers = stack.frames.iter().skip_while(|frame| !std::ptr::eq(*frame, kernel));
-    let runner = callers.filter_map(|frame| frame.module.as_deref()).find(|path| (scene.is_vendor)(path));
-    runner.filter(|_| !rules::is_named_as_kernel(kernel))
 }
 
 fn site_of(owner: Owner) -> Site {
@@ -109,10 +103,16 @@ fn shown(stack: &Stack, scene: &Scene) -> Vec<StackFrame> {
     let frames = stack.frames.iter().skip(hidden).take(FRAMES_SHOWN).map(|frame| StackFrame {
         function: label(frame).unwrap_or_else(|| "??".to_owned()),
         module: frame.module.as_deref().map(|path| names::module(path).to_owned()),
-        source: frame.source.clone(),
+        source: frame.source.as_deref().map(|source| short_source(source, frame, scene).to_owned()),
         site: owner(frame, scene).map_or(Site::Unknown, site_of),
     });
     frames.collect()
+}
+
+/// Only the project's own sources lie at paths that mean something on this host.
+fn short_source<'s>(source: &'s str, frame: &Frame, scene: &Scene) -> &'s str {
+    let is_own = matches!(owner(frame, scene), Some(Owner::Test | Owner::Project));
+    if is_own { source } else { names::file_name(source) }
 }
 
 /// What one frame adds to a signature. `None` where it could be any bug's.

@@ -120,6 +120,7 @@ fn the_machinery_above_a_crash_is_skipped() {
     for above in [
         "__pthread_kill_implementation __GI_raise __GI_abort __assert_fail_base __assert_fail",
         "??@libc raise@libc abort@libc ??@libstdc++ std::terminate() __cxa_throw std::__throw_length_error",
+        "abort@libc demangling_terminate_handler@libacme std::__terminate@libacme __cxa_throw@libacme",
         "raise@libc on_fault signal",
         "_exit@libc on_fault signal __memmove_avx_unaligned_erms",
         "abort@libc NEO::abortExecution()@libacme",

@@ -19,10 +19,11 @@ impl<'t> Stack<'t> {
         let frames = below_handlers(&thread.frames, trace.self_printed);
         // Whoever called `exit` has no part in what its handlers do.
         let handlers_end = frames.iter().skip(1).position(rules::exits).map_or(frames.len(), |at| at + 1);
+        let thrown = frames[..handlers_end].iter().position(rules::terminates).unwrap_or(0);
         let says_something = |frame: &&Frame| !frame.is_wild() && !rules::is_plumbing(frame);
         Self {
             frames,
-            meaningful: frames[..handlers_end].iter().filter(says_something).collect(),
+            meaningful: frames[thrown..handlers_end].iter().filter(says_something).collect(),
             kernel: kernel(frames, trace.mapped, scene),
             is_main: thread.number == Some(1) || frames.iter().any(|frame| frame.name() == "main"),
         }

@@ -83,6 +83,7 @@ impl Crash {
         let what = self.signal.as_deref().unwrap_or("hang");
         match (&self.function, &self.module) {
             (_, Some(module)) if self.while_unloading => format!("{what} while {module} unloads"),
+            (Some(kernel), _) if self.in_kernel => format!("{what} in kernel {kernel}"),
             (Some(place), Some(module)) if place.starts_with(&format!("{module}+")) => {
                 format!("{what} in {place}")
             }

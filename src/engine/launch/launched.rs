@@ -109,8 +109,7 @@ impl Launched {
             }
             End::TimedOut => {
                 let hang = self.hang.take().unwrap_or_default();
-                let place = hang.function.as_ref().map(|name| format!(" in {name}")).unwrap_or_default();
-                (Status::Timeout, Some(format!("timed out after {}{place}", span(self.timeout))), Some(hang))
+                (Status::Timeout, Some(format!("timed out after {}", span(self.timeout))), Some(hang))
             }
             End::OutOfMemory => {
                 let limit = self.memory.map(|bytes| format!(" of {} MiB", bytes >> 20)).unwrap_or_default();
