@@ -59,6 +59,8 @@ pub struct Scene<'a> {
     pub event: Event<'a>,
     /// Whose a program or library is, by its path.
     pub owner: &'a dyn Fn(&str) -> Owner,
+    /// The library through which the backend is loaded, where its entry names one.
+    pub driver: Option<&'a str>,
     /// Knows vendors' libraries by name. Signatures use only this, so that they are the same under any matrix.
     pub is_vendor: fn(&str) -> bool,
 }
@@ -70,5 +72,5 @@ pub fn describe_pasted(text: &str, is_vendor: fn(&str) -> bool) -> Crash {
         _ if is_host_library(path) => Owner::Host,
         _ => Owner::Test,
     };
-    describe(text, &Scene { event: Event::Pasted, owner: &owner, is_vendor })
+    describe(text, &Scene { event: Event::Pasted, owner: &owner, driver: None, is_vendor })
 }

@@ -34,8 +34,8 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
     let crashed = !hangs && scene.event != Event::Write;
     let event = if hangs { "hang" } else { "crash" };
 
-    let heap_complaint =
-        trace.heap_complaint && (trace.self_printed || stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
+    let heap_complaint = trace.heap_complaint
+        && (trace.self_printed || stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
     crash.corrupt_heap = crashed && (heap_complaint || stack.shows_corrupt_heap());
     if let Some(library) = process.unloading(stack).filter(|_| crashed && !crash.corrupt_heap) {
         crash.signature = Some(short_hash(["unloading", &names::module_key(library)]));

@@ -187,6 +187,12 @@ impl<'t> Process<'t> {
         let any_library =
             || leaving.meaningful.first()?.module.as_deref().filter(|it| unloads && it.contains(".so"));
         let any_thread = || self.stacks.iter().find_map(|stack| stack.runtime(scene));
-        leaving.runtime(scene).or_else(|| victim.runtime(scene)).or_else(any_library).or_else(any_thread)
+        let seen = leaving
+            .runtime(scene)
+            .or_else(|| victim.runtime(scene))
+            .or_else(any_library)
+            .or_else(any_thread)?;
+        // Which of the backend's libraries is in sight depends on how far the exit had come.
+        Some(scene.driver.unwrap_or(seen))
     }
 }

@@ -123,8 +123,10 @@ impl Examiner<'_> {
         let test = Launch { name: lit_test.unwrap_or(name), ..*self.launch }.id();
         let owner = |path: &str| owner(self.lab, self.launch, Path::new(path));
         let stacks = secrets.mask(&backtrace.text);
-        let mut crash =
-            crash::describe(&stacks, &Scene { event, owner: &owner, is_vendor: is_vendor_library });
+        let mut crash = crash::describe(
+            &stacks,
+            &Scene { event, owner: &owner, driver: rig.environment.driver(), is_vendor: is_vendor_library },
+        );
         crash.belongs_to(&test);
         crash.degraded = backtrace.degraded.map(|why| secrets.mask(&why).into_owned());
 

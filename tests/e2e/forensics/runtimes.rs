@@ -16,13 +16,15 @@ fn intel(library: &str) -> String {
 /// A test for each of `crashes` and `hangs`, which are arguments of cltest, on the default pins.
 fn cltest(backend: &str, crashes: &[&str], hangs: &[&str]) -> Project {
     let suite = |name: &str, timeout: &str, modes: &[&str]| {
-        let test = |mode: &&str| format!("{}: [./cltest, '{}']", mode.replace(' ', "-"), mode.replace(' ', "', '"));
+        let test =
+            |mode: &&str| format!("{}: [./cltest, '{}']", mode.replace(' ', "-"), mode.replace(' ', "', '"));
         let tests = modes.iter().map(test).collect::<Vec<_>>().join(", ");
         let keys = format!("kind: commands, kernel_cache: cold, timeout: {timeout}, tests: {{{tests}}}");
         if modes.is_empty() { String::new() } else { format!("  {name}: {{{keys}}}\n") }
     };
     let suites = suite("crashes", "5m", crashes) + &suite("hangs", "15s", hangs);
-    let project = Project::new(&format!("version: 1\nbackends:\n  cl: {{kind: opencl, {backend}}}\nsuites:\n{suites}"));
+    let project =
+        Project::new(&format!("version: 1\nbackends:\n  cl: {{kind: opencl, {backend}}}\nsuites:\n{suites}"));
     project.write("dependencies.json", std::fs::read(repo("dependencies.json")).unwrap());
     project.cc("cltest.c", "cltest", &["-O1", "-lOpenCL", "-lpthread"]);
     project.with_runtime_cache()
@@ -52,8 +54,11 @@ fn crashes_and_hangs_on_intels_cpu_runtime_are_named() {
     check(&ran, "uaf", unknown, ["SIGSEGV", "libOpenCL.so", "clSetKernelArg"]);
     assert!(check(&ran, "atexit", unknown, ["SIGABRT", "libcommon_clang.so", ""]).contains("late"));
     check(&ran, "deadlock", "timeout unknown 6", ["null", "libintelocl.so", "WaitForCompletion"]);
-    assert!(ran.file_at(&ran.test("printf_crash")["log"]).contains("host: before kernel\nkernel: about to crash"));
-    let signatures: HashSet<String> = ran.tests().iter().map(|it| it["crash"]["signature"].to_string()).collect();
+    assert!(
+        ran.file_at(&ran.test("printf_crash")["log"]).contains("host: before kernel\nkernel: about to crash")
+    );
+    let signatures: HashSet<String> =
+        ran.tests().iter().map(|it| it["crash"]["signature"].to_string()).collect();
     assert_eq!(signatures.len(), 6);
 }
 
@@ -93,6 +98,10 @@ fn the_race_at_exit_in_the_2023_emulator_has_one_signature() {
     let ran = project.run(&["-j1", "--repeat", "20"]).exits(1).says("while libintelocl_emu.so unloads");
     let backtraces = std::fs::read_dir(ran.out.join("crashes")).unwrap();
     let signature = |text: String| text.lines().find(|line| line.starts_with("Signature")).map(str::to_owned);
-    let signatures: Vec<_> = backtraces.map(|file| signature(std::fs::read_to_string(file.unwrap().path()).unwrap())).collect();
-    assert!(signatures.len() > 1 && signatures.iter().all(|it| it.is_some() && *it == signatures[0]), "{signatures:?}");
+    let signatures: Vec<_> =
+        backtraces.map(|file| signature(std::fs::read_to_string(file.unwrap().path()).unwrap())).collect();
+    assert!(
+        signatures.len() > 1 && signatures.iter().all(|it| it.is_some() && *it == signatures[0]),
+        "{signatures:?}"
+    );
 }
