@@ -87,6 +87,16 @@ pub(super) struct CodeFile {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Stamp(u64, u64, i64, i64);
 
+impl Stamp {
+    /// For code that is in no file.
+    pub fn of_content<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Self {
+        use std::hash::{DefaultHasher, Hash, Hasher};
+        let mut hasher = DefaultHasher::new();
+        parts.for_each(|part| part.hash(&mut hasher));
+        Self(hasher.finish(), 0, 0, 0)
+    }
+}
+
 impl From<&std::fs::Metadata> for Stamp {
     fn from(file: &std::fs::Metadata) -> Self {
         use std::os::unix::fs::MetadataExt;

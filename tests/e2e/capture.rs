@@ -26,6 +26,27 @@ fn project(sandbox: &str, keys: &str, tests: &[(impl AsRef<str>, impl AsRef<str>
     project
 }
 
+/// A run, with the project that holds its report.
+struct Kept {
+    ran: Ran,
+    _project: Project,
+}
+
+impl std::ops::Deref for Kept {
+    type Target = Ran;
+
+    fn deref(&self) -> &Ran {
+        &self.ran
+    }
+}
+
+impl Project {
+    #[track_caller]
+    fn run_once(self, args: &[&str], exit_code: i32) -> Kept {
+        Kept { ran: self.run(args).exits(exit_code), _project: self }
+    }
+}
+
 /// A test that runs the zoo's animal of the same name.
 fn animal(name: &str) -> (String, String) {
     (name.to_owned(), format!("[./zoo, {name}]"))

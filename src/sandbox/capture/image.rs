@@ -6,8 +6,9 @@ use std::fs::File;
 use std::ops::Range;
 
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind};
 
+use super::jit::{Generated, JIT_BYTES};
 use super::memory::{Memory, PAGE};
 use crate::sandbox::maps::{Maps, VDSO};
 use crate::sandbox::procfs;
@@ -20,6 +21,7 @@ pub struct Process {
     pub maps: Maps,
     /// By where they start; each is opened when first needed.
     images: BTreeMap<u64, OnceCell<Option<Image>>>,
+    generated: OnceCell<Generated>,
 }
 
 impl Process {
@@ -27,35 +29,47 @@ impl Process {
         let maps = Maps::parse(&procfs::text(tid, "maps"));
         let code = maps.0.iter().filter(|mapping| mapping.is_executable());
         let images = code.filter_map(|m| Some((m.start - maps.place(m.start)?.1, OnceCell::new()))).collect();
-        Self { tid, memory: Memory::of(tid), maps, images }
+        Self { tid, memory: Memory::of(tid), maps, images, generated: OnceCell::new() }
     }
 
     pub fn image_starts(&self) -> impl Iterator<Item = u64> {
         self.images.keys().copied()
     }
 
+    pub fn generated(&self) -> &Generated {
+        self.generated.get_or_init(|| Generated::find(self))
+    }
+
     pub fn image_at(&self, address: u64) -> Option<&Image> {
+        if self.maps.at(address).is_some_and(|mapping| mapping.is_anonymous() && mapping.is_executable()) {
+            let holds = |image: &&Image| image.generated_code.iter().any(|code| code.contains(&address));
+            return self.generated().images.iter().find(holds);
+        }
+        self.file_at(address)
+    }
+
+    pub fn file_at(&self, address: u64) -> Option<&Image> {
         let (path, distance) = self.maps.place(address)?;
         let start = address - distance;
         self.images.get(&start)?.get_or_init(|| Image::open(self, path, start)).as_ref()
     }
 
-    /// The images that were looked at so far.
-    pub fn files_used(&self) -> Vec<CodeFile> {
-        let opened = self.images.values().filter_map(|image| image.get()?.as_ref());
+    /// The files that hold these addresses.
+    pub fn files(&self, addresses: impl Iterator<Item = u64>) -> Vec<CodeFile> {
+        let images: BTreeMap<u64, &Image> = addresses.filter_map(|a| self.file_at(a)).map(|i| (i.start, i)).collect();
         let file = |image: &Image| CodeFile {
             path: image.path.clone(),
             build_id: image.elf().and_then(|elf| elf.build_id().ok()?).map(hex::encode),
             stamp: image.stamp,
         };
-        opened.filter(|image| image.path != VDSO).map(file).collect()
+        images.into_values().filter(|image| image.path != VDSO).map(file).collect()
     }
 
     /// The function that each address is in, with one pass over each image's symbols.
     pub fn function_names(&self, addresses: impl Iterator<Item = u64>) -> HashMap<u64, String> {
         let mut wanted: BTreeMap<u64, (&Image, BTreeSet<u64>)> = BTreeMap::new();
         for (address, image) in addresses.filter_map(|address| Some((address, self.image_at(address)?))) {
-            wanted.entry(image.bias).or_insert((image, BTreeSet::new())).1.insert(address);
+            wanted.entry(image.start).or_insert((image, BTreeSet::new())).1.insert(address);
         }
         let mut names: HashMap<u64, String> = HashMap::new();
         // Of a function's aliases, the one that programs call has the fewest underscores in front.
@@ -64,7 +78,10 @@ impl Process {
             let Some(elf) = image.elf() else { continue };
             for symbol in elf.symbols().chain(elf.dynamic_symbols()).filter(|s| s.kind() == SymbolKind::Text)
             {
-                let start = symbol.address().wrapping_add(image.bias);
+                // In an object file, as a JIT offers, a symbol counts from the start of its section.
+                let index = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
+                let section = index.and_then(|index| elf.section_by_index(index).ok());
+                let start = symbol.address().wrapping_add(section.map_or(image.bias, |s| s.address()));
                 for &address in addresses.range(start..start.saturating_add(symbol.size())) {
                     let Some(name) = symbol.name().ok().and_then(|name| name.split('@').next()) else {
                         continue;
@@ -80,7 +97,10 @@ impl Process {
 }
 
 pub struct Image {
-    path: String,
+    /// Empty for generated code.
+    pub path: String,
+    pub start: u64,
+    generated_code: Vec<Range<u64>>,
     bytes: Box<dyn AsRef<[u8]>>,
     pub stamp: Stamp,
     /// What was added to the file's addresses when it was loaded.
@@ -114,7 +134,31 @@ impl Image {
             Some(Section { address: section.address().wrapping_add(bias), in_file })
         };
         let (eh_frame, eh_frame_hdr) = (section(".eh_frame"), section(".eh_frame_hdr"));
-        Some(Self { path: path.to_owned(), bytes, stamp, bias, eh_frame, eh_frame_hdr })
+        let (path, generated_code) = (path.to_owned(), Vec::new());
+        Some(Self { path, start, generated_code, bytes, stamp, bias, eh_frame, eh_frame_hdr })
+    }
+
+    /// From the symbol file that a JIT keeps at `address`, whose sections say where they were loaded.
+    pub fn generated(memory: &Memory, address: u64, size: u64) -> Option<Self> {
+        let read = |address, size: u64| {
+            let mut bytes = vec![0; size.min(JIT_BYTES) as usize];
+            memory.read(address, &mut bytes);
+            bytes
+        };
+        let mut bytes = read(address, size);
+        let elf = ElfFile64::<Endianness>::parse(bytes.as_slice()).ok()?;
+        let code = || elf.sections().filter(|section| section.kind() == SectionKind::Text && section.size() > 0);
+        let generated_code: Vec<_> = code().map(|s| s.address()..s.address().saturating_add(s.size())).collect();
+        // All but the headers, which hold this process's addresses.
+        let stamp = Stamp::of_content(elf.sections().filter_map(|section| section.data().ok()));
+        // Only the loaded copy of the rules has its addresses filled in.
+        let rules = elf.section_by_name(".eh_frame").map(|s| (s.address(), read(s.address(), s.size())));
+        let eh_frame = rules.map(|(address, rules)| {
+            bytes.extend_from_slice(&rules);
+            Section { address, in_file: bytes.len() - rules.len()..bytes.len() }
+        });
+        let (path, start, bytes) = (String::new(), generated_code.first()?.start, Box::new(bytes));
+        Some(Self { path, start, generated_code, bytes, stamp, bias: 0, eh_frame, eh_frame_hdr: None })
     }
 
     fn elf(&self) -> Option<ElfFile64<'_, Endianness>> {

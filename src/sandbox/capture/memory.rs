@@ -6,6 +6,8 @@ use std::os::unix::fs::FileExt;
 use crate::sandbox::sys::Pid;
 
 pub const PAGE: u64 = 4096;
+/// How far a list is followed; in a crashed process it may loop.
+pub const LIST_LENGTH: usize = 4096;
 
 /// Reads as nothing where the process has gone or forbids it.
 pub struct Memory(Option<File>);

@@ -2,6 +2,7 @@
 
 mod core;
 mod image;
+mod jit;
 mod memory;
 mod pages;
 mod unwind;
@@ -65,7 +66,6 @@ impl<'a> Recorder<'a> {
         self.taken += 1;
         let process = Process::open(tid);
         let unwound: Vec<Unwound> = threads.iter().map(|(_, at)| unwind::unwind(&process, at)).collect();
-        let has_jit = unwound.iter().any(|stack| stack.meets_jit);
         let variable = format!("{LIT_TEST_VARIABLE}=");
         Some(Snapshot {
             cause: subject.cause.clone(),
@@ -78,7 +78,7 @@ impl<'a> Recorder<'a> {
                 .find_map(|v| v.strip_prefix(&variable))
                 .map(Into::into),
             output_offset: 0,
-            core: self.write_core(&process, subject, &threads, has_jit),
+            core: self.write_core(&process, subject, &threads, &unwound),
             stacks: stacks(&process, &threads, &unwound),
             core_guard: None,
         })
@@ -89,9 +89,9 @@ impl<'a> Recorder<'a> {
         process: &Process,
         subject: &Subject,
         threads: &[(Pid, Registers)],
-        has_jit: bool,
+        unwound: &[Unwound],
     ) -> Result<PathBuf, String> {
-        let ranges = pages::select(process, threads, has_jit);
+        let ranges = pages::select(process, threads, unwound);
         let size: u64 = ranges.iter().map(|range| range.end - range.start).sum();
         if self.core_bytes + size > CORE_BUDGET {
             return Err(format!("this test's cores reached their limit of {} MiB", CORE_BUDGET >> 20));
@@ -155,7 +155,8 @@ fn ancestors(pid: Pid) -> Vec<Vec<String>> {
 }
 
 fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) -> Stacks {
-    let names = process.function_names(unwound.iter().flat_map(|stack| &stack.steps).map(|step| step.inside));
+    let addresses = || unwound.iter().flat_map(|stack| &stack.steps).map(|step| step.inside);
+    let names = process.function_names(addresses());
     let thread = |(&(tid, _), stack): (&(Pid, Registers), &Unwound)| Thread {
         tid,
         name: procfs::text(tid, &format!("task/{tid}/comm")).trim_end().to_owned(),
@@ -171,15 +172,15 @@ fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) 
     Stacks {
         threads: threads.iter().zip(unwound).map(thread).collect(),
         maps: process.maps.of_code(),
-        files: process.files_used(),
+        files: process.files(addresses()),
     }
 }
 
 fn key(process: &Process, stack: &Unwound) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
     for step in &stack.steps {
-        let (path, offset) = process.maps.place(step.address)?;
-        (path, offset, process.image_at(step.address)?.stamp).hash(&mut hasher);
+        let image = process.image_at(step.inside)?;
+        (&image.path, image.stamp, step.address.wrapping_sub(image.start)).hash(&mut hasher);
     }
     (stack.reached_start || stack.is_cut).then(|| hasher.finish())
 }

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::image::Process;
-use super::memory::PAGE;
+use super::jit::JIT_BYTES;
+use super::memory::{LIST_LENGTH, PAGE};
+use super::unwind::Unwound;
 use crate::sandbox::maps::VDSO;
 use crate::sandbox::procfs;
 use crate::sandbox::sys::{Pid, Registers};
@@ -11,19 +13,15 @@ use crate::sandbox::sys::{Pid, Registers};
 /// Of the first thread's stack, and of each other's; counted from the newest frame.
 const FIRST_STACK: u64 = 8 << 20;
 const OTHER_STACK: u64 = 256 << 10;
-/// Of generated code and its symbols.
-const JIT_BYTES: u64 = 32 << 20;
-/// Lists in a crashed process may loop.
-const LIST_LENGTH: usize = 4096;
 
 /// Sorted ranges of whole pages that do not touch.
-pub fn select(process: &Process, threads: &[(Pid, Registers)], has_jit: bool) -> Vec<Range<u64>> {
+pub fn select(process: &Process, threads: &[(Pid, Registers)], stacks: &[Unwound]) -> Vec<Range<u64>> {
     let mut pages = Pages { process, wanted: Vec::new() };
-    for (index, (_, registers)) in threads.iter().enumerate() {
+    for (index, ((_, registers), stack)) in threads.iter().zip(stacks).enumerate() {
         let limit = if index == 0 { FIRST_STACK } else { OTHER_STACK };
         pages.stack(registers.sp(), limit);
         // A handler may run on a stack of its own.
-        for (_, sp) in super::unwind::unwind(process, registers).interruptions {
+        for &(_, sp) in &stack.interruptions {
             pages.stack(sp, limit);
         }
     }
@@ -36,7 +34,7 @@ pub fn select(process: &Process, threads: &[(Pid, Registers)], has_jit: bool) ->
         }
     }
     pages.libraries();
-    if has_jit {
+    if stacks.iter().any(|stack| stack.meets_jit) {
         pages.generated_code();
     }
     merge(pages.wanted)
@@ -111,17 +109,7 @@ impl Pages<'_> {
                 self.add(address, length);
             }
         };
-        let images = process.image_starts().filter_map(|start| process.image_at(start));
-        for descriptor in images.filter_map(|image| image.variable("__jit_debug_descriptor")) {
-            add(descriptor, 24);
-            let mut entry = process.memory.word(descriptor.wrapping_add(16)).unwrap_or(0);
-            for _ in 0..LIST_LENGTH {
-                let Some([next, _previous, symbols, size]) = process.memory.words(entry) else { break };
-                add(entry, 32);
-                add(symbols, size);
-                entry = next;
-            }
-        }
+        process.generated().parts.iter().for_each(|&(address, length)| add(address, length));
         // Code first. Its unwind tables are in read-only memory.
         for is_code in [true, false] {
             let generated = process.maps.0.iter().filter(|m| m.is_anonymous() && m.is_readable());

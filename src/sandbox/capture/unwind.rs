@@ -34,7 +34,7 @@ pub struct Unwound {
     pub reached_start: bool,
     /// There are more frames than are kept.
     pub is_cut: bool,
-    /// It broke off in code that no file holds.
+    /// A frame is in code that no file holds.
     pub meets_jit: bool,
 }
 
@@ -57,6 +57,7 @@ pub fn unwind(process: &Process, registers: &Registers) -> Unwound {
         let is_signal =
             code.is_some() && process.memory.read(address, &mut bytes) > 0 && bytes == SIGNAL_RETURN;
         stack.steps.push(Step { address, inside, is_signal });
+        stack.meets_jit |= code.is_some_and(|mapping| mapping.is_anonymous());
         let caller = match code {
             Some(_) if is_signal => interrupted(process, &state),
             Some(_) => by_rules(process, &state, inside, &mut context),
@@ -67,7 +68,6 @@ pub fn unwind(process: &Process, registers: &Registers) -> Unwound {
             Some(Caller::Is(caller)) if caller[PC] != 0 || is_signal => state = caller,
             ended => {
                 stack.reached_start = ended.is_some();
-                stack.meets_jit = code.is_some_and(|mapping| mapping.is_anonymous());
                 return stack;
             }
         }

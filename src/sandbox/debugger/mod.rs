@@ -90,7 +90,7 @@ impl Debugger {
             return Err(format!("{} was deleted or changed before gdb could read it", file.path));
         }
         let output = self.gdb.read_core(snapshot, core, &self.cancel)?;
-        let printed = text::parse(&output, &snapshot.stacks.maps);
+        let printed = text::parse(&output, &snapshot.stacks);
         // gdb exits with 0 when it fails.
         match snapshot.stacks.threads.first() {
             Some(thread) if printed.contains_key(&thread.tid) => Ok(printed),

@@ -5,30 +5,42 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use crate::sandbox::maps::Maps;
-use crate::sandbox::snapshot::{Cause, Frame, Snapshot};
+use crate::sandbox::snapshot::{Cause, Frame, Snapshot, Stacks};
 
 /// A line of a stack, with its address set apart so that it fits any process with the same stack.
-#[derive(Debug, PartialEq)]
 pub enum Line {
-    Placed { before: String, path: String, offset: u64, after: String },
+    Placed { before: String, place: Place, after: String },
     Plain(String),
 }
 
+pub enum Place {
+    /// The address of this frame of our own unwinder's.
+    Frame(usize),
+    /// For the frames that only gdb finds, such as tail calls.
+    File { path: String, offset: u64 },
+}
+
 impl Line {
-    fn parse(line: &str, maps: &Maps) -> Self {
+    fn parse(line: &str, frames: &[Frame], maps: &Maps) -> Self {
         let placed = || {
             let (before, rest) = line.split_once("0x").filter(|(before, _)| before.trim_end().len() <= 4)?;
             let (address, after) = rest.split_once(' ')?;
-            let (path, offset) = maps.place(u64::from_str_radix(address, 16).ok()?)?;
-            Some(Self::Placed { before: before.into(), path: path.into(), offset, after: after.into() })
+            let address = u64::from_str_radix(address, 16).ok()?;
+            let in_file = || maps.place(address).map(|(path, offset)| Place::File { path: path.into(), offset });
+            let place = frames.iter().position(|f| f.address == address).map(Place::Frame).or_else(in_file)?;
+            Some(Self::Placed { before: before.into(), place, after: after.into() })
         };
         placed().unwrap_or_else(|| Self::Plain(line.to_owned()))
     }
 
-    fn render(&self, maps: &Maps) -> String {
+    fn render(&self, frames: &[Frame], maps: &Maps) -> String {
         match self {
-            Self::Placed { before, path, offset, after } => {
-                format!("{before}{:#018x} {after}", maps.base_of(path).unwrap_or(0).wrapping_add(*offset))
+            Self::Placed { before, place, after } => {
+                let address = match place {
+                    Place::Frame(index) => frames.get(*index).map(|frame| frame.address),
+                    Place::File { path, offset } => maps.base_of(path).map(|base| base.wrapping_add(*offset)),
+                };
+                format!("{before}{:#018x} {after}", address.unwrap_or(0))
             }
             Self::Plain(line) => line.clone(),
         }
@@ -36,17 +48,18 @@ impl Line {
 }
 
 /// The lines of each thread that has a frame, by its id.
-pub fn parse(output: &str, maps: &Maps) -> HashMap<i32, Vec<Line>> {
+pub fn parse(output: &str, stacks: &Stacks) -> HashMap<i32, Vec<Line>> {
     let mut threads: HashMap<i32, Vec<Line>> = HashMap::new();
     let mut current = None;
     for line in output.lines() {
         if let Some(header) = line.strip_prefix("Thread ") {
             let id = ["LWP ", "process "].iter().find_map(|word| header.split_once(word)).map(|(_, id)| id);
-            current = id.and_then(|id| id.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
-        } else if let Some(tid) = current {
+            let tid = id.and_then(|id| id.split(|c: char| !c.is_ascii_digit()).next()?.parse::<i32>().ok());
+            current = stacks.threads.iter().find(|thread| Some(thread.tid) == tid);
+        } else if let Some(thread) = current {
             let is_ending = line.starts_with("Backtrace stopped") || line.starts_with("(More stack frames");
-            if line.starts_with('#') || is_ending && threads.contains_key(&tid) {
-                threads.entry(tid).or_default().push(Line::parse(line, maps));
+            if line.starts_with('#') || is_ending && threads.contains_key(&thread.tid) {
+                threads.entry(thread.tid).or_default().push(Line::parse(line, &thread.frames, &stacks.maps));
             }
         }
     }
@@ -65,7 +78,7 @@ pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<Line>>>]) -> String {
     for (index, (thread, lines)) in stacks.threads.iter().zip(lines).enumerate() {
         let _ = writeln!(text, "\nThread {} (LWP {} {:?}):", index + 1, thread.tid, thread.name);
         let _ = match lines {
-            Some(lines) => lines.iter().try_for_each(|line| writeln!(text, "{}", line.render(&stacks.maps))),
+            Some(lines) => lines.iter().try_for_each(|line| writeln!(text, "{}", line.render(&thread.frames, &stacks.maps))),
             None => (thread.frames.iter().enumerate()).try_for_each(|(number, frame)| {
                 writeln!(text, "#{number:<2} {}", describe(frame, &stacks.maps))
             }),
@@ -126,19 +139,30 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::sandbox::snapshot::Thread;
 
     fn library_at(start: u64) -> Maps {
         Maps::parse(&format!("{start:x}-{:x} r-xp 00000000 00:00 1 /lib/liba.so", start + 0x1000))
     }
 
+    /// Thread 42 is in a kernel at `kernel`, and thread 43 has no frames.
+    fn process(library: u64, kernel: u64) -> Stacks {
+        let frames = vec![Frame { address: kernel, ..Frame::default() }];
+        let threads = vec![Thread { tid: 42, frames, ..Thread::default() }, Thread { tid: 43, ..Thread::default() }];
+        Stacks { threads, maps: library_at(library), files: Vec::new() }
+    }
+
     #[test]
     fn a_stack_is_printed_with_the_addresses_of_the_process_that_reuses_it() {
-        let output = "#0  0x0000000000001010 in f () at a.c:1\n\nThread 1 (Thread 0x7f (LWP 42)):\n\
-            #0  0x0000000000001010 in f () at a.c:1\nwarning: noise\n#1  <signal handler called>\n\
-            Thread 2 (LWP 43):\nBacktrace stopped: no registers\n";
-        let threads = parse(output, &library_at(0x1000));
-        let again: Vec<_> = threads[&42].iter().map(|line| line.render(&library_at(0x7000))).collect();
-        assert_eq!(again, ["#0  0x0000000000007010 in f () at a.c:1", "#1  <signal handler called>"]);
+        let output = "#0  0x0000000000005000 in k ()\n\nThread 1 (Thread 0x7f (LWP 42)):\n\
+            #0  0x0000000000005000 in k ()\n#1  0x0000000000001010 in f () at a.c:1\nwarning: noise\n\
+            #2  <signal handler called>\nThread 2 (LWP 43):\nBacktrace stopped: no registers\n";
+        let threads = parse(output, &process(0x1000, 0x5000));
+        let other = process(0x7000, 0x9000);
+        let again: Vec<_> = threads[&42].iter().map(|l| l.render(&other.threads[0].frames, &other.maps)).collect();
+        let expected =
+            ["#0  0x0000000000009000 in k ()", "#1  0x0000000000007010 in f () at a.c:1", "#2  <signal handler called>"];
+        assert_eq!(again, expected);
         assert_eq!(threads.len(), 1);
     }
 
@@ -155,10 +179,10 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn any_output_can_be_read(output in "(Thread |LWP |#|0x|1010|[0-9é ]|/|\n|r-xp){0,40}") {
-            let maps = library_at(0x1000);
-            for line in parse(&output, &maps).values().flatten() {
-                prop_assert!(line.render(&maps).starts_with('#'));
+        fn any_output_can_be_read(output in "(\nThread \\(LWP 42\n|Thread |LWP |\n#|0x|1010|[0-9é ]|/|\n|r-xp){0,40}") {
+            let stacks = process(0x1000, 0x5000);
+            for line in parse(&output, &stacks).values().flatten() {
+                prop_assert!(line.render(&[], &stacks.maps).starts_with('#'));
             }
             prop_assert_eq!(of_live_run(&output), None);
         }

@@ -28,7 +28,7 @@ fn signal(run: &Child, signal: Signal) {
 
 #[test]
 fn a_test_that_ignores_sigterm_and_spins_is_killed_and_the_queue_moves_on() {
-    let ran = project("auto", "timeout: 2s,", &[animal("spin"), animal("pass")]).run(&["-j1"]).exits(1);
+    let ran = project("auto", "timeout: 2s,", &[animal("spin"), animal("pass")]).run_once(&["-j1"], 1);
     assert_eq!([outcome(&ran, "spin"), outcome(&ran, "pass")], ["timeout", "pass"]);
     assert_eq!(ran.test("spin")["crash"]["function"], "spin");
 }
@@ -77,7 +77,7 @@ fn sigkill_leaves_no_descendant() {
 fn a_child_that_holds_a_lock_is_reaped_before_the_next_test() {
     in_each_mode(|mode| {
         let tests = [("a-leaks", sh(DAEMON)), ("b-needs", sh("test -e held && flock -n lock true"))];
-        let ran = project(mode, "", &tests).run(&["-j1"]).exits(0);
+        let ran = project(mode, "", &tests).run_once(&["-j1"], 0);
         assert!(ran.test("a-leaks")["leaked_processes"].as_u64().unwrap() >= 2);
         assert_eq!(ran.test("b-needs")["leaked_processes"], 0);
     });
@@ -93,7 +93,7 @@ fn a_test_that_signals_its_group_or_its_parent_harms_no_other() {
             ("d-kill", sh("kill -s KILL $PPID; sleep 1; exit 1")),
             ("e-last", sh("touch finished")),
         ];
-        let ran = project(mode, "", &tests).run(&["-j2"]).exits(1);
+        let ran = project(mode, "", &tests).run_once(&["-j2"], 1);
         let killer = if mode == "process" { "crash" } else { "fail" };
         assert_eq!(tests.map(|(name, _)| outcome(&ran, name)), ["pass", "crash", "pass", killer, "pass"]);
     });
@@ -107,9 +107,9 @@ fn memory_is_limited_for_the_whole_tree_and_reservations_are_free() {
             ("together", sh("for n in 1 2 3; do while ZOO_N=40 ./zoo memhog; do :; done & done; wait")),
             ("reserves", sh("./zoo reserve-va && sleep 0.2")),
         ];
-        let ran = project(mode, "memory: 64MiB, timeout: 1m,", &tests).run(&["-j3"]).exits(1);
+        let ran = project(mode, "memory: 64MiB, timeout: 1m,", &tests).run_once(&["-j3"], 1);
         assert_eq!(tests.map(|(name, _)| outcome(&ran, name)), ["pass", "fail", "pass"]);
-        ran.says("memory limit of 64 MiB");
+        assert_has(&ran.text(), &["memory limit of 64 MiB"]);
     });
 }
 

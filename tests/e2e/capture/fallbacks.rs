@@ -39,11 +39,11 @@ fn assert_degraded(ran: &Ran, name: &str, reason: &str) {
 fn a_crash_has_a_backtrace_where_no_core_can_be_written() {
     // 32 KiB is room for the test's files, and none for a core.
     let limited = sh("ulimit -c 0; ulimit -f 64; exec ./zoo segv");
-    let ran = project("auto", "", &[("segv", limited)]).run(&[]).exits(1);
+    let ran = project("auto", "", &[("segv", limited)]).run_once(&[], 1);
     assert_has(&backtrace(&ran, "segv"), &["write_null () at "]);
 
     let blocked = sh(r#"rm -rf "$TMPDIR/../cores"; touch "$TMPDIR/../cores"; exec ./zoo segv"#);
-    let ran = project("auto", "", &[("segv", blocked)]).run(&[]).exits(1);
+    let ran = project("auto", "", &[("segv", blocked)]).run_once(&[], 1);
     assert_has(&backtrace(&ran, "segv"), &[" in write_null (", " in main ("]);
     assert_degraded(&ran, "segv", "no core could be written");
 }
@@ -81,7 +81,7 @@ fn without_a_working_gdb_a_crash_keeps_its_place_and_its_signature() {
 #[test]
 fn a_program_that_its_test_deletes_is_still_named() {
     let test = sh("cp ./zoo brief; ./brief segv; rm brief; exit 1");
-    let ran = project("auto", "", &[("brief", test)]).run(&[]).exits(1);
+    let ran = project("auto", "", &[("brief", test)]).run_once(&[], 1);
     assert_eq!(ran.test("brief")["crash"]["function"], "write_null");
     assert_degraded(&ran, "brief", "was deleted or changed");
 }
@@ -123,7 +123,7 @@ fn past_the_limit_on_cores_every_crash_still_has_its_stack() {
     // Each overflow has a core of 8 MiB, and the last crash is in another place.
     let test =
         sh("ulimit -s 8192; for n in $(seq 16); do ./zoo stack-overflow; done; ./zoo handler-overflow");
-    let ran = project("auto", "", &[("many", test)]).run(&[]).exits(1);
+    let ran = project("auto", "", &[("many", test)]).run_once(&[], 1);
     let files = std::fs::read_dir(ran.out.join("crashes")).unwrap();
     let texts: Vec<_> = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     assert_eq!(texts.iter().filter(|text| text.contains(" in recurse (")).count(), 17);
@@ -135,7 +135,7 @@ fn past_the_limit_on_cores_every_crash_still_has_its_stack() {
 fn an_untraced_suite_gets_its_stacks_from_a_second_run_or_a_late_look() {
     let untraced = ("untraced".to_owned(), sh("grep -q '^TracerPid:.0$' /proc/self/status"));
     let tests = [untraced, animal("segv"), animal("sporadic"), animal("deadlock")];
-    let ran = project("auto", "trace: false, timeout: 3s,", &tests).run(&["-j4"]).exits(1);
+    let ran = project("auto", "trace: false, timeout: 3s,", &tests).run_once(&["-j4"], 1);
     assert_eq!(tests.map(|(name, _)| outcome(&ran, &name)), ["pass", "crash", "crash", "timeout"]);
     assert_eq!(ran.test("segv")["crash"]["function"], "write_null");
     assert_degraded(&ran, "segv", "from a second run");

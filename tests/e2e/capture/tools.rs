@@ -19,7 +19,7 @@ fn sanitizers_and_debuggers_give_the_verdicts_they_give_alone() {
         ("gdb", sh("gdb -nx -batch -ex run -ex bt --args ./zoo segv | grep write_null")),
     ];
     in_each_mode(|mode| {
-        let ran = project(mode, "memory: 1GiB,", &tests).run(&["-j2"]).exits(1);
+        let ran = project(mode, "memory: 1GiB,", &tests).run_once(&["-j2"], 1);
         let outcomes = tests.each_ref().map(|(name, _)| outcome(&ran, name));
         assert_eq!(outcomes, ["pass", "fail", "fail", "crash", "pass", "pass"], "{}", ran.text());
         assert_has(&log(&ran, "leak"), &["detected memory leaks"]);
@@ -59,4 +59,8 @@ suites:
     assert_eq!(ran.test("kernel")["crash"]["function"], "k");
     assert_has(&backtrace(&ran, "kernel"), &[" in k (", "Kernel::RunGroup", " in main ("]);
     assert_has(&log(&ran, "kernel"), &["host: before kernel\nkernel: about to crash\n"]);
+
+    let without_gdb = project.with_env("CI_ORCH_GDB", "/no/gdb").run_once(&[], 1);
+    assert_has(&backtrace(&without_gdb, "kernel"), &["gdb is not installed", " in k (", "Kernel::RunGroup"]);
+    assert_eq!(without_gdb.test("kernel")["crash"]["signature"], ran.test("kernel")["crash"]["signature"]);
 }

@@ -54,6 +54,9 @@ fn check_zoo(sandbox: &str, unprivileged: bool) {
     let zoo = project(sandbox, "", &tests);
     zoo.cc("zoo.c", "libzoo.so", &["-shared", "-fPIC", "-DZOO_LIB"]);
     zoo.cc("zoo.c", "static", &["-static", "-pthread"]);
+    // Half of the runs hold the supervisor's own unwinder to the same answers.
+    let with_gdb = (sandbox == "process") == unprivileged;
+    let zoo = if with_gdb { zoo } else { zoo.with_env("CI_ORCH_GDB", "/no/gdb") };
     let hangs = project(sandbox, "timeout: 2s,", &HANGS.map(|(name, _)| animal(name)));
     let [zoo, hangs] =
         [zoo, hangs].map(|project| if unprivileged { project.unprivileged() } else { project });
@@ -68,8 +71,9 @@ fn check_zoo(sandbox: &str, unprivileged: bool) {
     for (name, signal, function) in CRASHES.into_iter().chain([("static", "SIGABRT", "do_abort")]) {
         let test = ran.test(name);
         assert_eq!((&test["outcome"], &test["crash"]["signal"]), (&"crash".into(), &signal.into()), "{test}");
-        assert_eq!(test["crash"]["degraded"], Value::Null, "{test}");
-        assert_has(first_thread(&backtrace(&ran, name)), &[&format!(" in {function} ("), "zoo.c:"]);
+        assert_eq!(test["crash"]["degraded"].is_null(), with_gdb, "{test}");
+        let place = if with_gdb { "zoo.c:" } else { " from /" };
+        assert_has(first_thread(&backtrace(&ran, name)), &[&format!(" in {function} ("), place]);
     }
     for (names, expected) in [(&PASSES[..], "pass"), (&FAILURES[..], "fail")] {
         for test in names.iter().map(|name| ran.test(name)) {
@@ -121,7 +125,7 @@ fn distinct(ran: &Ran, field: &str) -> BTreeSet<String> {
 fn a_thousand_racing_crashes_give_a_thousand_captures() {
     let racers = ["race", "handler-race"];
     let tests: Vec<_> = (0..1000).map(|n| (format!("t{n}"), animal(racers[n % 2]).1)).collect();
-    let ran = project("auto", "", &tests).run(&["-j2"]).exits(1);
+    let ran = project("auto", "", &tests).run_once(&["-j2"], 1);
     let results = ran.tests();
     assert_eq!(results.len(), 1000);
     for test in &results {
@@ -137,6 +141,6 @@ fn a_thousand_racing_crashes_give_a_thousand_captures() {
 #[test]
 fn a_fault_counts_though_another_thread_exits_before_it_is_delivered() {
     let tests: Vec<_> = (0..100).map(|n| (format!("t{n}"), "[./zoo, overtaken]")).collect();
-    let ran = project("auto", "", &tests).run(&["-j1"]).exits(1);
+    let ran = project("auto", "", &tests).run_once(&["-j1"], 1);
     assert_eq!(distinct(&ran, "function"), BTreeSet::from([r#""write_null""#.to_owned()]));
 }
