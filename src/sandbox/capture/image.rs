@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::ops::Range;
 
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SectionKind, SymbolKind};
+use object::read::elf::{ElfFile64, ElfSymbol64};
+use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
 use super::jit::{Generated, JIT_BYTES};
 use super::memory::{Memory, PAGE};
@@ -42,7 +42,7 @@ impl Process {
 
     pub fn image_at(&self, address: u64) -> Option<&Image> {
         if self.maps.at(address).is_some_and(|mapping| mapping.is_anonymous() && mapping.is_executable()) {
-            let holds = |image: &&Image| image.generated_code.iter().any(|code| code.contains(&address));
+            let holds = |image: &&Image| image.generated_function(address).is_some();
             return self.generated().images.iter().find(holds);
         }
         self.file_at(address)
@@ -56,7 +56,8 @@ impl Process {
 
     /// The files that hold these addresses.
     pub fn files(&self, addresses: impl Iterator<Item = u64>) -> Vec<CodeFile> {
-        let images: BTreeMap<u64, &Image> = addresses.filter_map(|a| self.file_at(a)).map(|i| (i.start, i)).collect();
+        let images: BTreeMap<u64, &Image> =
+            addresses.filter_map(|a| self.file_at(a)).map(|i| (i.start, i)).collect();
         let file = |image: &Image| CodeFile {
             path: image.path.clone(),
             build_id: image.elf().and_then(|elf| elf.build_id().ok()?).map(hex::encode),
@@ -78,11 +79,7 @@ impl Process {
             let Some(elf) = image.elf() else { continue };
             for symbol in elf.symbols().chain(elf.dynamic_symbols()).filter(|s| s.kind() == SymbolKind::Text)
             {
-                // In an object file, as a JIT offers, a symbol counts from the start of its section.
-                let index = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
-                let section = index.and_then(|index| elf.section_by_index(index).ok());
-                let start = symbol.address().wrapping_add(section.map_or(image.bias, |s| s.address()));
-                for &address in addresses.range(start..start.saturating_add(symbol.size())) {
+                for &address in addresses.range(extent(&elf, &symbol, image.bias)) {
                     let Some(name) = symbol.name().ok().and_then(|name| name.split('@').next()) else {
                         continue;
                     };
@@ -100,6 +97,7 @@ pub struct Image {
     /// Empty for generated code.
     pub path: String,
     pub start: u64,
+    /// The functions of a JIT's image.
     generated_code: Vec<Range<u64>>,
     bytes: Box<dyn AsRef<[u8]>>,
     pub stamp: Stamp,
@@ -147,8 +145,8 @@ impl Image {
         };
         let mut bytes = read(address, size);
         let elf = ElfFile64::<Endianness>::parse(bytes.as_slice()).ok()?;
-        let code = || elf.sections().filter(|section| section.kind() == SectionKind::Text && section.size() > 0);
-        let generated_code: Vec<_> = code().map(|s| s.address()..s.address().saturating_add(s.size())).collect();
+        let functions = elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        let generated_code: Vec<_> = functions.map(|symbol| extent(&elf, &symbol, 0)).collect();
         // All but the headers, which hold this process's addresses.
         let stamp = Stamp::of_content(elf.sections().filter_map(|section| section.data().ok()));
         // Only the loaded copy of the rules has its addresses filled in.
@@ -159,6 +157,11 @@ impl Image {
         });
         let (path, start, bytes) = (String::new(), generated_code.first()?.start, Box::new(bytes));
         Some(Self { path, start, generated_code, bytes, stamp, bias: 0, eh_frame, eh_frame_hdr: None })
+    }
+
+    /// Where the generated function that holds `address` starts.
+    pub fn generated_function(&self, address: u64) -> Option<u64> {
+        self.generated_code.iter().find(|code| code.contains(&address)).map(|code| code.start)
     }
 
     fn elf(&self) -> Option<ElfFile64<'_, Endianness>> {
@@ -187,6 +190,18 @@ impl Image {
         let found = variables.find(|symbol| !symbol.is_undefined() && symbol.name() == Ok(name))?;
         Some(found.address().wrapping_add(self.bias))
     }
+}
+
+/// The addresses of a symbol. In an object file, as a JIT offers, it counts from the start of its section.
+fn extent(
+    elf: &ElfFile64<'_, Endianness>,
+    symbol: &ElfSymbol64<'_, '_, Endianness>,
+    bias: u64,
+) -> Range<u64> {
+    let index = symbol.section_index().filter(|_| elf.kind() == ObjectKind::Relocatable);
+    let section = index.and_then(|index| elf.section_by_index(index).ok());
+    let start = symbol.address().wrapping_add(section.map_or(bias, |section| section.address()));
+    start..start.saturating_add(symbol.size())
 }
 
 /// The very file that is mapped where we may have it, else the one that now has its name.

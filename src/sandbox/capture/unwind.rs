@@ -13,6 +13,7 @@ use crate::sandbox::sys::Registers;
 /// Registers by their DWARF numbers.
 type State = [u64; 17];
 type Rules<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+const FRAME_POINTER: usize = 6;
 const SP: usize = 7;
 const PC: usize = 16;
 
@@ -60,9 +61,11 @@ pub fn unwind(process: &Process, registers: &Registers) -> Unwound {
         stack.meets_jit |= code.is_some_and(|mapping| mapping.is_anonymous());
         let caller = match code {
             Some(_) if is_signal => interrupted(process, &state),
-            Some(_) => by_rules(process, &state, inside, &mut context),
+            Some(_) => by_rules(process, &state, inside, &mut context)
+                .or_else(|| by_prologue(process, &state, inside)),
             None if is_return_address => None,
-            None => after_wild_call(process, &state),
+            // A call through a bad pointer.
+            None => at_entry(process, &state),
         };
         match caller {
             Some(Caller::Is(caller)) if caller[PC] != 0 || is_signal => state = caller,
@@ -87,11 +90,67 @@ fn interrupted(process: &Process, state: &State) -> Option<Caller> {
     Some(Caller::Is([13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16].map(|index| saved[index])))
 }
 
-/// A call through a bad pointer has pushed its return address, and done nothing else.
-fn after_wild_call(process: &Process, state: &State) -> Option<Caller> {
+/// The caller of a function that has only its return address on the stack.
+fn at_entry(process: &Process, state: &State) -> Option<Caller> {
     let mut caller = *state;
     (caller[PC], caller[SP]) = (process.memory.word(state[SP])?, state[SP].wrapping_add(8));
     process.maps.at(caller[PC]).filter(|mapping| mapping.is_executable()).map(|_| Caller::Is(caller))
+}
+
+/// Intel's kernels come without rules, so their first instructions must tell what they did to the stack.
+fn by_prologue(process: &Process, state: &State, pc: u64) -> Option<Caller> {
+    let start = process.image_at(pc)?.generated_function(pc)?;
+    let mut code = [0; 64];
+    let has_run = process.memory.read(start, &mut code).min((state[PC] - start) as usize);
+    let prologue = Prologue::read(&code[..has_run]);
+    let mut entry = *state;
+    entry[SP] = match prologue.frame_pointer {
+        Some(depth) => state[FRAME_POINTER].wrapping_add(depth),
+        None => state[SP].wrapping_add(prologue.depth),
+    };
+    if let Some(depth) = prologue.saved_frame_pointer {
+        entry[FRAME_POINTER] = process.memory.word(entry[SP].wrapping_sub(depth))?;
+    }
+    at_entry(process, &entry)
+}
+
+/// Each number is a distance below the return address.
+#[derive(Debug, Default, PartialEq)]
+struct Prologue {
+    depth: u64,
+    saved_frame_pointer: Option<u64>,
+    frame_pointer: Option<u64>,
+}
+
+impl Prologue {
+    fn read(mut code: &[u8]) -> Self {
+        let mut prologue = Self::default();
+        loop {
+            let (length, growth): (usize, u64) = match *code {
+                // endbr64
+                [0xf3, 0x0f, 0x1e, 0xfa, ..] => (4, 0),
+                // push %rbp
+                [0x55, ..] => {
+                    prologue.saved_frame_pointer = Some(prologue.depth + 8);
+                    (1, 8)
+                }
+                // mov %rsp, %rbp
+                [0x48, 0x89, 0xe5, ..] => {
+                    prologue.frame_pointer = Some(prologue.depth);
+                    (3, 0)
+                }
+                // push another register
+                [0x50..=0x57, ..] => (1, 8),
+                [0x41, 0x50..=0x57, ..] => (2, 8),
+                // sub $size, %rsp
+                [0x48, 0x83, 0xec, size, ..] => (4, size.into()),
+                [0x48, 0x81, 0xec, a, b, c, d, ..] => (7, u32::from_le_bytes([a, b, c, d]).into()),
+                _ => return prologue,
+            };
+            prologue.depth += growth;
+            code = &code[length..];
+        }
+    }
 }
 
 fn by_rules(process: &Process, state: &State, pc: u64, context: &mut UnwindContext<usize>) -> Option<Caller> {
@@ -168,5 +227,21 @@ fn evaluate(
     match evaluation.as_result().first()?.location {
         Location::Address { address } => Some(address),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Prologue;
+
+    #[test]
+    fn a_prologue_tells_where_the_return_address_is() {
+        let with_frame = [0xf3, 0x0f, 0x1e, 0xfa, 0x55, 0x48, 0x89, 0xe5, 0x53, 0x48, 0x83, 0xe4, 0xf0];
+        let expected = Prologue { depth: 16, saved_frame_pointer: Some(8), frame_pointer: Some(8) };
+        assert_eq!(Prologue::read(&with_frame), expected);
+        let without = [0x41, 0x57, 0x48, 0x81, 0xec, 0x00, 0x01, 0x00, 0x00, 0x55];
+        let expected = Prologue { depth: 272, saved_frame_pointer: Some(272), frame_pointer: None };
+        assert_eq!(Prologue::read(&without), expected);
+        assert_eq!(Prologue::read(&without[..4]), Prologue { depth: 8, ..Prologue::default() });
     }
 }

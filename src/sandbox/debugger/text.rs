@@ -26,8 +26,10 @@ impl Line {
             let (before, rest) = line.split_once("0x").filter(|(before, _)| before.trim_end().len() <= 4)?;
             let (address, after) = rest.split_once(' ')?;
             let address = u64::from_str_radix(address, 16).ok()?;
-            let in_file = || maps.place(address).map(|(path, offset)| Place::File { path: path.into(), offset });
-            let place = frames.iter().position(|f| f.address == address).map(Place::Frame).or_else(in_file)?;
+            let in_file =
+                || maps.place(address).map(|(path, offset)| Place::File { path: path.into(), offset });
+            let place =
+                frames.iter().position(|f| f.address == address).map(Place::Frame).or_else(in_file)?;
             Some(Self::Placed { before: before.into(), place, after: after.into() })
         };
         placed().unwrap_or_else(|| Self::Plain(line.to_owned()))
@@ -78,7 +80,9 @@ pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<Line>>>]) -> String {
     for (index, (thread, lines)) in stacks.threads.iter().zip(lines).enumerate() {
         let _ = writeln!(text, "\nThread {} (LWP {} {:?}):", index + 1, thread.tid, thread.name);
         let _ = match lines {
-            Some(lines) => lines.iter().try_for_each(|line| writeln!(text, "{}", line.render(&thread.frames, &stacks.maps))),
+            Some(lines) => lines
+                .iter()
+                .try_for_each(|line| writeln!(text, "{}", line.render(&thread.frames, &stacks.maps))),
             None => (thread.frames.iter().enumerate()).try_for_each(|(number, frame)| {
                 writeln!(text, "#{number:<2} {}", describe(frame, &stacks.maps))
             }),
@@ -148,7 +152,8 @@ mod tests {
     /// Thread 42 is in a kernel at `kernel`, and thread 43 has no frames.
     fn process(library: u64, kernel: u64) -> Stacks {
         let frames = vec![Frame { address: kernel, ..Frame::default() }];
-        let threads = vec![Thread { tid: 42, frames, ..Thread::default() }, Thread { tid: 43, ..Thread::default() }];
+        let threads =
+            vec![Thread { tid: 42, frames, ..Thread::default() }, Thread { tid: 43, ..Thread::default() }];
         Stacks { threads, maps: library_at(library), files: Vec::new() }
     }
 
@@ -159,9 +164,13 @@ mod tests {
             #2  <signal handler called>\nThread 2 (LWP 43):\nBacktrace stopped: no registers\n";
         let threads = parse(output, &process(0x1000, 0x5000));
         let other = process(0x7000, 0x9000);
-        let again: Vec<_> = threads[&42].iter().map(|l| l.render(&other.threads[0].frames, &other.maps)).collect();
-        let expected =
-            ["#0  0x0000000000009000 in k ()", "#1  0x0000000000007010 in f () at a.c:1", "#2  <signal handler called>"];
+        let again: Vec<_> =
+            threads[&42].iter().map(|l| l.render(&other.threads[0].frames, &other.maps)).collect();
+        let expected = [
+            "#0  0x0000000000009000 in k ()",
+            "#1  0x0000000000007010 in f () at a.c:1",
+            "#2  <signal handler called>",
+        ];
         assert_eq!(again, expected);
         assert_eq!(threads.len(), 1);
     }

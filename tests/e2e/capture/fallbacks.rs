@@ -56,7 +56,7 @@ fn without_a_working_gdb_a_crash_keeps_its_place_and_its_signature() {
         project.cc("zoo.c", "stripped", &["-pthread", "-s"]);
         project
     };
-    let with_real_gdb = zoo().run(&["-j2"]).exits(1);
+    let with_real_gdb = zoo().run_once(&["-j2"], 1);
     for (project, reason) in [
         (zoo().with_env("PATH", "/nowhere"), "gdb is not installed"),
         (
