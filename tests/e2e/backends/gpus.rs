@@ -60,12 +60,11 @@ fn only_the_pinned_level_zero_driver_is_visible() {
 
 #[test]
 fn a_sick_gpu_is_quarantined_on_this_host_with_its_evidence() {
-    let kinds: [(fn(&str, u8) -> Project, _, _); 2] = [
-        (cuda, uuid(0), "CUDA_ERROR_LAUNCH_FAILED"),
-        (level_zero, "0".to_owned(), "ZE_RESULT_ERROR_DEVICE_LOST"),
+    let kinds = [
+        (cuda(SELFTEST, 1), uuid(0), "CUDA_ERROR_LAUNCH_FAILED"),
+        (level_zero(SELFTEST, 1), "0".to_owned(), "ZE_RESULT_ERROR_DEVICE_LOST"),
     ];
-    for (kind, id, error) in kinds {
-        let project = kind(SELFTEST, 1);
+    for (project, id, error) in kinds {
         for (fault, words) in [
             ("crash", "SIGSEGV in wait_for_device"),
             ("exit", "called exit()"),
