@@ -9,14 +9,10 @@ mod selftest;
 mod variables;
 
 pub use child::child_main;
-#[allow(unused_imports)]
 pub use environment::{Environment, is_gpu};
-#[allow(unused_imports)]
-pub use health::{Signal, Signals};
+pub use health::Signals;
 pub use installed::Installed;
-#[allow(unused_imports)]
 pub use selftest::{SelfTest, selftests};
-#[allow(unused_imports)]
 pub use variables::{cache_variables, is_vendor_library, keep_temp_variables, steers_runtime};
 
 /// A piece of hardware. Its id alone is enough to select it, in this run or a later one.

@@ -8,8 +8,7 @@ use anyhow::Result;
 
 use super::launch::Worker;
 use super::rig::Rig;
-#[allow(unused_imports)]
-pub use crate::backend::{Signal, Signals};
+pub use crate::backend::Signals;
 use crate::config::backend::BackendKind;
 use crate::model::attempt::{Attempt, Status};
 use crate::model::case::Wrapper;

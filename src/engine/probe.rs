@@ -49,7 +49,6 @@ pub struct Survey {
     /// A plain failure that did not come again, and what could not be checked.
     pub warnings: Vec<String>,
     pub loaded: Arc<Loaded>,
-    pub output: Vec<u8>,
 }
 
 /// Finds the devices and probes each but those in `skip`, as often as it takes to decide.

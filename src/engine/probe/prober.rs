@@ -32,15 +32,13 @@ pub struct Prober<'a, 'l> {
     /// The device that stands for the backend in reports, expected or not.
     shown: Option<Found>,
     loaded: Loaded,
-    /// Of the latest try that went badly, or else of all.
-    output: Vec<u8>,
     went_badly: bool,
 }
 
 impl<'a, 'l> Prober<'a, 'l> {
     pub fn new(worker: &'a mut Worker<'l>, rig: &'a Rig) -> Self {
-        let (found, loaded, output) = Default::default();
-        Self { worker, rig, found, shown: None, loaded, output, went_badly: false }
+        let (found, loaded) = Default::default();
+        Self { worker, rig, found, shown: None, loaded, went_badly: false }
     }
 
     /// One try of both probes.
@@ -111,7 +109,7 @@ impl<'a, 'l> Prober<'a, 'l> {
                 )
             }));
         }
-        (survey.loaded, survey.output) = (Arc::new(self.loaded), self.output);
+        survey.loaded = Arc::new(self.loaded);
     }
 
     fn wrong_driver(&self, driver: &str) -> Option<String> {
@@ -153,11 +151,7 @@ impl<'a, 'l> Prober<'a, 'l> {
         }
         self.loaded.own.extend(attempt.loaded.own.clone());
         self.loaded.backend.extend(attempt.loaded.backend.clone());
-        if verdict != Verdict::Well {
-            (self.output, self.went_badly) = (attempt.output.clone(), true);
-        } else if !self.went_badly {
-            self.output.extend(&attempt.output);
-        }
+        self.went_badly |= verdict != Verdict::Well;
         Ok(Try { verdict, attempt: Box::new(attempt) })
     }
 }
