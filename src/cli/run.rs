@@ -13,6 +13,7 @@ use crate::engine::project::Project;
 use crate::engine::run::{self, Ran};
 use crate::engine::signals::cancel_on_signals;
 use crate::github::actions;
+use crate::model::exit;
 use crate::model::report::Shard;
 
 const MAX_SHARDS: u32 = 100_000;
@@ -131,8 +132,11 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         ..args.selection.options()
     };
     let progress = Progress::new();
-    let Ran { report, out } =
-        run::run(&project, &options, &progress, &cancel).inspect_err(|_| progress.clear())?;
+    let ran = run::run(&project, &options, &progress, &cancel).inspect_err(|_| progress.clear());
+    let Ran { report, out } = match (ran, cancel.signal()) {
+        (Err(_), Some(signal)) => return Ok(exit::stopped_by(signal)),
+        (ran, _) => ran?,
+    };
     progress.summary(&report, &out);
     actions::finish(&report, &out, &project.env);
     Ok(report.exit_code)

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::model::crash::Crash;
-use crate::model::report::{
+use crate::model::quarantine::{Finding, QuarantineNews};
+use crate::model::report::{SuiteReport, 
     BackendReport, BackendStatus, LISTING, Report, RunInfo, STRAYS, Shard, TestResult,
 };
 
@@ -151,7 +152,7 @@ pub fn join(whole: &mut Report, mut part: Report) {
     }
     // A listing that crashed has no key, and its crash is among the results.
     for suite in part.suites.into_iter().filter(|suite| !suite.selection_key.is_empty()) {
-        let is_same = |known: &&mut crate::model::report::SuiteReport| {
+        let is_same = |known: &&mut SuiteReport| {
             (&known.backend, &known.name, &known.selection_key)
                 == (&suite.backend, &suite.name, &suite.selection_key)
         };
@@ -163,7 +164,7 @@ pub fn join(whole: &mut Report, mut part: Report) {
     whole.tests.append(&mut part.tests);
     for finding in part.findings {
         let signature = |crash: &Option<Crash>| crash.as_ref().and_then(|crash| crash.signature.clone());
-        let is_same = |known: &crate::model::quarantine::Finding| {
+        let is_same = |known: &Finding| {
             (&known.backend, &known.scope, signature(&known.crash))
                 == (&finding.backend, &finding.scope, signature(&finding.crash))
         };
@@ -172,7 +173,7 @@ pub fn join(whole: &mut Report, mut part: Report) {
         }
     }
     for news in part.quarantine {
-        let is_same = |known: &crate::model::quarantine::QuarantineNews| {
+        let is_same = |known: &QuarantineNews| {
             (known.movement, known.entry.subject(), &known.entry.signature)
                 == (news.movement, news.entry.subject(), &news.entry.signature)
         };
@@ -240,7 +241,6 @@ pub fn joint_run<'a>(runs: impl Iterator<Item = &'a RunInfo> + Clone) -> RunInfo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::report::SuiteReport;
 
     fn part(index: u32, count: u32, tests: &[&str]) -> (String, Report) {
         let test = |name: &&str| TestResult {

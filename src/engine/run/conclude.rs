@@ -1,5 +1,6 @@
 //! From a run's record to its verdict: blame, quarantine, exit code, history, reports, and GitHub last.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -18,7 +19,7 @@ use crate::model::attempt::Outcome;
 use crate::model::crash::Site;
 use crate::model::loadout::{Files, Healthy, Loadout};
 use crate::model::quarantine::Scope;
-use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
 use crate::policy::{changes, verdict};
 use crate::store::Store;
 use crate::store::runs::NewRun;
@@ -170,7 +171,7 @@ fn healthy_backends(project: &Project, store: &Store, record: &Record) -> Result
 fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result<bool> {
     let report = &record.report;
     let tests = || report.tests.iter().enumerate().filter(|(_, test)| *test.backend == backend.name);
-    let crashed_in_backend = |test: &crate::model::report::TestResult| {
+    let crashed_in_backend = |test: &TestResult| {
         matches!(test.outcome, Outcome::Crash | Outcome::Flaky)
             && test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend)
     };
@@ -219,7 +220,7 @@ fn describe(
 
     let tests =
         record.report.tests.iter().zip(&record.provenance).filter(|(test, _)| *test.backend == backend.name);
-    let used: std::collections::HashSet<u32> =
+    let used: HashSet<u32> =
         tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
     let own: Files = used
         .iter()

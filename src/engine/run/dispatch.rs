@@ -1,8 +1,11 @@
 //! Workers that take tests from the board until none is left.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::course::Done;
+use anyhow::anyhow;
+
+use super::course::{Course, Done};
 use super::gather::Task;
 use super::lane::Lane;
 use super::ledger::{Ledger, lock};
@@ -11,7 +14,7 @@ use super::shift::{Memo, Shift};
 use crate::engine::launch::Worker;
 use crate::engine::slot::slots_per_device;
 use crate::model::event::Event;
-use crate::model::report::BackendStatus;
+use crate::model::report::{BackendStatus, TestResult};
 use crate::policy::schedule::{self, Assignment, Board, Next};
 
 pub struct Dispatcher<'a> {
@@ -85,7 +88,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Stops a lane once its crashes are the backend's fault.
-    pub fn count_crash(&self, index: usize, test: &crate::model::report::TestResult) {
+    pub fn count_crash(&self, index: usize, test: &TestResult) {
         let mut condition = lock(&self.lanes[index].condition);
         if condition.report.status == BackendStatus::Ok
             && condition.condemns(&self.task.lab.project.matrix.quarantine, test)
@@ -117,7 +120,9 @@ impl<'a> Dispatcher<'a> {
         while let Some(assignment) = self.next() {
             let mut shift = Shift::new(self, &assignment, &mut memo);
             let served = spare.take().map_or_else(|| self.task.lab.worker(), Ok).and_then(|mut worker| {
-                shift.serve(&mut worker)?;
+                // The other workers would wait for this one's slot for ever.
+                let served = catch_unwind(AssertUnwindSafe(|| shift.serve(&mut worker)));
+                served.unwrap_or_else(|_| Err(anyhow!("ci-orch panicked, which is a bug in ci-orch")))?;
                 Ok(worker)
             });
             // After an error the next test gets a new sandbox.
@@ -133,7 +138,7 @@ impl<'a> Dispatcher<'a> {
         let of_lane = |(index, lane): (usize, &Lane)| {
             let ran_out =
                 board.is_live(index) && !board.is_stopped() && self.task.lab.cancel.signal().is_none();
-            let of_course = |(queue, course): (usize, &super::course::Course)| {
+            let of_course = |(queue, course): (usize, &Course)| {
                 let results = lock(&course.results);
                 let missing = course.items.iter().filter(|item| results[item.case as usize].is_none());
                 let not_run = |item: &schedule::Item| {

@@ -181,3 +181,20 @@ fn ctrl_c_cancels_the_jobs_and_the_run_can_be_resumed() {
     project.write("go", "").run(&["--resume"]).exits(0).says("6 passed");
     assert_eq!(lines(&project, "ran").len(), 9);
 }
+
+#[test]
+fn the_daemon_can_test_on_the_cluster() {
+    let Some(cluster) = Cluster::start() else { return };
+    let project = cluster.project(
+        "version: 1
+daemon: {schedule: 1h, executor: slurm}
+backends: {b: {kind: custom, slurm: {constraint: cuda}}}
+suites: {s: {kind: commands, tests: {where: 'echo $SLURMD_NODENAME > ../node'}}}",
+    );
+    let mut daemon = project.command(&["daemon", "--listen", "127.0.0.1:0"]);
+    let mut daemon = daemon.stderr(fs::File::create(project.beside("log")).unwrap()).spawn().unwrap();
+    wait_for("the first run", || lines(&project, "log").iter().any(|line| line.contains("run-finished")));
+    kill(Pid::from_raw(daemon.id() as i32), Signal::SIGTERM).unwrap();
+    assert!(daemon.wait().unwrap().success());
+    assert_eq!(lines(&project, "node"), ["n1"]);
+}
