@@ -17,6 +17,7 @@ use super::values::{Glob, Named};
 #[serde(deny_unknown_fields)]
 pub struct Matrix {
     /// The version of this format: 1.
+    #[expect(dead_code, reason = "checked before the keys are read, since a later version may have others")]
     pub version: u32,
     /// The file of pins; `dependencies.json` by default.
     pub pins: Option<String>,

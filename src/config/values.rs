@@ -134,10 +134,6 @@ impl Glob {
             .map_err(|error| format!("`{text}` is not a glob: {}", error.kind()))
     }
 
-    pub fn as_str(&self) -> &str {
-        self.0.glob().glob()
-    }
-
     /// Whether `path` matches, whole or by its file name.
     pub fn matches(&self, path: &str) -> bool {
         self.0.is_match(path) || path.rsplit_once('/').is_some_and(|(_, name)| self.0.is_match(name))

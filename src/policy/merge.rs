@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::model::crash::Crash;
 use crate::model::quarantine::{Finding, QuarantineNews};
-use crate::model::report::{SuiteReport, 
-    BackendReport, BackendStatus, LISTING, Report, RunInfo, STRAYS, Shard, TestResult,
+use crate::model::report::{
+    BackendReport, BackendStatus, LISTING, Report, RunInfo, STRAYS, Shard, SuiteReport, TestResult,
 };
 
 const WHOLE: Shard = Shard { index: 1, count: 1 };

@@ -64,6 +64,10 @@ impl Assignment {
         self.items.first()?.rules.as_deref()
     }
 
+    pub fn item(&self, case: u32) -> Option<&Item> {
+        self.items.iter().find(|item| item.case == case)
+    }
+
     pub fn is_exclusive(&self) -> bool {
         self.rules().is_some_and(|rules| rules.exclusive)
     }

@@ -66,7 +66,8 @@ fn syntax_problem(error: &serde_yaml::Error, text: &str) -> Problem {
     if source.trim_start_matches(' ').starts_with('\t') {
         message += "; indent with spaces, not tabs";
     } else if let Some(index) = text.lines().take(line).position(|line| line.contains('\u{a0}')) {
-        message += &format!("; line {} has a no-break space, which YAML does not count as a space", index + 1);
+        message +=
+            &format!("; line {} has a no-break space, which YAML does not count as a space", index + 1);
     } else if source.starts_with("```") {
         message += "; remove the Markdown fence";
     } else if source.contains("${") && message.contains("flow") {

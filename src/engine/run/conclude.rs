@@ -220,8 +220,7 @@ fn describe(
 
     let tests =
         record.report.tests.iter().zip(&record.provenance).filter(|(test, _)| *test.backend == backend.name);
-    let used: HashSet<u32> =
-        tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
+    let used: HashSet<u32> = tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
     let own: Files = used
         .iter()
         .filter_map(|&index| record.loadouts.get(index as usize))

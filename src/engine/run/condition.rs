@@ -110,7 +110,7 @@ impl Condition {
             .filter(|device| device.id == id)
             .for_each(|device| device.sick = Some(reason.clone()));
         let was_last = devices.iter().all(|device: &DeviceReport| device.sick.is_some());
-        if !was_last && !(absent && self.may_be_absent) {
+        if !(was_last || absent && self.may_be_absent) {
             ledger.warn(format!("device {id} of {} is set aside: {reason}", self.report.name));
         }
         was_last

@@ -311,8 +311,7 @@ impl<'a> Shift<'a> {
             dispatcher.board().stop();
         }
         // A test is moved once: it may be what breaks devices.
-        let item =
-            self.assignment.items.iter().find(|item| is_suspect && earlier.is_none() && item.case == case);
+        let item = (is_suspect && earlier.is_none()).then(|| self.assignment.item(case)).flatten();
         if item.is_none() {
             dispatcher.board().ended(
                 self.assignment.lane,

@@ -79,7 +79,7 @@ impl Watch<'_> {
 
     fn calls_for_probe(&self, case: u32) -> bool {
         let mut streak = lock(&self.seat().streak);
-        let item = self.assignment.items.iter().find(|item| item.case == case);
+        let item = self.assignment.item(case);
         streak.suspects.extend(item.map(|item| (self.assignment.queue, item.clone())));
         streak.failures_in_all += 1;
         let may_be_hardware =
