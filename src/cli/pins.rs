@@ -75,8 +75,8 @@ struct Session<'a> {
 pub fn run(args: Args, global: &Global) -> Result<u8> {
     let project = Project::load(global.matrix.as_deref())?;
     let (progress, cancel) = (Progress::new(), cancel_on_signals()?);
-    let (pins_dir, env) = (project.pins_file.parent().unwrap_or(&project.dir), project.download_env());
-    let installer = Installer::new(pins_dir, &project.cache_dir, &env, &progress, &cancel);
+    let env = project.download_env();
+    let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &progress, &cancel);
     let session = Session { project: &project, installer, progress: &progress };
     let result = match args.action {
         Action::Install(chosen) => session.each(&chosen, |pins, files| {

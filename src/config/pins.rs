@@ -57,6 +57,14 @@ impl Pins {
         short_hash(self.iter().map(Pin::key))
     }
 
+    /// Whether these name the same files. A checksum that only one side has makes no difference.
+    pub fn are_alike(&self, others: &Self) -> bool {
+        let unlocked = |pin: &Pin| Pin { sha256: None, ..pin.clone() }.key();
+        let agree = |a: &Pin, b: &Pin| a.sha256.is_none() || b.sha256.is_none() || a.sha256 == b.sha256;
+        self.0.len() == others.0.len()
+            && self.iter().zip(others.iter()).all(|(a, b)| unlocked(a) == unlocked(b) && agree(a, b))
+    }
+
     /// What `system` pins ask of the host's driver, by name.
     pub fn system_requirements(&self) -> Vec<(String, String)> {
         let system = self.iter().filter(|pin| pin.system);
@@ -90,6 +98,13 @@ mod tests {
         for other in [r#""version": "2""#, r#""version": "1", "exclude": ["x"]"#] {
             assert_ne!(key, pins(&format!(r#""a": {{"url": "a.tgz", {other}}}"#)).key());
         }
+    }
+
+    #[test]
+    fn locking_makes_no_new_version_but_another_checksum_does() {
+        let with =
+            |digit: &str| pins(&format!(r#""a": {{"url": "a.tgz", "sha256": "{}"}}"#, digit.repeat(64)));
+        assert!(with("").are_alike(&with("1")) && !with("2").are_alike(&with("1")));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use self::candidates::{Candidate, without_checksums};
+use self::candidates::Candidate;
 use self::verdict::Tried;
 pub use self::verdict::Verdict;
 use super::launch::Lab;
@@ -86,9 +86,11 @@ pub fn bisect(
     let stamp = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
     let out = project.state_dir.join("bisections").join(format!("{stamp}-{:04x}", fastrand::u16(..)));
     std::fs::create_dir_all(&out).with_context(|| format!("cannot write {}", out.display()))?;
-    let in_use = without_checksums(&current).key();
-    let is_pinned =
-        |it: &Candidate| it.pins.as_ref().is_ok_and(|pins| without_checksums(pins).key() == in_use);
+    observer.event(Event::Step(&format!(
+        "bisecting {}",
+        test.as_deref().unwrap_or("the probe, since no test is named")
+    )));
+    let is_pinned = |it: &Candidate| it.pins.as_ref().is_ok_and(|pins| pins.are_alike(&current));
     let mut hunt = Hunt {
         lab: &Lab::new(project, &out, false, cancel)?,
         observer,

@@ -33,8 +33,8 @@ pub fn prune_cache(
         let wanted = fallbacks(&store, backend)?.into_iter().chain([project.pins_of(backend)]);
         keep.extend(wanted.map(|pins| (pins, files.clone())));
     }
-    let pins_dir = project.pins_file.parent().unwrap_or(&project.dir);
-    let installer = Installer::new(pins_dir, &project.cache_dir, &project.env, observer, cancel);
+
+    let installer = Installer::new(project.pins_dir(), &project.cache_dir, &project.env, observer, cancel);
     let mut litter = installer.prune(&keep, recent, dry_run)?;
     for folder in fs::read_dir(project.cache_dir.join("kernels")).into_iter().flatten().flatten() {
         let mut files = walkdir::WalkDir::new(folder.path()).into_iter().flatten();

@@ -66,7 +66,7 @@ fn committed(
     let file = &project.pins_file;
     let log = |args: &[&str]| {
         let args = [&["log", "--no-show-signature", "--first-parent", "--format=%H %s"], args].concat();
-        let lines = git::output(project, file.parent()?, &args)?;
+        let lines = git::output(project, project.pins_dir(), &args)?;
         let commit =
             |line: &str| line.split_once(' ').map(|(hash, subject)| (hash.to_owned(), subject.to_owned()));
         Some(String::from_utf8_lossy(&lines).lines().filter_map(commit).collect::<Vec<_>>())
@@ -84,9 +84,10 @@ fn committed(
     let mut candidates: Vec<Candidate> = Vec::new();
     for commit in std::iter::once(first).chain(later) {
         let pins = pins_at(project, &commit.0, names).map(|moved| current.replaced_by(&moved));
-        let key = |pins: &Result<Pins, String>| pins.as_ref().ok().map(|pins| without_checksums(pins).key());
-        if candidates.last().is_none_or(|last| key(&last.pins) != key(&pins)) {
-            candidates.push(Candidate { label: String::new(), commit: Some(commit), pins });
+        match (candidates.last_mut().map(|last| &mut last.pins), pins) {
+            (Some(Ok(before)), Ok(now)) if before.are_alike(&now) => *before = now,
+            (Some(Err(_)), Err(_)) => {}
+            (_, pins) => candidates.push(Candidate { label: String::new(), commit: Some(commit), pins }),
         }
     }
     if candidates.len() < 2 {
@@ -94,11 +95,6 @@ fn committed(
     }
     label(&mut candidates, names);
     Ok(candidates)
-}
-
-/// Locking a pin makes no new version.
-pub fn without_checksums(pins: &Pins) -> Pins {
-    pins.iter().map(|pin| Pin { sha256: None, ..pin.clone() }).collect()
 }
 
 fn pins_at(project: &Project, commit: &str, names: &[String]) -> Result<Pins, String> {
@@ -111,16 +107,22 @@ fn pins_at(project: &Project, commit: &str, names: &[String]) -> Result<Pins, St
         .collect()
 }
 
-/// The first pin's version where that tells the candidates apart, and else those of all.
+/// The first pin's version where that tells the candidates apart, else those of all, else the commit too.
 fn label(candidates: &mut [Candidate], names: &[String]) {
-    let spell = |candidate: &Candidate, names: &[String]| match &candidate.pins {
-        Ok(pins) => pins.only(names).iter().map(Pin::shown_version).collect::<Vec<_>>().join("/"),
-        Err(_) => candidate.commit.iter().flat_map(|(hash, _)| hash.chars().take(12)).collect(),
+    let spell = |names: &[String], with_commit: bool| -> Vec<String> {
+        let one = |candidate: &Candidate| {
+            let commit = format!("{:.12}", candidate.commit.as_ref().map_or("", |(hash, _)| hash));
+            let Ok(pins) = &candidate.pins else { return commit };
+            let versions = pins.only(names).iter().map(Pin::shown_version).collect::<Vec<_>>().join("/");
+            if with_commit { format!("{versions}@{commit}") } else { versions }
+        };
+        candidates.iter().map(one).collect()
     };
-    let first = &names[..names.len().min(1)];
-    let enough = candidates.windows(2).all(|pair| spell(&pair[0], first) != spell(&pair[1], first));
-    for candidate in candidates {
-        candidate.label = spell(candidate, if enough { first } else { names });
+    let short = [spell(&names[..names.len().min(1)], false), spell(names, false)];
+    let distinct = short.into_iter().find(|labels| labels.windows(2).all(|pair| pair[0] != pair[1]));
+    let labels = distinct.unwrap_or_else(|| spell(names, true));
+    for (candidate, label) in candidates.iter_mut().zip(labels) {
+        candidate.label = label;
     }
 }
 
@@ -132,12 +134,15 @@ pub fn with_archives_of(
     names: &[String],
     scratch: &Path,
 ) -> Result<Pins> {
-    let folder = project.pins_file.parent().unwrap_or(&project.dir);
     let pin = |pin: &Pin| {
         let (Ok(Source::Path(path)), true) = (pin.source(), names.contains(&pin.name)) else {
             return Ok(pin.clone());
         };
-        let blob = git::output(project, folder, &["cat-file", "--filters", &format!("{commit}:./{path}")]);
+        let blob = git::output(
+            project,
+            project.pins_dir(),
+            &["cat-file", "--filters", &format!("{commit}:./{path}")],
+        );
         let Some(blob) = blob else { return Ok(pin.clone()) };
         let copy = scratch.join(short_hash([commit, &path]));
         std::fs::write(&copy, blob).with_context(|| format!("cannot write {}", copy.display()))?;
