@@ -81,7 +81,8 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
 fn show(screen: &mut Screen, args: &Args, Replayed { attempt, out, .. }: &Replayed) {
     let outcome = Outcome::from(attempt.status);
     let tone = if outcome.is_failure() { Tone::Bad } else { Tone::Good };
-    let why = attempt.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    let why = attempt.crash.as_ref().map(|crash| crash.headline()).or(attempt.message.clone());
+    let why = why.map(|message| format!(": {message}")).unwrap_or_default();
     let rest = format!(" on {} in {}{why}", args.backend, span(attempt.duration));
     screen.line(tone, &format!("{} {}", args.test, past_tense(outcome)), &rest);
 

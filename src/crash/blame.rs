@@ -216,10 +216,11 @@ fn doubt(test: &TestResult, crash: &Crash, tally: &Tally, alike: usize) -> Strin
         let history = "since the last healthy run the project changed and the backend's side did not";
         format!("{here}, the backend's code, in {}, but {history}", count(alike, "test"))
     } else {
+        let cause = if crash.while_unloading { "exiting with work in flight" } else { "a bad argument" };
         let (alike, needed) =
             (if alike > 1 { format!("are {alike}") } else { "is one".to_owned() }, tally.threshold);
         format!(
-            "{here}, the backend's code, but a bad argument can crash there too; it takes {needed} tests with this crash, and there {alike}"
+            "{here}, the backend's code, but {cause} can crash there too; it takes {needed} tests with this crash, and there {alike}"
         )
     }
 }

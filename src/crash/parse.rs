@@ -294,7 +294,7 @@ impl Parser {
     /// Gives each frame the module and offset that the memory map shows for its address.
     fn place_frames(&mut self) {
         self.mappings.sort_by_key(|mapping| (mapping.range.start, mapping.range.end));
-        self.trace.mapped = !self.mappings.is_empty();
+        self.trace.mapped = self.mappings.iter().map(|mapping| mapping.path.clone()).collect();
         let mut bases: Vec<u64> = Vec::new();
         for (at, mapping) in self.mappings.iter().enumerate() {
             let goes_on = mapping.offset != 0 && at > 0 && self.mappings[at - 1].path == mapping.path;

@@ -227,6 +227,9 @@ fn a_worker_that_dies_while_the_backend_unloads_is_one_bug() {
     let crash = of(exiting, "?? ??");
     assert_eq!((crash.headline().as_str(), crash.site), ("SIGSEGV while libacme.so unloads", Site::Backend));
     assert_eq!(crash.signature, of("_exit@libc main", "work@libacme run@libacme").signature);
+    let gone = threads("[Current thread is 2]", &["_exit@libc main", "?? ??"]);
+    assert_eq!(read(&gone).signature, None);
+    assert_eq!(crash.signature, read(&(gone + "1000-2000 r-xp 00000000 08:01 9 /x/libacme.so")).signature);
     assert_eq!(of(exiting, "mine@libtest").site, Site::Test);
     assert!(!of("clFinish@libacme main", "work@libacme").while_unloading);
 }

@@ -24,7 +24,7 @@ impl<'t> Stack<'t> {
         Self {
             frames,
             meaningful: frames[thrown..handlers_end].iter().filter(says_something).collect(),
-            kernel: kernel(frames, trace.mapped, scene),
+            kernel: kernel(frames, !trace.mapped.is_empty(), scene),
             is_main: thread.number == Some(1) || frames.iter().any(|frame| frame.name() == "main"),
         }
     }
@@ -124,19 +124,19 @@ fn kernel<'t>(frames: &'t [Frame], mapped: bool, scene: &Scene) -> Option<&'t Fr
 /// All the threads of a process.
 pub struct Process<'t> {
     stacks: Vec<Stack<'t>>,
-    stopped: Option<usize>,
+    trace: &'t Trace,
     scene: &'t Scene<'t>,
 }
 
 impl<'t> Process<'t> {
     pub fn new(trace: &'t Trace, scene: &'t Scene<'t>) -> Self {
         let stacks = (0..trace.threads.len()).map(|at| Stack::new(trace, at, scene)).collect();
-        Self { stacks, stopped: trace.stopped, scene }
+        Self { stacks, trace, scene }
     }
 
     /// The thread that the text names, or else the likeliest to have crashed.
     pub fn faulting(&self) -> Option<&Stack<'t>> {
-        self.stopped.and_then(|at| self.stacks.get(at)).or_else(|| {
+        self.trace.stopped.and_then(|at| self.stacks.get(at)).or_else(|| {
             self.stacks.iter().max_by_key(|stack| {
                 let is_busy =
                     !stack.is_waiting() && !stack.meaningful.iter().take(3).any(|it| rules::idles(it));
@@ -187,11 +187,17 @@ impl<'t> Process<'t> {
         let any_library =
             || leaving.meaningful.first()?.module.as_deref().filter(|it| unloads && it.contains(".so"));
         let any_thread = || self.stacks.iter().find_map(|stack| stack.runtime(scene));
+        // The code that it ran may be gone already, with every trace of the backend on the stacks.
+        let in_map = || {
+            let mut files = self.trace.mapped.iter().map(String::as_str);
+            files.find(|file| victim.meaningful.is_empty() && (scene.owner)(file) == Owner::Backend)
+        };
         let seen = leaving
             .runtime(scene)
             .or_else(|| victim.runtime(scene))
             .or_else(any_library)
-            .or_else(any_thread)?;
+            .or_else(any_thread)
+            .or_else(in_map)?;
         // Which of the backend's libraries is in sight depends on how far the exit had come.
         Some(scene.driver.unwrap_or(seen))
     }

@@ -48,6 +48,6 @@ pub struct Trace {
     pub heap_complaint: bool,
     /// The process printed the stack itself, so that it begins in a signal handler.
     pub self_printed: bool,
-    /// There is a memory map, so a frame without a module lies in no file.
-    pub mapped: bool,
+    /// The files in its memory map. Where there are any, a frame without a module lies in no file.
+    pub mapped: Vec<String>,
 }

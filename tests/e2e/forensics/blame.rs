@@ -115,6 +115,15 @@ fn a_test_that_changed_with_the_driver_is_not_a_regression() {
 }
 
 #[test]
+fn nor_is_one_whose_script_changed() {
+    let project = acme("tests: {listed: [./script], shell: 'sh script'}", "");
+    project.script("script", "./app").run(&[]).exits(0);
+    build_driver(&project, &["-DREGRESSED"]);
+    let ran = project.script("script", "./app scan").run(&[]).exits(1);
+    assert_eq!([verdict(&ran, "listed"), verdict(&ran, "shell")], ["crash unknown 6"; 2]);
+}
+
+#[test]
 fn the_trigger_chooses_the_policy() {
     let unlike = "tests: {a: [./app, copy], b: [./app, fill], c: [./app, own]}";
     let project = acme(unlike, "quarantine: {trigger: any-crash}");
