@@ -17,6 +17,8 @@ use crate::model::case::Command;
 const ENDS: [(&str, Status); 3] =
     [("[       OK ] ", Status::Pass), ("[  FAILED  ] ", Status::Fail), ("[  SKIPPED ] ", Status::Skip)];
 
+const LEAST_FOR_A_PATTERN: usize = 500;
+
 #[derive(Deserialize)]
 struct Report<'t> {
     #[serde(borrow, default)]
@@ -65,6 +67,34 @@ pub fn plain_command(suite: &Suite, name: &str) -> Command {
 pub fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
     let patterns: Vec<_> = names.into_iter().map(|name| name.replace([':', '-', '*', '\n'], "?")).collect();
     format!("--gtest_filter={}", patterns.join(":"))
+}
+
+/// The flag that selects `wanted` among `cases`, which must be all that the binary has.
+///
+/// GoogleTest copies its filter for every test, so a long one takes quadratic time. Names that differ
+/// only in their last three characters become one pattern, where all of them are wanted.
+pub fn short_filter(cases: &[Case], wanted: &[usize]) -> String {
+    fn stem(name: &str) -> Option<&str> {
+        name.get(..name.len().checked_sub(3)?)
+    }
+    let mut counts: HashMap<&str, (usize, usize)> = HashMap::new();
+    for stem in wanted.iter().filter_map(|&case| stem(&cases[case].name)) {
+        counts.entry(stem).or_default().0 += 1;
+    }
+    // Every pattern is tried on every test of the binary, so there must be few.
+    counts.retain(|_, (wanted, _)| *wanted >= LEAST_FOR_A_PATTERN);
+    for stem in
+        cases.iter().filter(|_| wanted.len() >= LEAST_FOR_A_PATTERN).filter_map(|case| stem(&case.name))
+    {
+        if let Some((_, listed)) = counts.get_mut(stem) {
+            *listed += 1;
+        }
+    }
+    counts.retain(|_, (wanted, listed)| wanted == listed);
+    let patterns: Vec<String> = counts.keys().map(|stem| format!("{stem}???")).collect();
+    let names = wanted.iter().map(|&case| cases[case].name.as_str());
+    let others = names.filter(|name| !stem(name).is_some_and(|stem| counts.contains_key(stem)));
+    filter(patterns.iter().map(String::as_str).chain(others))
 }
 
 pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
@@ -190,6 +220,14 @@ mod tests {
             printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes())
         };
         assert_eq!([quiet(""), quiet("word"), quiet("line\n")], [true, false, false]);
+    }
+
+    #[test]
+    fn a_pattern_stands_only_for_tests_that_are_all_wanted() {
+        let cases: Vec<_> = (1000..3000).map(|n| Case::batched(format!("A.b/{n}"))).collect();
+        let flag = short_filter(&cases, &(0..1999).collect::<Vec<_>>());
+        assert!(flag.starts_with("--gtest_filter=A.b/1???:A.b/2000:") && flag.ends_with(":A.b/2998"));
+        assert_eq!(flag.split(':').count(), 1000);
     }
 
     #[test]

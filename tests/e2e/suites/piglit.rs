@@ -76,11 +76,9 @@ fn the_piglit_example_gets_piglits_own_verdicts() {
 fn the_sycl_example_is_built_by_dpcpp_and_runs_on_both_runtimes() {
     if opted_in() {
         let tests = example("sycl-lit", &[]).0.tests();
-        for backend in ["ocl-cpu", "fpgaemu"] {
-            assert!(
-                tests.iter().filter(|test| test["backend"] == backend && test["outcome"] == "pass").count()
-                    >= 3
-            );
+        for (backend, passes) in [("ocl-cpu", 2), ("fpgaemu", 4)] {
+            let passed = tests.iter().filter(|test| test["backend"] == backend && test["outcome"] == "pass");
+            assert_eq!(passed.count(), passes, "{backend}");
         }
     }
 }

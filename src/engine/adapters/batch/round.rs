@@ -219,7 +219,14 @@ fn command(worker: &Worker, work: &Work, cases: &[usize]) -> Result<Command> {
     if work.suite.kind != SuiteKind::Gtest {
         return runner::hooked(worker.lab.project, work, cases, Some(&request));
     }
-    let filter = gtest::filter(cases.iter().map(|&case| &*work.case(case).name));
+    // A pattern could match tests that the user's own filter kept out of the listing.
+    let envs = [&worker.lab.project.caller, &work.rig.backend.env, &work.suite.env];
+    let is_narrowed = envs.iter().any(|env| env.contains_key("GTEST_FILTER"))
+        || work.suite.args.iter().any(|arg| arg.contains("gtest_filter") || arg.contains("gtest_flagfile"));
+    let filter = match is_narrowed {
+        true => gtest::filter(cases.iter().map(|&case| &*work.case(case).name)),
+        false => gtest::short_filter(&work.listing.cases, cases),
+    };
     fs::write(&request, filter + "\n").with_context(|| format!("cannot write {}", request.display()))?;
     let report = worker.scratch_file(GTEST_REPORT);
     let _ = fs::remove_file(&report);
