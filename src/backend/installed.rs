@@ -23,6 +23,7 @@ pub struct Installed {
     /// The folders of pins that were on the host already.
     pub roots: Vec<PathBuf>,
     /// Keeps `pins prune` away from the prefix while it is in use.
+    #[allow(dead_code, reason = "it is held, never read")]
     pub lease: Option<std::sync::Arc<std::fs::File>>,
 }
 
