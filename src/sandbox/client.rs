@@ -48,6 +48,9 @@ impl Mode {
     }
 }
 
+/// Sees a job's output as it comes.
+type Watcher<'a> = Option<&'a mut dyn FnMut(&[u8]) -> Watch>;
+
 /// Runs one job at a time. Nothing that a job started is left when `run` returns.
 pub struct Sandbox {
     mode: Mode,
@@ -61,12 +64,7 @@ impl Sandbox {
     }
 
     /// `watch` sees all output as it comes, whatever the cap leaves out.
-    pub fn run(
-        &mut self,
-        job: &Job,
-        cancel: &Cancel,
-        watch: Option<&mut dyn FnMut(&[u8]) -> Watch>,
-    ) -> Result<Finished> {
+    pub fn run(&mut self, job: &Job, cancel: &Cancel, watch: Watcher) -> Result<Finished> {
         if cancel.signal().is_some() {
             return Ok(finished(bare(End::Cancelled, Duration::ZERO), Vec::new()));
         }
@@ -145,7 +143,7 @@ impl Supervisor {
         &mut self,
         timeout: Duration,
         cancel: &Cancel,
-        mut watch: Option<&mut dyn FnMut(&[u8]) -> Watch>,
+        mut watch: Watcher,
         snapshots: &mut Vec<Snapshot>,
     ) -> Result<Option<Done>> {
         let (mut since, mut allowed) = (Instant::now(), timeout);

@@ -20,6 +20,6 @@ pub use abilities::abilities;
 pub use cancel::Cancel;
 pub use client::{Mode, Sandbox};
 pub use debugger::{Backtrace, Debugger};
-pub use job::{End, Finished, Job, Watch, is_fault, signal_name};
-pub use snapshot::{Cause, LIT_TEST_VARIABLE, Snapshot};
+pub use job::{End, Job, Watch, is_fault, signal_name};
+pub use snapshot::{Cause, Snapshot};
 pub use supervisor::child_main;

@@ -23,7 +23,7 @@ pub struct Snapshot {
     pub argv: Vec<String>,
     /// The arguments of its parent, and so on up to the job's first process.
     pub ancestors: Vec<Vec<String>>,
-    /// The value of [`LIT_TEST_VARIABLE`] in its environment.
+    /// The value of `CI_ORCH_LIT_TEST` in its environment.
     pub lit_test: Option<String>,
     /// How many bytes the job had printed before it.
     pub output_offset: u64,
@@ -56,6 +56,8 @@ pub(super) struct Stacks {
     pub maps: Maps,
     /// The files that the frames are in.
     pub files: Vec<CodeFile>,
+    /// The loader's names for those of them that are libraries; `None` where gdb may need others too.
+    pub libraries: Option<Vec<String>>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -105,4 +107,4 @@ impl From<&std::fs::Metadata> for Stamp {
 }
 
 /// Tells which of lit's tests a process belongs to.
-pub const LIT_TEST_VARIABLE: &str = "CI_ORCH_LIT_TEST";
+pub(super) const LIT_TEST_VARIABLE: &str = "CI_ORCH_LIT_TEST";

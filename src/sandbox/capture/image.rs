@@ -9,6 +9,7 @@ use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 
 use super::jit::{Generated, JIT_BYTES};
+use super::loader::Libraries;
 use super::memory::{Memory, PAGE};
 use crate::sandbox::maps::{Maps, VDSO};
 use crate::sandbox::procfs;
@@ -22,6 +23,7 @@ pub struct Process {
     /// By where they start; each is opened when first needed.
     images: BTreeMap<u64, OnceCell<Option<Image>>>,
     generated: OnceCell<Generated>,
+    libraries: OnceCell<Libraries>,
 }
 
 impl Process {
@@ -29,11 +31,22 @@ impl Process {
         let maps = Maps::parse(&procfs::text(tid, "maps"));
         let code = maps.0.iter().filter(|mapping| mapping.is_executable());
         let images = code.filter_map(|m| Some((m.start - maps.place(m.start)?.1, OnceCell::new()))).collect();
-        Self { tid, memory: Memory::of(tid), maps, images, generated: OnceCell::new() }
+        Self {
+            tid,
+            memory: Memory::of(tid),
+            maps,
+            images,
+            generated: OnceCell::new(),
+            libraries: OnceCell::new(),
+        }
     }
 
     pub fn image_starts(&self) -> impl Iterator<Item = u64> {
         self.images.keys().copied()
+    }
+
+    pub fn libraries(&self) -> &Libraries {
+        self.libraries.get_or_init(|| Libraries::find(self))
     }
 
     pub fn generated(&self) -> &Generated {

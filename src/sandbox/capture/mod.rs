@@ -3,6 +3,7 @@
 mod core;
 mod image;
 mod jit;
+mod loader;
 mod memory;
 mod pages;
 mod unwind;
@@ -169,10 +170,15 @@ fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) 
             .collect(),
         key: key(process, stack),
     };
+    let files = process.files(addresses());
+    let paths: Vec<&str> = files.iter().map(|file| file.path.as_str()).collect();
+    let is_all = unwound.iter().all(|stack| (stack.reached_start || stack.is_cut) && !stack.meets_jit);
+    let libraries = is_all.then(|| process.libraries().names_of(process, &paths));
     Stacks {
         threads: threads.iter().zip(unwound).map(thread).collect(),
         maps: process.maps.of_code(),
-        files: process.files(addresses()),
+        files,
+        libraries,
     }
 }
 

@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use super::image::Process;
 use super::jit::JIT_BYTES;
-use super::memory::{LIST_LENGTH, PAGE};
+use super::memory::PAGE;
 use super::unwind::Unwound;
 use crate::sandbox::maps::VDSO;
-use crate::sandbox::procfs;
 use crate::sandbox::sys::{Pid, Registers};
 
 /// Of the first thread's stack, and of each other's; counted from the newest frame.
@@ -33,7 +32,7 @@ pub fn select(process: &Process, threads: &[(Pid, Registers)], stacks: &[Unwound
             pages.add(mapping.start, mapping.end - mapping.start);
         }
     }
-    pages.libraries();
+    process.libraries().parts.iter().for_each(|&(address, length)| pages.add(address, length));
     if stacks.iter().any(|stack| stack.meets_jit) {
         pages.generated_code();
     }
@@ -66,37 +65,6 @@ impl Pages<'_> {
             let start = sp.saturating_sub(RED_ZONE).max(stack.start);
             self.add(start, limit.min(stack.end - start));
         }
-    }
-
-    /// The loader's list of libraries, and the way to it from the program's headers.
-    fn libraries(&mut self) -> Option<()> {
-        const DT_DEBUG: u64 = 21;
-        let memory = &self.process.memory;
-        let auxv = procfs::bytes(self.process.tid, "auxv");
-        let auxv: Vec<u64> = auxv.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        let given = |key: u64| auxv.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
-        let (table, count): (u64, u64) = (given(libc::AT_PHDR as _)?, given(libc::AT_PHNUM as _)?);
-        let header = |kind: u32| {
-            let mut headers = (0..count.min(64)).filter_map(|index| memory.words::<7>(table + 56 * index));
-            headers
-                .find(|header| header[0] as u32 == kind)
-                .map(|[_, _, address, _, _, size, _]| (address, size))
-        };
-        let bias = table.wrapping_sub(header(libc::PT_PHDR)?.0);
-        let (dynamic, size) = header(libc::PT_DYNAMIC)?;
-        let (dynamic, size) = (dynamic.wrapping_add(bias), size.min(16 * PAGE));
-        self.add(dynamic, size);
-        let mut entries = (0..size / 16).filter_map(|index| memory.words(dynamic.wrapping_add(16 * index)));
-        let [_, debug] = entries.find(|&[tag, _]| tag == DT_DEBUG)?;
-        self.add(debug, 64);
-        let [_version, mut library] = memory.words(debug)?;
-        for _ in 0..LIST_LENGTH {
-            let [_bias, name, _dynamic, next, _previous] = memory.words(library)?;
-            self.add(library, 40);
-            self.add(name, 512);
-            library = next;
-        }
-        Some(())
     }
 
     /// Kernels that a runtime compiled into memory, and the symbol files that it offers a debugger for them.

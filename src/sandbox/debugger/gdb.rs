@@ -92,7 +92,12 @@ impl Gdb {
             snapshot.stacks.maps.0.iter().filter_map(|mapping| Some(mapping.path.rsplit_once('/')?.0));
         let folders: BTreeSet<&str> = folders.filter(|folder| !folder.contains([':', '\n'])).collect();
         let search = format!("set solib-search-path {}", Vec::from_iter(folders).join(":"));
-        let mut argv = self.argv(&[search], &[])?;
+        // Most of gdb's time would go to the symbols of libraries that no frame is in.
+        let libraries = snapshot.stacks.libraries.as_ref();
+        let load_all = format!("set auto-solib-add {}", if libraries.is_some() { "off" } else { "on" });
+        let loads: Vec<String> = libraries.into_iter().flatten().map(|name| load_symbols(name)).collect();
+        let mut argv =
+            self.argv(&[search, load_all], &loads.iter().map(String::as_str).collect::<Vec<_>>())?;
         let core = std::path::absolute(core).map_err(|error| error.to_string())?;
         argv.extend([format!("--se={}", snapshot.exe.display()), format!("--core={}", core.display())]);
         // cuda-gdb is a script that looks for its parts.
@@ -133,6 +138,19 @@ impl Gdb {
             false => format!("a second run under gdb gave no stack ({})", text::last_words(&output)),
         })
     }
+}
+
+/// The command takes a pattern, in which a wildcard stands in for every sign that could mean something.
+fn load_symbols(library: &str) -> String {
+    let file = library.rsplit('/').next().unwrap_or(library);
+    let plain = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_string()
+        } else {
+            (if c.is_ascii() { "." } else { ".*" }).to_owned()
+        }
+    };
+    format!("sharedlibrary {}$", file.chars().map(plain).collect::<String>())
 }
 
 fn run(sandbox: &mut Sandbox, job: &Job, cancel: &Cancel) -> anyhow::Result<(End, String)> {

@@ -154,7 +154,7 @@ mod tests {
         let frames = vec![Frame { address: kernel, ..Frame::default() }];
         let threads =
             vec![Thread { tid: 42, frames, ..Thread::default() }, Thread { tid: 43, ..Thread::default() }];
-        Stacks { threads, maps: library_at(library), files: Vec::new() }
+        Stacks { threads, maps: library_at(library), ..Stacks::default() }
     }
 
     #[test]
