@@ -37,12 +37,12 @@ fn assert_degraded(ran: &Ran, name: &str, reason: &str) {
 
 #[test]
 fn a_crash_has_a_backtrace_where_no_core_can_be_written() {
-    // 32 KiB is room for the test's files, and none for a core.
-    let limited = sh("ulimit -c 0; ulimit -f 64; exec ./zoo segv");
+    let limited = sh("ulimit -c 0; exec ./zoo segv");
     let ran = project("auto", "", &[("segv", limited)]).run_once(&[], 1);
     assert_has(&backtrace(&ran, "segv"), &["write_null () at "]);
 
-    let blocked = sh(r#"rm -rf "$TMPDIR/../cores"; touch "$TMPDIR/../cores"; exec ./zoo segv"#);
+    // A file stands where the worker's folder for cores belongs.
+    let blocked = sh(r#"touch "$TMPDIR/../../cores"; exec ./zoo segv"#);
     let ran = project("auto", "", &[("segv", blocked)]).run_once(&[], 1);
     assert_has(&backtrace(&ran, "segv"), &[" in write_null (", " in main ("]);
     assert_degraded(&ran, "segv", "no core could be written");

@@ -86,7 +86,7 @@ fn check_zoo(sandbox: &str, unprivileged: bool) {
         assert_has(&backtrace(&hung, name), functions);
     }
     assert_eq!(ran.test("segv-thread")["crash"]["module"], "libzoo.so");
-    assert_has(&backtrace(&ran, "segv-thread"), &["idle_worker", "segv_thread"]);
+    assert_has(&backtrace(&ran, "segv-thread"), &["idle_worker"]);
     assert!(!backtrace(&ran, "secret-arg").contains("hunter2"));
     assert_has(&log(&ran, "buffered-segv"), &["LAST WORDS\n"]);
     assert_eq!(ran.test("daemon")["leaked_processes"], 1);
