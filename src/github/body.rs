@@ -110,7 +110,7 @@ pub fn with_state(body: &str, bug: &Bug, rules: &QuarantineRules) -> String {
         own = own_part(&bug, rules);
     }
     let room = MAX_BYTES.saturating_sub(own.len());
-    let before = cut(before.trim_end(), room);
+    let before = cut(before.trim_end(), room).trim_end();
     let after = cut(after.trim(), room.saturating_sub(before.len()));
     format!("{before}\n\n{own}\n\n{after}").trim().to_owned() + "\n"
 }
