@@ -10,7 +10,7 @@ use super::state::{Cause, Selection, Work};
 use crate::engine::launch::Lab;
 use crate::engine::project::Project;
 use crate::engine::quarantine::{
-    Keeper, Manual, Rechecked, Target, Verdict, new_recheck_folder, parse_until,
+    Keeper, Manual, Rechecked, Target, Verdict, listed, new_recheck_folder, parse_until,
 };
 use crate::model::event::{Event, Observer, Silent};
 use crate::model::exit::UsageError;
@@ -101,6 +101,16 @@ pub fn recheck(
         keeper.flush();
         Ok(())
     })
+}
+
+/// The backends with a recheck due on any host.
+pub fn due_on_nodes(project: &Project) -> Result<Vec<String>> {
+    let is_due = |entry: &Listed| {
+        let backend = project.backend(&entry.backend).ok().filter(|backend| backend.disabled.is_none());
+        entry.next_recheck.is_some_and(|due| due <= Timestamp::now())
+            && backend.is_some_and(|it| entry.pins.as_ref().is_none_or(|pins| *pins == project.pins_of(it).versions()))
+    };
+    Ok(listed(project)?.into_iter().filter(is_due).map(|entry| entry.backend).collect())
 }
 
 /// Learns what others did to the issues, and sends the outbox. Gives the trouble that it met.

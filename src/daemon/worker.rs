@@ -134,9 +134,13 @@ impl Worker<'_> {
 
     fn idle_chores(&mut self, project: &Project) -> Result<()> {
         let shared = self.shared;
-        for backend in quarantine::due_backends(project)? {
-            // A recheck that cannot decide stays due.
-            let rest = project.matrix.quarantine.recheck.0.clamp(SECOND, PATIENCE);
+        // A recheck that cannot decide stays due, so each rests; on a cluster for longer, since it costs a run.
+        let interval = project.matrix.quarantine.recheck.0.max(SECOND);
+        let (due, rest) = match project.matrix.daemon.executor {
+            Executor::Local => (quarantine::due_backends(project)?, interval.min(PATIENCE)),
+            Executor::Slurm => (keeping::due_on_nodes(project)?, interval),
+        };
+        for backend in due {
             if self.is_time_for(&format!("recheck {backend}"), rest) {
                 let work = Work::Recheck { backend: Some(backend) };
                 shared.change(|state| state.enqueue(work, Cause::Schedule, Timestamp::now()));
@@ -274,6 +278,7 @@ impl Worker<'_> {
                 json!({"subject": entry.subject(), "reason": entry.reason, "issue": entry.issue}),
             );
         }
+        report.warnings.iter().for_each(|message| log::warn("warning", json!({"message": message})));
         report.errors.iter().for_each(|message| log::warn("error", json!({"message": message})));
         let fields = json!({
             "run": report.run.id,
