@@ -1,15 +1,13 @@
 //! The `daemon` section of the matrix.
 
-use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use croner::Cron;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::{self, Deserializer};
 
 use super::slurm::Executor;
 use super::values::{CommandLine, Named, Size, Span, scalar};

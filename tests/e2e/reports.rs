@@ -81,7 +81,7 @@ fn the_html_report_works_alone_in_a_browser() {
     assert_eq!(browser.value("document.querySelector('.results .badge').innerText"), "skip");
     assert_ne!(browser.value("document.title"), "ran");
     assert_eq!(browser.value("performance.getEntriesByType('resource')"), json!([]));
-    assert_eq!(browser.complaints(), [json!(0); 0]);
+    assert_eq!(browser.complaints(), "");
 }
 
 #[test]

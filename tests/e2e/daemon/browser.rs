@@ -108,8 +108,9 @@ impl Browser {
     }
 
     /// Script errors, refused loads and breaches of the page's own policy, since the last call.
-    pub fn complaints(&self) -> Vec<Value> {
-        self.call("/se/log", json!({"type": "browser"})).as_array().unwrap().clone()
+    pub fn complaints(&self) -> String {
+        let log = self.call("/se/log", json!({"type": "browser"}));
+        log.as_array().unwrap().iter().map(Value::to_string).collect()
     }
 }
 

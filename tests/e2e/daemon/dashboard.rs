@@ -32,7 +32,7 @@ fn a_person_uses_the_dashboard() {
     walks_by_keyboard_from_the_grid_to_a_backtrace(&daemon, &browser, &run);
     let crash = browser.value("location.pathname");
     sees_a_test_named_script_as_text(&daemon, &browser, &run);
-    assert_eq!(browser.complaints(), [json!(0); 0]);
+    assert_eq!(browser.complaints(), "");
 
     project.write("hold", "");
     starts_follows_and_cancels_a_run(&daemon, &browser);
@@ -62,7 +62,7 @@ fn a_person_uses_the_dashboard() {
             "performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin))";
         assert_eq!(browser.value(foreign), json!([]), "{page}");
     }
-    assert_eq!(browser.complaints(), [json!(0); 0]);
+    assert_eq!(browser.complaints(), "");
 
     browser.click("//button[.='Release']");
     browser.click("//button[.='Confirm']");
