@@ -108,7 +108,9 @@ pub fn due_on_nodes(project: &Project) -> Result<Vec<String>> {
     let is_due = |entry: &Listed| {
         let backend = project.backend(&entry.backend).ok().filter(|backend| backend.disabled.is_none());
         entry.next_recheck.is_some_and(|due| due <= Timestamp::now())
-            && backend.is_some_and(|it| entry.pins.as_ref().is_none_or(|pins| *pins == project.pins_of(it).versions()))
+            && backend.is_some_and(|it| {
+                entry.pins.as_ref().is_none_or(|pins| *pins == project.pins_of(it).versions())
+            })
     };
     Ok(listed(project)?.into_iter().filter(is_due).map(|entry| entry.backend).collect())
 }

@@ -87,6 +87,11 @@ impl CrashGroup<'_> {
         }
     }
 
+    /// The command that repeats the first of its tests.
+    pub fn replay(&self) -> Option<&str> {
+        replay(self.tests.first()?)
+    }
+
     pub fn rate_in_words(&self) -> Option<String> {
         self.rate.map(|(crashes, tries)| rate("crashed", crashes, tries))
     }
@@ -243,6 +248,11 @@ pub fn label(test: &TestResult) -> String {
 
 pub fn message(test: &TestResult) -> Option<&str> {
     test.detail.as_ref()?.message.as_deref()
+}
+
+/// The command that repeats it.
+pub fn replay(test: &TestResult) -> Option<&str> {
+    test.detail.as_ref()?.replay.as_deref()
 }
 
 /// Why a test did not pass, in a line; empty where there is nothing to say.

@@ -112,7 +112,7 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
     text += &list("Crashes", &digest.crashes, |group| crash(group, read));
     text.extend(digest.policy_hint().map(|hint| format!("\n**Not quarantined.** {hint}\n")));
     text += &list("Failures", &digest.failures, |test| {
-        format!("{}\n\n{}", failure(test), output(test.log.as_deref(), read))
+        format!("{}\n\n{}{}", failure(test), replay(digest::replay(test)), output(test.log.as_deref(), read))
     });
     text += &list("Flaky", &digest.flaky, |test| format!("- {}\n", failure(test)));
     text += &list("Not run", &digest.not_run.iter().collect::<Vec<_>>(), |((backend, why), n)| {
@@ -133,6 +133,10 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
         format!("- To {}: {}\n", step.purpose, inline(&shorten(&step.command, 2000)))
     });
     text
+}
+
+fn replay(command: Option<&str>) -> String {
+    command.map(|command| format!("Replay: {}\n\n", inline(&shorten(command, 1000)))).unwrap_or_default()
 }
 
 fn failure(test: &TestResult) -> String {
@@ -160,7 +164,7 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> String {
         text += &fence(&both_ends(&digest::stack_lines(crash, 10).join("\n"), 3000));
         text.push('\n');
     }
-    text + &output(group.log, read)
+    text + &replay(group.replay()) + &output(group.log, read)
 }
 
 #[cfg(test)]

@@ -190,6 +190,9 @@ impl Summary<'_> {
         }
         self.file("backtrace", crash.backtrace.as_deref());
         self.output(group.log, 3);
+        if let Some(command) = group.replay() {
+            self.screen.field("replay", command);
+        }
     }
 
     fn failures(&mut self) {
@@ -198,6 +201,9 @@ impl Summary<'_> {
             self.failure(test);
             if n < IN_FULL {
                 self.output(test.log.as_deref(), if digest.failures.len() == 1 { 20 } else { 8 });
+                if let Some(command) = digest::replay(test) {
+                    self.screen.field("replay", command);
+                }
                 self.screen.gap();
             }
         }

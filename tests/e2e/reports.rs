@@ -57,6 +57,17 @@ fn output_with_escapes_nul_and_cdata_ends_gives_valid_junit_and_a_plain_log() {
         "{text}"
     );
     assert!(ran.file("summary.md").contains("write_null"));
+    for report in [text, ran.file("summary.md"), ran.file("report.html").replace("&#x2f;", "/")] {
+        for name in ["unit/garbage", "'unit/<script>"] {
+            assert!(
+                report
+                    .replace("&#x27;", "'")
+                    .replace("&lt;script&gt;", "<script>")
+                    .contains(&format!("replay --backend acme {name}")),
+                "{report}"
+            );
+        }
+    }
     ran.says("ci-orch replay --backend acme unit/crashes");
 }
 

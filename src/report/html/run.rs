@@ -97,6 +97,7 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> Value {
         test_count => group.tests.len(),
         excuse => group.excuse(),
         rate => group.rate_in_words(),
+        replay => group.replay(),
         backtrace => file(group.crash.backtrace.as_deref(), read),
         output => file(group.log, read),
     }
@@ -111,6 +112,7 @@ fn failure(test: &TestResult, read: ReadFile<'_>) -> Value {
         quarantined => test.quarantined,
         reason => shorten(&digest::reason(test), 500),
         rate => digest::failure_rate(test),
+        replay => digest::replay(test),
         command => test.detail.as_ref().and_then(|detail| Some(shorten(detail.command.as_ref()?, 4000))),
         output => file(test.log.as_deref(), read),
     }
