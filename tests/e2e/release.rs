@@ -39,6 +39,9 @@ fn the_release_workflow_passes_its_linters() {
 fn install_and_start(from: &[&str], scratch: &Project) {
     let target = std::env::var_os("CI_ORCH_TEST_INSTALL_TARGET");
     let target = target.map_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("install"), Into::into);
+    // Cargo takes sources in its own home to be unchanged, and would install the last build again.
+    let mut clean = Command::new(env!("CARGO"));
+    must(clean.args(["clean", "-p", "ci-orch", "--target-dir"]).arg(&target).current_dir(repo("")));
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["install", "--locked", "--debug", "--force", "--root"]).arg(&scratch.dir);
     must(cargo.arg("--target-dir").arg(target).args(from));
@@ -46,7 +49,9 @@ fn install_and_start(from: &[&str], scratch: &Project) {
     let empty = Project::empty();
     for args in [&["init"][..], &["run", "--backend", "fpgaemu"]] {
         let mut installed = Command::new(scratch.path("bin/ci-orch"));
-        installed.env_clear().envs(std::env::vars().filter(|(name, _)| !name.starts_with("GITHUB_")));
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("GITHUB_")) {
+            installed.env_remove(name);
+        }
         must(installed.args(args).current_dir(&empty.dir).env("CI_ORCH_CACHE_DIR", runtime_cache()));
     }
     assert!(empty.path(".ci-orch").is_dir());
