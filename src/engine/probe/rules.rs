@@ -72,7 +72,9 @@ pub fn decide(
             Verdict::Well => {}
             Verdict::Unavailable | Verdict::ProjectCrash => return Ok((next.health(), Some(first.attempt))),
             Verdict::Bad | Verdict::Absent => {
-                let has_more_to_show = first.attempt.crash.is_none() && next.attempt.crash.is_some();
+                // A crash says more than a failure, and one with a signature more than one without.
+                let shows = |one: &Try| one.attempt.crash.as_ref().map(|crash| crash.signature.is_some());
+                let has_more_to_show = shows(&next) > shows(&first);
                 return Ok((broken(if has_more_to_show { next } else { first }.attempt, 2, attempts), None));
             }
         }
