@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::model::text::file_stem;
+use crate::report::text::last_lines;
 
 /// The log of every test that printed nothing. A file each would cost more than such a test does.
 pub const EMPTY: &str = "logs/empty.txt";
@@ -29,18 +30,10 @@ pub fn write_at(out: &Path, log: &str, output: &[u8]) -> Result<()> {
 
 /// The end of `output`, to follow a message.
 pub fn quote(output: &[u8], log: Option<&str>) -> String {
-    let text = String::from_utf8_lossy(output);
-    let mut lines: Vec<String> = text
-        .trim_end()
-        .lines()
-        .rev()
-        .take(QUOTED_LINES)
-        .map(|line| line.chars().take(300).collect())
-        .collect();
+    let lines = last_lines(&String::from_utf8_lossy(output), QUOTED_LINES);
     if lines.is_empty() {
         return String::new();
     }
-    lines.reverse();
     format!(
         "{}\n{}",
         log.map(|log| format!(" (its output is in {log})")).unwrap_or_default(),
