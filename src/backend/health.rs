@@ -4,13 +4,14 @@ mod kernel_log;
 mod tables;
 
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use regex::Regex;
 
 use self::kernel_log::KernelLog;
 use super::is_gpu;
 use crate::config::backend::{Backend, BackendKind, HealthSignal, Suspect};
+use crate::model::lock::lock;
 
 /// The most signals taken from one text, and characters from one line.
 const MOST_SIGNALS: usize = 8;
@@ -95,7 +96,7 @@ impl Signals {
 
     /// What the kernel has logged since the last call; nothing where this user may not read its log.
     pub fn in_kernel_log(&self) -> Vec<Signal> {
-        let news = self.log.as_ref().map(|log| log.lock().unwrap_or_else(PoisonError::into_inner).news());
+        let news = self.log.as_ref().map(|log| lock(log).news());
         self.kernel.search(&news.unwrap_or_default())
     }
 }

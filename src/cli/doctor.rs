@@ -1,7 +1,6 @@
 //! `ci-orch doctor`.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use super::{Global, say};
 use crate::config::backend::Backend;
 use crate::config::resolve;
 use crate::config::values::Named;
+use crate::engine::adapters::files::is_program;
 use crate::engine::fingerprint::os_name;
 use crate::engine::inspect::{self, crash_note, evidence_folder};
 use crate::engine::launch::Lab;
@@ -110,9 +110,6 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
 }
 
 fn on_path(env: &Env, program: &str) -> Option<String> {
-    let is_program = |file: &Path| {
-        file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
-    };
     let mut files = std::env::split_paths(env.get("PATH")?).map(|folder| folder.join(program));
     files.find(|file| is_program(file)).map(|file| file.display().to_string())
 }

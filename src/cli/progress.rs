@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::io::IsTerminal;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
@@ -12,6 +12,7 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, Prog
 use crate::engine::output;
 use crate::model::attempt::Outcome;
 use crate::model::event::{Event, Observer};
+use crate::model::lock::lock;
 use crate::model::report::{Report, TestResult};
 use crate::model::text::{count, span};
 use crate::report::digest::{self, Counts};
@@ -50,10 +51,6 @@ struct State {
     counts: Counts,
     transfers: HashMap<String, ProgressBar>,
     last_line: Instant,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Whether to colour a stream, by `NO_COLOR`, `CLICOLOR_FORCE` and `TERM`.

@@ -127,9 +127,9 @@ fn check_env(node: &Node) -> Result<(), Problem> {
 fn check_backend(backend: &Backend, key: &Node, node: &Node) -> Result<(), Problem> {
     check_env(node)?;
     if backend.kind == BackendKind::Opencl && backend.icd.is_none() && !backend.runtimes.is_empty() {
-        return Err(
-            key.problem("an `opencl` backend with `runtimes` needs `icd`, the path or name of its one OpenCL library")
-        );
+        return Err(key.problem(
+            "an `opencl` backend with `runtimes` needs `icd`, the path or name of its one OpenCL library",
+        ));
     }
     let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if let Some(path) = keys(node, "files").find(|path| !Path::new(path.text()).components().all(inside)) {

@@ -2,6 +2,8 @@
 
 use super::pattern;
 
+pub use crate::model::text::file_name;
+
 /// Longer names are cut before they are read.
 const LONGEST_NAME: usize = 16 * 1024;
 
@@ -66,10 +68,6 @@ fn without_brackets(name: &str) -> String {
         rest = &rest[next.len_utf8()..];
     }
     kept
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The file name up to `.so`, or the program's.

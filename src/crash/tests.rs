@@ -277,3 +277,22 @@ fn a_host_library_works_for_whoever_called_it() {
     };
     assert_eq!((site("/x/libacme.so"), site("/x/libmine.so")), (Site::Backend, Site::Unknown));
 }
+
+#[test]
+fn the_handlers_of_glog_and_the_jvm_name_the_crash() {
+    let glog = read(
+        "*** SIGSEGV (@0x0) received by PID 7 (TID 0x7f1c) from PID 0; stack trace: ***
+    @     0x7f1c2a05b050 (unknown)
+    @     0x7f1c2a3f1109 acme_store()
+    @     0x7f1c2a3f1129 acme_copy()
+    @     0x55d0c8a011d2 main",
+    );
+    assert_eq!(glog.function.as_deref(), Some("acme_store"));
+    let jvm = read(
+        "#  SIGSEGV (0xb) at pc=0x00007f1c2a3f1109, pid=7, tid=8
+Native frames: (J=compiled Java code, j=interpreted, Vv=VM code, C=native code)
+C  [libacme.so+0x1109]  acme_store+0x10
+C  [libacme.so+0x1129]  acme_copy+0x18",
+    );
+    assert_eq!(jvm.headline(), "SIGSEGV in acme_store (libacme.so)");
+}

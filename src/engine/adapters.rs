@@ -1,7 +1,7 @@
 //! Lists and runs a suite's tests through its adapter.
 
 mod batch;
-mod files;
+pub mod files;
 mod listing;
 mod runner;
 mod single;

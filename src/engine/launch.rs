@@ -8,7 +8,7 @@ mod strays;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +23,7 @@ use crate::backend::{self, Device};
 use crate::config::suite::{ChildCrashes, KernelCache, StrayFiles, Suite};
 use crate::model::case::Command;
 use crate::model::crash::Crash;
+use crate::model::lock::lock;
 use crate::model::text::{file_stem, shell_line, shell_word};
 use crate::sandbox::{Cancel, Debugger, Job, Mode, Sandbox, Watch};
 
@@ -99,7 +100,7 @@ impl<'p> Lab<'p> {
 
     /// The stacks that have written `watch_file`.
     pub fn writers(&self) -> MutexGuard<'_, Vec<Crash>> {
-        self.writers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.writers)
     }
 
     fn masked(&self, texts: Vec<String>) -> Vec<String> {

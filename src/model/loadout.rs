@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::FileIds;
 use super::fingerprint::Fingerprint;
+use super::text::file_name;
 
 /// FNV-1a. Stored values depend on this staying as it is.
 pub fn quick_hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> u32 {
@@ -59,10 +60,6 @@ impl FromIterator<(u32, u32)> for Files {
         pairs.shrink_to_fit();
         Self(pairs)
     }
-}
-
-pub fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// Stored with postcard: a change to its fields needs a new version of the database.

@@ -7,6 +7,7 @@ pub mod event;
 pub mod exit;
 pub mod fingerprint;
 pub mod loadout;
+pub mod lock;
 pub mod quarantine;
 pub mod report;
 pub mod secrets;

@@ -30,6 +30,10 @@ pub fn shell_line<S: AsRef<str>>(argv: &[S]) -> String {
     words.join(" ")
 }
 
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// A file name that is safe everywhere, and differs where `parts` do.
 pub fn file_stem(parts: &[&str]) -> String {
     let readable: String = parts

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::attempt::FileIds;
 use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
-use crate::model::loadout::{Files, Healthy, Loadout, file_name, quick_hash};
+use crate::model::loadout::{Files, Healthy, Loadout, quick_hash};
+use crate::model::text::file_name;
 
 const PREFIXES: &str = "/prefixes/";
 

@@ -5,13 +5,14 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::{Lab, Launch, evidence};
 use crate::crash::Owner;
 use crate::model::attempt::Loaded;
+use crate::model::lock::lock;
 use crate::model::text::short_hash;
 
 /// A file's inode, size and time of change.
@@ -56,7 +57,7 @@ impl Last {
 }
 
 fn identify(lab: &Lab, launch: &Launch, mapped: &[PathBuf]) -> Arc<Loaded> {
-    let mut known = lab.identities.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&lab.identities.0);
     let Known { ids, of_probe, sets } = &mut *known;
     let of_probe = of_probe.entry(launch.rig.backend.name.clone()).or_default();
     let mut loaded = Loaded::default();

@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Launch;
 use crate::config::suite::{StrayFiles, Suite};
+use crate::model::lock::lock;
 
 /// Folders below a working folder that are watched at all, and after each test. The nearest come first.
 const MOST_FOLDERS: usize = 1000;
@@ -91,7 +92,7 @@ impl Tracker {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn watch(&self, backend: &str, suite: &str) {

@@ -89,7 +89,11 @@ fn broken(attempt: Box<Attempt>, crashes: u32, attempts: u32) -> Health {
         _ => "failed",
     };
     let often = if attempts > 1 { format!(" in {crashes} of {attempts} tries") } else { String::new() };
-    let reason = format!("the probe {what}{often}: {}", attempt.message.as_deref().unwrap_or_default());
+    let hang = attempt.crash.as_ref().filter(|_| attempt.status == Status::Timeout);
+    let place =
+        hang.and_then(|hang| hang.function.as_ref()).map(|name| format!(" in {name}")).unwrap_or_default();
+    let reason =
+        format!("the probe {what}{often}: {}{place}", attempt.message.as_deref().unwrap_or_default());
     Health::Broken { reason, attempt, crashes, attempts }
 }
 

@@ -7,13 +7,13 @@ use anyhow::Result;
 
 use super::gather::Task;
 use super::lane::Lane;
-use super::ledger::lock;
 use super::orders::{self, Orders};
 use crate::config::suite::{Suite, SuiteKind};
 use crate::engine::adapters::{self, Listing};
 use crate::engine::options::Options;
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::loadout::{Provenance, quick_hash};
+use crate::model::lock::lock;
 use crate::model::report::{SuiteReport, TestResult};
 use crate::policy::baseline::Baseline;
 use crate::policy::schedule::{Item, Queue};

@@ -8,12 +8,13 @@ use anyhow::anyhow;
 use super::course::{Course, Done};
 use super::gather::Task;
 use super::lane::Lane;
-use super::ledger::{Ledger, lock};
+use super::ledger::Ledger;
 use super::result;
 use super::shift::{Memo, Shift};
 use crate::engine::launch::Worker;
 use crate::engine::slot::slots_per_device;
 use crate::model::event::Event;
+use crate::model::lock::lock;
 use crate::model::report::{BackendStatus, TestResult};
 use crate::policy::schedule::{self, Assignment, Board, Next};
 

@@ -2,21 +2,18 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::gather::Task;
 use super::journal::{Journal, Note};
 use crate::engine::logs;
 use crate::model::event::{Event, Observer};
 use crate::model::loadout::Loadout;
+use crate::model::lock::lock;
 
 /// A full disk gives one error for each test.
 const MAX_ERRORS: usize = 50;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub struct Ledger<'a> {
     pub out: &'a Path,

@@ -7,13 +7,13 @@ use anyhow::Result;
 use super::dispatch::Dispatcher;
 use super::journal::Note;
 use super::lane::{Lane, Seat};
-use super::ledger::lock;
 use crate::config::backend::BackendKind;
 use crate::engine::launch::Worker;
 use crate::engine::probe::{self, Health};
 use crate::engine::slot::Slot;
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::event::Event;
+use crate::model::lock::lock;
 use crate::model::report::BackendStatus;
 use crate::policy::schedule::{Assignment, Item};
 

@@ -4,7 +4,7 @@ mod gdb;
 mod text;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::gdb::Gdb;
 use self::text::Line;
@@ -12,6 +12,7 @@ use super::cancel::Cancel;
 use super::client::Sandbox;
 use super::job::Job;
 use super::snapshot::{Cause, Snapshot, Stamp, Thread};
+use crate::model::lock::lock;
 
 /// How often gdb runs for one faulting stack because the other threads stood somewhere new.
 const RUNS_PER_STACK: u32 = 3;
@@ -116,10 +117,6 @@ impl Debugger {
         };
         Backtrace { text, degraded: Some(degraded) }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Locks a cache that is about to grow, and empties it if it is full.
