@@ -106,8 +106,8 @@ impl Parser {
         let is_indented = line.starts_with("  ") || line.starts_with('\t');
         if is_place.is_match(line) || pattern!(r" (from|at|in)$").is_match(text) {
             text.push(' ');
-        } else if !(pending.full && !is_indented && !styles::ends_with_place(text)
-            || styles::is_unfinished(text))
+        } else if (!pending.full || is_indented || styles::ends_with_place(text))
+            && !styles::is_unfinished(text)
         {
             return false;
         }

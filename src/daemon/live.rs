@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Shared, hold, log};
+use super::{Shared, log};
 use crate::model::attempt::Outcome;
 use crate::model::event::{Event, Observer};
+use crate::model::lock::lock;
 use crate::model::report::TestResult;
 use crate::report::digest::{self, Counts};
 use crate::report::text::shorten;
@@ -99,7 +100,7 @@ impl Shared {
 impl Observer for Shared {
     fn event(&self, event: Event<'_>) {
         let failures = {
-            let progress = &mut hold(&self.state).progress;
+            let progress = &mut lock(&self.state).progress;
             progress.hear(event);
             progress.counts.failures()
         };

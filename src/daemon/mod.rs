@@ -18,7 +18,7 @@ mod update;
 mod worker;
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,6 +31,7 @@ use self::settings::Settings;
 use self::state::State;
 use crate::engine::project::Project;
 use crate::model::exit::UsageError;
+use crate::model::lock::lock;
 use crate::sandbox::Cancel;
 
 /// How soon an edit, a signal or a due run is noticed.
@@ -54,19 +55,15 @@ struct Shared {
     lock: Lock,
 }
 
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Shared {
     /// The last good configuration.
     fn project(&self) -> Arc<Project> {
-        hold(&self.settings).project()
+        lock(&self.settings).project()
     }
 
     /// Changes the state and saves it, so that a restart loses nothing.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = hold(&self.state);
+        let mut state = lock(&self.state);
         let value = change(&mut state);
         let trouble = self.lock.save(&state).err().map(|error| format!("{error:#}"));
         state.note("state", trouble);
@@ -76,13 +73,13 @@ impl Shared {
 
     /// Records that something is wrong with `topic`, or is no longer.
     fn note(&self, topic: &str, trouble: Option<String>) {
-        if hold(&self.state).problems.get(topic) != trouble.as_ref() {
+        if lock(&self.state).problems.get(topic) != trouble.as_ref() {
             self.change(|state| state.note(topic, trouble));
         }
     }
 
     fn reload(&self, patient: bool) {
-        let outcome = hold(&self.settings).reload(patient);
+        let outcome = lock(&self.settings).reload(patient);
         if let Some(outcome) = outcome {
             self.note("config", outcome.err());
         }
@@ -137,7 +134,7 @@ fn watch(shared: &Shared) {
     for tick in (0..4).cycle().take_while(|_| shared.stop.signal().is_none()) {
         std::thread::sleep(TICK);
         shared.reload(true);
-        if tick == 0 && hold(&shared.state).current.is_some() {
+        if tick == 0 && lock(&shared.state).current.is_some() {
             shared.change(|_| ());
         }
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::cleanup::{self, Sweeper};
 use super::state::{Cause, Job, Phase, Selection, Work};
-use super::{Shared, TICK, agenda, bisection, hold, keeping, log, update};
+use super::{Shared, TICK, agenda, bisection, keeping, log, update};
 use crate::config::backend::Backend;
 use crate::config::resolve;
 use crate::config::slurm::Executor;
@@ -21,6 +21,7 @@ use crate::engine::project::Project;
 use crate::engine::{quarantine, run};
 use crate::model::event::{Event, Observer};
 use crate::model::exit::UsageError;
+use crate::model::lock::lock;
 use crate::model::quarantine::Movement;
 use crate::model::report::Report;
 use crate::model::text::short_hash;
@@ -52,14 +53,14 @@ pub fn work(shared: &Shared) {
     while shared.stop.signal().is_none() {
         let project = shared.project();
         worker.plan_runs(&project);
-        if !hold(&shared.state).queue.is_empty() {
+        if !lock(&shared.state).queue.is_empty() {
             worker.next_job();
             continue;
         }
         if worker.is_time_for("upkeep", SECOND) {
             shared.note("upkeep", trouble(&project, || worker.idle_chores(&project)));
         }
-        let _ = shared.bell.wait_timeout_while(hold(&shared.state), TICK, |state| state.queue.is_empty());
+        let _ = shared.bell.wait_timeout_while(lock(&shared.state), TICK, |state| state.queue.is_empty());
     }
 }
 
@@ -88,7 +89,7 @@ fn backend_keys(project: &Project) -> BTreeMap<String, String> {
 impl Worker<'_> {
     fn plan_runs(&mut self, project: &Project) {
         let (now, schedule) = (Timestamp::now(), &project.matrix.daemon.schedule);
-        let state = hold(&self.shared.state);
+        let state = lock(&self.shared.state);
         let mut last = state.last_scheduled;
         let (due, next) = agenda::scheduled(schedule, &mut last, now, &TimeZone::system());
         let moved = (last, next) != (state.last_scheduled, state.next_run);
@@ -106,7 +107,7 @@ impl Worker<'_> {
             });
         }
 
-        let (keys, state) = (backend_keys(project), hold(&self.shared.state));
+        let (keys, state) = (backend_keys(project), lock(&self.shared.state));
         // A run that waits may cover the change.
         let Some(tested) = state.tested.as_ref().filter(|tested| state.queue.is_empty() && **tested != keys)
         else {
@@ -165,7 +166,7 @@ impl Worker<'_> {
     fn sweep(&mut self, project: &Project) {
         let problem = trouble(project, || {
             let bytes = self.sweeper.sweep(project, &quarantine::listed(project)?)?;
-            hold(&self.shared.state).disk_bytes = bytes;
+            lock(&self.shared.state).disk_bytes = bytes;
             if self.is_time_for("cache", DAY) {
                 cleanup::prune_runtimes(project, &self.shared.stop)?;
             }
@@ -181,7 +182,7 @@ impl Worker<'_> {
         shared.announce("job-started", json!({"job": job.id, "what": job.in_words()}));
         let error = trouble(&shared.project(), || self.perform(&job));
         let finished =
-            hold(&shared.state).current.as_ref().and_then(|job| job.exit_code).is_some_and(|code| code < 128);
+            lock(&shared.state).current.as_ref().and_then(|job| job.exit_code).is_some_and(|code| code < 128);
         if shared.stop.signal().is_some() && !finished {
             return shared.change(|state| state.put_back());
         }

@@ -16,11 +16,12 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::{App, Refusal, Server, blocking, find_run};
 use crate::config::values::Pattern;
+use crate::daemon::keeping;
 use crate::daemon::overview::{self, BackendState, RunSummary};
 use crate::daemon::state::{Cause, Job, MAX_QUEUED, Selection, Work};
-use crate::daemon::{hold, keeping};
 use crate::engine::quarantine;
 use crate::model::exit::UsageError;
+use crate::model::lock::lock;
 use crate::model::quarantine::Listed;
 use crate::model::text::unknown_name;
 
@@ -37,7 +38,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
 }
 
 pub async fn status(State(server): App) -> Json<Value> {
-    Json(hold(&server.shared.state).shown())
+    Json(lock(&server.shared.state).shown())
 }
 
 pub async fn backends(State(server): App) -> Answer<Vec<BackendState>> {
@@ -101,11 +102,11 @@ fn accepted(job: Job) -> Response {
 }
 
 pub async fn jobs(State(server): App) -> Json<Vec<Job>> {
-    Json(hold(&server.shared.state).jobs().cloned().collect())
+    Json(lock(&server.shared.state).jobs().cloned().collect())
 }
 
 pub async fn job(State(server): App, Path(id): Path<u64>) -> Answer<Job> {
-    let job = hold(&server.shared.state).jobs().find(|job| job.id == id).cloned();
+    let job = lock(&server.shared.state).jobs().find(|job| job.id == id).cloned();
     job.map(Json)
         .ok_or_else(|| Refusal::not_found(format!("there is no job {id}; only the last few are remembered")))
 }
@@ -120,7 +121,7 @@ pub async fn cancel_job(State(server): App, Path(id): Path<u64>) -> Result<Respo
 
 /// Takes the id of the run, that of its job, or `current`.
 pub async fn cancel_run(State(server): App, Path(id): Path<String>) -> Result<Response, Refusal> {
-    let current = hold(&server.shared.state).current.clone();
+    let current = lock(&server.shared.state).current.clone();
     let named = current.filter(|job| id == "current" || job.run.as_ref() == Some(&id)).map(|job| job.id);
     let job =
         named.or(id.parse().ok()).ok_or_else(|| Refusal::not_found(format!("no run `{id}` is going on")))?;
@@ -166,7 +167,7 @@ pub async fn events(State(server): App) -> Result<Response, Refusal> {
         ));
     }
     let receiver = server.shared.events.subscribe();
-    let mut status = hold(&server.shared.state).shown();
+    let mut status = lock(&server.shared.state).shown();
     status["event"] = "status".into();
     let events = futures_util::stream::unfold((Some(status), receiver), async |(first, mut receiver)| {
         let data = match first {

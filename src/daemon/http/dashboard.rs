@@ -18,10 +18,10 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
 use super::{App, Refusal, Server, blocking};
-use crate::daemon::hold;
 use crate::daemon::state::State as Daemon;
 use crate::engine::project::Project;
 use crate::engine::quarantine;
+use crate::model::lock::lock;
 use crate::model::quarantine::Listed;
 use crate::model::text::span;
 use crate::report::html;
@@ -83,7 +83,7 @@ async fn page(
     let text = blocking(&server, move |server| {
         let project = server.shared.project();
         let (store, quarantine) = (project.store()?, quarantine::listed(&project)?);
-        let daemon = hold(&server.shared.state).clone();
+        let daemon = lock(&server.shared.state).clone();
         let sources = Sources { project, store, quarantine, daemon, asked };
         let frame = context! {
             site => context! {

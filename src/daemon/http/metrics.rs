@@ -7,10 +7,11 @@ use axum::http::header;
 use axum::response::IntoResponse;
 
 use super::{App, Refusal, Server, blocking};
-use crate::daemon::{hold, overview};
+use crate::daemon::overview;
 use crate::engine::quarantine;
 use crate::model::attempt::Outcome;
 use crate::model::exit;
+use crate::model::lock::lock;
 
 const STATUSES: [&str; 6] = ["ok", "broken", "quarantined", "unavailable", "disabled", "unknown"];
 
@@ -92,7 +93,7 @@ fn of_backends(page: &mut Page, server: &Server) -> anyhow::Result<()> {
 }
 
 fn of_daemon(page: &mut Page, server: &Server) {
-    let state = hold(&server.shared.state);
+    let state = lock(&server.shared.state);
     let mut runs = state.runs.clone();
     for code in [exit::OK, exit::FAILED, exit::QUARANTINED, exit::COULD_NOT_TEST] {
         runs.entry(code).or_default();
