@@ -164,6 +164,10 @@ fn by_table(test: &TestResult, crash: &Crash, tally: &Tally, broken: &[Finding])
     if let Some(verdict) = in_project(crash) {
         return verdict;
     }
+    if crash.run_died {
+        let why = "It may have taken the host down, so it was not run again; there is no stack.".to_owned();
+        return Verdict { rule: ANYTHING_ELSE, why };
+    }
     let here = lead_in(crash);
     let same_as_probe = |finding: &Finding| {
         crash.signature.is_some() && finding.crash.as_ref().is_some_and(|it| it.signature == crash.signature)

@@ -68,6 +68,9 @@ pub struct Crash {
     /// Why the backtrace is missing or poorer than usual.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded: Option<String>,
+    /// Nothing is known but that the test was running when ci-orch or the host died.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub run_died: bool,
 }
 
 impl Crash {
@@ -80,6 +83,9 @@ impl Crash {
 
     /// For example `SIGSEGV in CheckBounds (libintelocl.so)`.
     pub fn headline(&self) -> String {
+        if self.run_died {
+            return "running when ci-orch or the host died".to_owned();
+        }
         let what = self.signal.as_deref().unwrap_or("hang");
         match (&self.function, &self.module) {
             (_, Some(module)) if self.while_unloading => format!("{what} while {module} unloads"),

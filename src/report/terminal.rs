@@ -152,7 +152,11 @@ impl Summary<'_> {
     fn crashes(&mut self) {
         let groups = &self.digest.crashes;
         for (n, group) in groups.iter().take(IN_FULL + LISTED).enumerate() {
-            let kind = if group.crash.signal.is_some() { "CRASH" } else { "HANG" };
+            let kind = match group.crash {
+                crash if crash.run_died => "SUSPECT",
+                crash if crash.signal.is_some() => "CRASH",
+                _ => "HANG",
+            };
             let tone = if group.excuse().is_some() { Tone::Warn } else { Tone::Bad };
             let excuse = group.excuse().map(|excuse| format!(" ({excuse})")).unwrap_or_default();
             let headline = one_line(&shorten(&group.crash.headline(), 200));

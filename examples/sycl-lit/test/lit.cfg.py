@@ -1,11 +1,14 @@
-# ruff: noqa: F821
-# lit defines `config` and `lit_config`.
 import os
 import shlex
 import subprocess
 import tempfile
+from typing import Any
 
-import lit.formats
+import lit.formats  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+# lit defines these two before it runs this file.
+config: Any = globals()["config"]
+lit_config: Any = globals()["lit_config"]
 
 prefix = os.environ["DPCPP_PREFIX"]
 device = lit_config.params.get("sycl_devices", "opencl:cpu")

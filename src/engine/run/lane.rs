@@ -1,5 +1,6 @@
 //! A backend in a run: installed, probed, and with devices to test on.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -30,6 +31,8 @@ pub struct Lane {
     /// The quarantine's entries for its tests.
     pub entries: Vec<Listed>,
     pub signals: Signals,
+    /// How many failures a second run has explained.
+    pub explained: AtomicUsize,
     /// A hash of the backend's side.
     pub side: u32,
     pub condition: Mutex<Condition>,
@@ -134,6 +137,7 @@ pub fn admit(
             courses: Vec::new(),
             entries: std::mem::take(&mut orders.tests),
             signals,
+            explained: AtomicUsize::new(0),
             side: condition.report.fingerprint.as_ref().map_or(0, changes::side_key),
             condition: Mutex::new(*condition),
         })),

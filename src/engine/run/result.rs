@@ -110,7 +110,7 @@ pub fn suspect(project: &Project, ledger: &Ledger<'_>, (backend, suite, name): &
     let mut test =
         saying(named(&backend.as_str().into(), &suite.as_str().into(), name, Outcome::Crash), WHY.into());
     test.log = ledger.log(&[backend, suite, name, "suspect"], format!("[ci-orch: {WHY}]\n").as_bytes());
-    test.crash = Some(Box::new(Crash { degraded: Some(WHY.into()), ..Crash::default() }));
+    test.crash = Some(Box::new(Crash { run_died: true, ..Crash::default() }));
     test.detail_mut().replay = Some(replay_command(project, &test));
     test
 }

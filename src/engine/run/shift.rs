@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail};
 
@@ -27,6 +28,9 @@ use crate::model::report::TestResult;
 use crate::policy::schedule::Assignment;
 use crate::policy::tries::{Persistence, Tries};
 use crate::policy::verdict;
+
+/// A run under a checker is slow, and a bug that fails hundreds of tests shows in the first of them.
+const MOST_EXPLAINED: usize = 25;
 
 /// The last loadout that a worker met, with its lane and index. The next test mostly has the same.
 #[derive(Default)]
@@ -231,6 +235,9 @@ impl<'a> Shift<'a> {
 
     /// Adds what a second run under a device checker finds. That run changes no verdict.
     fn explain(&self, worker: &mut Worker<'_>, slot: &Slot, case: u32, failed: &mut Attempt) {
+        if self.lane.explained.load(Ordering::Relaxed) >= MOST_EXPLAINED {
+            return;
+        }
         let mut rerun = |worker: &mut Worker<'_>, wrapper: &Wrapper| match self.rerun(
             worker,
             slot,
@@ -242,6 +249,7 @@ impl<'a> Shift<'a> {
             None => bail!("stopped by a signal"),
         };
         if let Some(evidence) = diagnose::explain(worker, &self.lane.rig, failed, &mut rerun) {
+            self.lane.explained.fetch_add(usize::from(!evidence.text.is_empty()), Ordering::Relaxed);
             // Before the test's own output, since summaries quote the end of a log.
             if !evidence.text.is_empty() {
                 let (note, text) = (&evidence.note, evidence.text.trim_end());

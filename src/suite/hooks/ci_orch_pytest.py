@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic as now
 from typing import Any
 
-import pytest
+import pytest  # type: ignore[import-not-found, unused-ignore]
 
 _text = os.environ.pop("CI_ORCH_REQUEST")
 REQUEST = json.loads(Path(_text[1:]).read_bytes() if _text.startswith("@") else _text)

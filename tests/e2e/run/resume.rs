@@ -58,6 +58,7 @@ fn killed_at_twenty_points_a_run_resumes_to_a_whole_report() {
             }
         }
         assert!(crashes <= 2, "{}", ran.text());
+        assert_eq!(ran.stdout.contains("SUSPECT on b"), crashes > 0, "{}", ran.text());
         suspects += crashes;
     }
     assert!(suspects > 0);
