@@ -79,16 +79,6 @@ pub fn prune_runtimes(project: &Project, cancel: &Cancel) -> Result<()> {
     Ok(())
 }
 
-/// Gives freed memory back, which glibc would keep in the arena of each thread that a run once had.
-#[allow(unsafe_code)]
-pub fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: `malloc_trim` takes no pointer, and may be called from any thread at any time.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 fn holds_evidence(store: &Store, run: &RunStamp, standing: &[Listed]) -> Result<bool> {
     let news = store.past_run(&run.id)?.map(|run| run.head.quarantine).unwrap_or_default();
     let mut added = news.iter().filter(|news| news.movement == Movement::Added).map(|news| &news.entry);

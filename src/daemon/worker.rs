@@ -173,7 +173,7 @@ impl Worker<'_> {
             Ok(())
         });
         self.shared.note("clean-up", problem);
-        cleanup::release_memory();
+        crate::sandbox::release_memory();
     }
 
     fn next_job(&mut self) {

@@ -32,7 +32,7 @@ use crate::config::slurm::Executor;
 use crate::github::actions;
 use crate::model::event::{Event, Observer};
 use crate::model::report::{Report, RunInfo, SCHEMA};
-use crate::sandbox::Cancel;
+use crate::sandbox::{Cancel, release_memory};
 use crate::store::Store;
 
 pub struct Ran {
@@ -74,6 +74,8 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
         }
     };
 
+    // The listings are gone, and the reports are written on another thread.
+    release_memory();
     record.report.schema = SCHEMA;
     record.report.run = RunInfo {
         id: head.id.clone(),

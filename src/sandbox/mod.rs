@@ -23,3 +23,4 @@ pub use debugger::{Backtrace, Debugger};
 pub use job::{End, Job, Watch, is_fault, signal_name};
 pub use snapshot::{Cause, Snapshot};
 pub use supervisor::child_main;
+pub use sys::release_memory;

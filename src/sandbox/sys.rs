@@ -236,3 +236,12 @@ impl Drop for MappedFile {
         unsafe { libc::munmap(self.start, self.length) };
     }
 }
+
+/// Gives freed memory back, which glibc would keep in the arena of the thread that had it.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes no pointer, and may be called from any thread at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -87,9 +87,11 @@ impl Course {
         lane: &Lane,
         orders: &mut Orders,
         dealer: Option<&mut Dealer>,
-        suite: Suite,
+        mut suite: Suite,
         listing: Listing,
     ) -> Result<Self> {
+        // The listing has them now.
+        suite.tests.0 = Vec::new();
         let history = orders.history.remove(&suite.name).unwrap_or_default();
         let graph = Graph::new(&listing.cases);
         let mine = chosen(task.options, &suite, &graph, &history)?;
