@@ -170,8 +170,10 @@ jobs:
 
 /// One of the Action's scripts, as the runner starts it.
 fn script(name: &str, project: &Project, inputs: &[(&str, &str)]) -> Command {
-    let mut command = bare("/bin/bash", project);
+    // A shell cannot trap a signal that it inherits as ignored, as SIGINT is in a background job.
+    let mut command = bare("/usr/bin/env", project);
     command
+        .args(["--default-signal=INT", "/bin/bash"])
         .arg(repo("scripts/action").join(name))
         .env("GITHUB_ACTIONS", "true")
         .env("GITHUB_ACTION_PATH", repo(""));
