@@ -17,7 +17,11 @@ use crate::model::case::Command;
 const ENDS: [(&str, Status); 3] =
     [("[       OK ] ", Status::Pass), ("[  FAILED  ] ", Status::Fail), ("[  SKIPPED ] ", Status::Skip)];
 
-const LEAST_FOR_A_PATTERN: usize = 500;
+const SIGNS: [char; 4] = [':', '-', '*', '\n'];
+/// From this many tests on, a filter's length costs time.
+pub const LONG_FILTER: usize = 2_000;
+/// Every pattern is tried on every test of the binary, while plain names are looked up.
+const LEAST_FOR_A_PATTERN: usize = 50;
 
 #[derive(Deserialize)]
 struct Report<'t> {
@@ -63,38 +67,52 @@ pub fn plain_command(suite: &Suite, name: &str) -> Command {
     Command::new(&suite.path).args(&suite.args).args([filter([name])])
 }
 
-/// The flag that selects these tests. A filter has no escapes, so its own signs become wildcards.
+/// A filter has no escapes, so its own signs become wildcards.
+fn pattern_for(name: &str) -> String {
+    name.replace(SIGNS, "?")
+}
+
+/// The flag that selects these tests.
 pub fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
-    let patterns: Vec<_> = names.into_iter().map(|name| name.replace([':', '-', '*', '\n'], "?")).collect();
+    let patterns: Vec<_> = names.into_iter().map(pattern_for).collect();
     format!("--gtest_filter={}", patterns.join(":"))
 }
 
 /// The flag that selects `wanted` among `cases`, which must be all that the binary has.
 ///
-/// GoogleTest copies its filter for every test, so a long one takes quadratic time. Names that differ
-/// only in their last three characters become one pattern, where all of them are wanted.
+/// GoogleTest copies its filter for every test, so a long one takes quadratic time. A prefix that only
+/// wanted tests have becomes one pattern, so a range of sorted names needs a few dozen.
 pub fn short_filter(cases: &[Case], wanted: &[usize]) -> String {
-    fn stem(name: &str) -> Option<&str> {
-        name.get(..name.len().checked_sub(3)?)
+    if wanted.len() < LONG_FILTER {
+        return filter(wanted.iter().map(|&case| cases[case].name.as_str()));
     }
-    let mut counts: HashMap<&str, (usize, usize)> = HashMap::new();
-    for stem in wanted.iter().filter_map(|&case| stem(&cases[case].name)) {
-        counts.entry(stem).or_default().0 += 1;
-    }
-    // Every pattern is tried on every test of the binary, so there must be few.
-    counts.retain(|_, (wanted, _)| *wanted >= LEAST_FOR_A_PATTERN);
-    for stem in
-        cases.iter().filter(|_| wanted.len() >= LEAST_FOR_A_PATTERN).filter_map(|case| stem(&case.name))
-    {
-        if let Some((_, listed)) = counts.get_mut(stem) {
-            *listed += 1;
+    let mut sorted: Vec<(&str, bool)> = cases.iter().map(|case| (case.name.as_str(), false)).collect();
+    wanted.iter().for_each(|&case| sorted[case].1 = true);
+    sorted.sort_unstable();
+
+    let (mut patterns, mut start) = (Vec::new(), 0);
+    for run in sorted.chunk_by(|one, next| one.1 == next.1) {
+        // No other unwanted name shares more with the run's names than these two do.
+        let neighbours = [sorted[..start].last(), sorted.get(start + run.len())];
+        start += run.len();
+        let own_prefix = |name| own_prefix(name, neighbours.iter().flatten().map(|(other, _)| *other));
+        for group in
+            run.chunk_by(|one, next| own_prefix(one.0) == own_prefix(next.0)).filter(|group| group[0].1)
+        {
+            match own_prefix(group[0].0).filter(|_| group.len() >= LEAST_FOR_A_PATTERN) {
+                Some(prefix) => patterns.push(format!("{prefix}*")),
+                None => patterns.extend(group.iter().map(|(name, _)| pattern_for(name))),
+            }
         }
     }
-    counts.retain(|_, (wanted, listed)| wanted == listed);
-    let patterns: Vec<String> = counts.keys().map(|stem| format!("{stem}???")).collect();
-    let names = wanted.iter().map(|&case| cases[case].name.as_str());
-    let others = names.filter(|name| !stem(name).is_some_and(|stem| counts.contains_key(stem)));
-    filter(patterns.iter().map(String::as_str).chain(others))
+    format!("--gtest_filter={}", patterns.join(":"))
+}
+
+/// The shortest start of `name` that none of `others` has, if a filter can spell it.
+fn own_prefix<'n, 'o>(name: &'n str, others: impl Iterator<Item = &'o str>) -> Option<&'n str> {
+    let shared = |other: &str| name.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let length = others.map(|other| shared(other) + 1).max().unwrap_or(0);
+    name.get(..length).filter(|prefix| !prefix.contains(SIGNS) && !prefix.contains('?'))
 }
 
 pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
@@ -224,10 +242,24 @@ mod tests {
 
     #[test]
     fn a_pattern_stands_only_for_tests_that_are_all_wanted() {
-        let cases: Vec<_> = (1000..3000).map(|n| Case::batched(format!("A.b/{n}"))).collect();
-        let flag = short_filter(&cases, &(0..1999).collect::<Vec<_>>());
-        assert!(flag.starts_with("--gtest_filter=A.b/1???:A.b/2000:") && flag.ends_with(":A.b/2998"));
-        assert_eq!(flag.split(':').count(), 1000);
+        let mut names: Vec<String> = (0..6000).map(|n| format!("S{}.c/{}", n / 70, n % 70)).collect();
+        names.sort();
+        let cases: Vec<_> = names.iter().cloned().map(Case::batched).collect();
+        let mut random = fastrand::Rng::with_seed(4);
+        for holes in [0, 0, 3, 40, 1500] {
+            let mut wanted: Vec<usize> = (random.usize(..1000)..random.usize(5000..=6000)).collect();
+            (0..holes).for_each(|_| _ = wanted.remove(random.usize(..wanted.len())));
+            let flag = short_filter(&cases, &wanted);
+            let patterns: Vec<&str> = flag.strip_prefix("--gtest_filter=").unwrap().split(':').collect();
+            let selects = |name: &str, pattern: &str| {
+                pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
+            };
+            let selected = (0..names.len())
+                .filter(|&case| patterns.iter().any(|pattern| selects(&names[case], pattern)));
+            assert_eq!(selected.collect::<Vec<_>>(), wanted);
+            assert!(holes > 0 || patterns.len() < 200, "{flag}");
+        }
+        assert_eq!(short_filter(&cases, &Vec::from_iter(0..6000)), "--gtest_filter=*");
     }
 
     #[test]

@@ -19,7 +19,7 @@ use crate::policy::baseline::Baseline;
 use crate::policy::schedule::{Item, Queue};
 use crate::policy::select::{self, Dealer, Graph};
 use crate::store::runs::LastRun;
-use crate::suite::Case;
+use crate::suite::{Case, gtest};
 
 pub type Done = (TestResult, Option<Provenance>);
 
@@ -149,7 +149,11 @@ impl Course {
         let results = lock(&self.results);
         let done =
             |item: &Item| results[item.case as usize].as_ref().filter(|done| !done.0.failed_on_sick_device());
-        let waiting = self.items.iter().filter(|item| done(item).is_none()).cloned().collect();
+        let mut waiting: Vec<Item> = self.items.iter().filter(|item| done(item).is_none()).cloned().collect();
+        // A batch is then a range of names, which a short filter can select.
+        if self.suite.kind == SuiteKind::Gtest && waiting.len() >= gtest::LONG_FILTER {
+            waiting.sort_by_key(|item| &self.case(item.case).name);
+        }
         let mut queue = Queue::new(waiting, adapters::batch_limit(&self.suite), shared_folder(&self.suite));
         for item in
             self.items.iter().filter(|item| done(item).is_some_and(|done| !done.0.serves_as_fixture()))
