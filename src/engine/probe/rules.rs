@@ -160,4 +160,19 @@ mod tests {
         assert_eq!(play(Moment::MidRun, "a").0, "lone");
         assert_eq!(play(Moment::MidRun, "u").0, "unavailable");
     }
+
+    #[test]
+    fn of_two_crashes_the_one_with_a_signature_is_kept() {
+        for mut signatures in [[None, Some("known")], [Some("known"), None]].map(<[_; 2]>::into_iter) {
+            let (health, _) = decide(Moment::Start, || {
+                let signature = signatures.next().unwrap().map(str::to_owned);
+                let crash = Some(Box::new(crate::model::crash::Crash { signature, ..Default::default() }));
+                let attempt = Box::new(Attempt { status: Status::Crash, crash, ..Attempt::default() });
+                Ok(Try { verdict: Verdict::Bad, attempt })
+            })
+            .unwrap();
+            let Health::Broken { attempt, .. } = health else { panic!("{health:?}") };
+            assert_eq!(attempt.crash.unwrap().signature.as_deref(), Some("known"));
+        }
+    }
 }
