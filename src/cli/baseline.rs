@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 use super::{Global, print, warn};
 use crate::config::resolve;
+use crate::engine::merge::read_report;
 use crate::engine::project::{Project, read_text, shown};
 use crate::model::attempt::Outcome;
 use crate::model::exit::{self, UsageError};
@@ -127,13 +128,6 @@ fn targets(project: &Project, args: &Update) -> Result<Vec<Target>> {
         return Err(UsageError(mend.into()).into());
     }
     Ok(targets)
-}
-
-fn read_report(folder: &Path) -> Result<Report> {
-    let file = if folder.is_file() { folder.to_owned() } else { folder.join("report.json") };
-    let read = || -> Result<Report> { Ok(serde_json::from_reader(BufReader::new(fs::File::open(&file)?))?) };
-    Ok(read()
-        .map_err(|why| UsageError(format!("cannot read {}: {why}; name a run's folder", shown(&file))))?)
 }
 
 fn with_last_results(project: &Project, mut waiting: Vec<Target>) -> Result<Vec<Target>> {

@@ -9,7 +9,7 @@ use super::{Global, say};
 use crate::config::backend::Backend;
 use crate::config::resolve;
 use crate::config::values::Named;
-use crate::engine::adapters::files::is_program;
+use crate::engine::adapters::files::on_path;
 use crate::engine::fingerprint::os_name;
 use crate::engine::inspect::{self, crash_note, evidence_folder};
 use crate::engine::launch::Lab;
@@ -17,7 +17,6 @@ use crate::engine::probe::Health;
 use crate::engine::project::{Project, cache_dir, find_matrix, own_env, shown};
 use crate::engine::rig::Rig;
 use crate::engine::signals::cancel_on_signals;
-use crate::model::case::Env;
 use crate::model::event::Silent;
 use crate::model::exit;
 use crate::report::terminal::Tone;
@@ -79,7 +78,10 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
         let missing = || Finding::Lacking(format!("not on PATH; needed only for {purpose}"));
         chart.add(
             names[0],
-            names.iter().find_map(|name| on_path(&env, name)).map_or_else(missing, Finding::Good),
+            names
+                .iter()
+                .find_map(|name| on_path(&env, name))
+                .map_or_else(missing, |file| Finding::Good(file.display().to_string())),
         );
     }
     chart.add("cache folder", writable(&cache_dir(&env), "CI_ORCH_CACHE_DIR"));
@@ -107,11 +109,6 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
         chart.heading("A run here cannot test everything until what is marked BAD is mended.");
     }
     Ok(exit::OK)
-}
-
-fn on_path(env: &Env, program: &str) -> Option<String> {
-    let mut files = std::env::split_paths(env.get("PATH")?).map(|folder| folder.join(program));
-    files.find(|file| is_program(file)).map(|file| file.display().to_string())
 }
 
 fn writable(folder: &Path, variable: &str) -> Finding {

@@ -1,14 +1,15 @@
 //! Packs the evidence of one crash for someone who may not see the project's source.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{BufReader, Write};
+use std::fs;
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::merge::read_report;
 use super::output::locate;
 use super::project::{Project, shown};
 use crate::model::crash::Crash;
@@ -81,7 +82,7 @@ pub fn gather(project: &Project, signature: &str, from: Option<&Path>) -> Result
     for out in &folders {
         let report = match read_report(out) {
             Ok(report) => report,
-            Err(error) if from.is_some() => return Err(UsageError(format!("{error:#}")).into()),
+            Err(error) if from.is_some() => return Err(error),
             // Old reports are pruned, and people move them.
             Err(_) => continue,
         };
@@ -105,12 +106,6 @@ pub fn gather(project: &Project, signature: &str, from: Option<&Path>) -> Result
 
 fn signatures(occurrences: &[Occurrence]) -> BTreeSet<String> {
     occurrences.iter().filter_map(|it| it.crash.signature.clone()).collect()
-}
-
-fn read_report(out: &Path) -> Result<Report> {
-    let path = out.join("report.json");
-    let read = || -> Result<Report> { Ok(serde_json::from_reader(BufReader::new(File::open(&path)?))?) };
-    read().with_context(|| format!("cannot read {}", shown(&path)))
 }
 
 fn pack(project: &Project, report: &Report, out: &Path, found: &[Occurrence]) -> Result<Vec<Packed>> {

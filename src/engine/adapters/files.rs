@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use crate::engine::project::shown;
+use crate::model::case::Env;
 use crate::model::text::unknown_name;
 use crate::suite::commands;
 
@@ -15,6 +16,12 @@ const MAX_LISTING_BYTES: u64 = 512 << 20;
 
 pub fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+}
+
+/// The first `program` on the `PATH` of `env`.
+pub fn on_path(env: &Env, program: &str) -> Option<PathBuf> {
+    let folders = std::env::split_paths(env.get("PATH").map_or("", String::as_str));
+    folders.map(|folder| folder.join(program)).find(|file| is_program(file))
 }
 
 /// A list of tests, unpacked if its name ends in `.gz`.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::Work;
-use super::files::is_program;
+use super::files::on_path;
 use super::variables::Shown;
 use crate::config::suite::{Suite, SuiteKind};
 use crate::config::values::CommandLine;
@@ -32,10 +32,7 @@ pub fn find(suite: &Suite, env: &Env) -> Result<Command> {
         (None, SuiteKind::Lit) => (&["lit", "llvm-lit"], "lit (pip install lit)"),
         (None, _) => (&["ctest"], "CMake"),
     };
-    let folders = env.get("PATH").map_or("", String::as_str);
-    let is_on_path =
-        |name: &&&str| std::env::split_paths(folders).any(|folder| is_program(&folder.join(name)));
-    match names.iter().find(is_on_path) {
+    match names.iter().find(|name| on_path(env, name).is_some()) {
         Some(name) => Ok(Command::new([*name])),
         None => {
             bail!("`{}` is not on PATH; install {package}, or name it with the suite's `runner`", names[0])
