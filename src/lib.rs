@@ -4,17 +4,22 @@
 
 mod backend;
 mod cli;
+mod commands;
 mod config;
 mod crash;
 mod daemon;
-mod engine;
-mod github;
+mod exec;
+mod forge;
+mod framework;
 mod model;
 mod policy;
+mod project;
+mod quarantine;
 mod report;
+mod runner;
 mod runtime;
 mod sandbox;
 mod store;
-mod suite;
+mod sys;
 
 pub use cli::main;

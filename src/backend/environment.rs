@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Device, Installed, variables};
+use super::{Device, variables};
 use crate::config::backend::{Backend, BackendKind};
 use crate::config::values::Glob;
 use crate::model::case::Env;
 use crate::model::text::short_hash;
+use crate::runtime::InstalledRuntime;
 
 const DEVICE_ID: &str = "${device.id}";
 pub(super) const ICD_FILE: &str = "backend.icd";
@@ -41,7 +42,12 @@ pub struct Environment {
 
 impl Environment {
     /// `backend` has its names replaced already, all but `${device.id}`.
-    pub fn new(backend: &Backend, installed: &Installed, caller: &Env, cache_dir: &Path) -> Result<Self> {
+    pub fn new(
+        backend: &Backend,
+        installed: &InstalledRuntime,
+        caller: &Env,
+        cache_dir: &Path,
+    ) -> Result<Self> {
         let driver = driver_of(backend, installed)?;
         let mut inherited: Env =
             MASKS.iter().filter_map(|name| Some(((*name).to_owned(), caller.get(*name)?.clone()))).collect();
@@ -171,7 +177,7 @@ fn is_version_of(library: &Path, file: &Path) -> bool {
     library == file || name.starts_with(&*file.to_string_lossy())
 }
 
-fn driver_of(backend: &Backend, installed: &Installed) -> Result<Option<String>> {
+fn driver_of(backend: &Backend, installed: &InstalledRuntime) -> Result<Option<String>> {
     match &backend.icd {
         Some(icd) if icd.ends_with(".icd") && Path::new(icd).exists() => {
             let text = fs::read_to_string(icd)
@@ -231,7 +237,7 @@ fn sycl_selector(backend: &Backend) -> Option<&'static str> {
 }
 
 /// The matrix's folders, then the pins', then what was there. An empty entry would mean the working folder.
-fn library_path(backend: &Backend, installed: &Installed, caller: &Env) -> Option<String> {
+fn library_path(backend: &Backend, installed: &InstalledRuntime, caller: &Env) -> Option<String> {
     let pinned = installed.library_dirs().into_iter().map(|folder| folder.display().to_string());
     let mut folders: Vec<String> = backend.library_path.iter().cloned().chain(pinned).collect();
     if folders.is_empty() {

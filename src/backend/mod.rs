@@ -3,7 +3,6 @@
 mod child;
 mod environment;
 mod health;
-mod installed;
 pub mod protocol;
 mod selftest;
 mod variables;
@@ -11,7 +10,6 @@ mod variables;
 pub use child::child_main;
 pub use environment::{Environment, is_gpu};
 pub use health::Signals;
-pub use installed::Installed;
 pub use selftest::{SelfTest, selftests};
 pub use variables::{cache_variables, is_vendor_library, keep_temp_variables, steers_runtime};
 

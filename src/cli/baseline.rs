@@ -10,14 +10,14 @@ use anyhow::{Context, Result};
 
 use super::{Global, print, warn};
 use crate::config::resolve;
-use crate::engine::merge::read_report;
-use crate::engine::project::{Project, read_text, shown};
 use crate::model::attempt::Outcome;
 use crate::model::exit::{self, UsageError};
 use crate::model::report::{BackendStatus, Report, TestResult};
 use crate::model::text::{count, unknown_name};
 use crate::policy::baseline::{self, Baseline};
+use crate::project::{Project, read_text, shown};
 use crate::report::text::for_log;
+use crate::store::reports::read_report;
 
 /// How far back to look for the last run of a suite.
 const MOST_RUNS: u32 = 200;

@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::progress::Progress;
 use super::{Global, print, print_json};
-use crate::engine::bisect::{CONFIDENCE, MAX_TRIES, Range, Request, bisect};
-use crate::engine::project::{Project, shown};
-use crate::engine::signals::cancel_on_signals;
+use crate::commands::bisect::{CONFIDENCE, MAX_TRIES, Range, Request, bisect};
 use crate::model::exit;
+use crate::project::{Project, shown};
 use crate::report::text::for_log;
+use crate::sys::signals::cancel_on_signals;
 
 /// Find the runtime version that brought a crash, and the one that fixed it
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 
 use super::{Global, print};
-use crate::engine::bundle;
-use crate::engine::project::Project;
+use crate::commands::bundle;
 use crate::model::exit;
+use crate::project::Project;
 use crate::report::text::for_log;
 
 /// Pack the evidence of a crash for a vendor, with no source, binary, core or secret

@@ -3,13 +3,13 @@
 use anyhow::Result;
 
 use super::{Global, say};
+use crate::config::options::Options;
 use crate::config::resolve::runs_on;
-use crate::engine::options::Options;
-use crate::engine::project::{Project, shown};
-use crate::engine::run::orders;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::count;
+use crate::project::{Project, shown};
 use crate::report::terminal::Tone;
+use crate::runner::backend_plan;
 
 /// Check the matrix, its pins and its baselines, without installing or running anything
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {}
 
 pub fn run(_: Args, global: &Global) -> Result<u8> {
     let project = Project::load(global.matrix.as_deref())?;
-    orders::check(&project, &Options::default())?;
+    backend_plan::check(&project, &Options::default())?;
     let matrix = &project.matrix;
     for backend in matrix.backends().filter(|backend| backend.disabled.is_none()) {
         if let Some(problem) = project.pins_of(backend).problems().first() {

@@ -4,9 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 use super::Global;
 use crate::daemon::{self, Listen};
-use crate::engine::project::Project;
-use crate::engine::signals::cancel_on_signals;
 use crate::model::exit;
+use crate::project::Project;
+use crate::sys::signals::cancel_on_signals;
 
 /// Test on a schedule, recheck quarantines, and serve the dashboard and the API
 ///

@@ -5,13 +5,13 @@ use serde_json::json;
 
 use super::progress::Progress;
 use super::{Global, print_json, say};
-use crate::engine::inspect::{changes_since, evidence_folder};
-use crate::engine::launch::Lab;
-use crate::engine::project::Project;
-use crate::engine::rig::Rig;
-use crate::engine::signals::cancel_on_signals;
+use crate::commands::inspect::{changes_since, evidence_folder};
+use crate::exec::installed_backend::InstalledBackend;
+use crate::exec::launch::ExecContext;
 use crate::model::exit;
+use crate::project::Project;
 use crate::report::terminal::Tone;
+use crate::sys::signals::cancel_on_signals;
 
 /// Probe a backend, and show what has changed since its last healthy run
 #[derive(clap::Args)]
@@ -31,8 +31,13 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let healthy = project.store()?.last_healthy(&backend.name)?;
     let progress = Progress::new();
     let changes = healthy.as_ref().map(|healthy| {
-        let rig = Rig::prepare(&project, backend, &project.pins_of(backend), &progress, &cancel)?;
-        changes_since(&Lab::new(&project, &evidence_folder(&project), false, &cancel)?, &rig, healthy)
+        let installed =
+            InstalledBackend::prepare(&project, backend, &project.pins_of(backend), &progress, &cancel)?;
+        changes_since(
+            &ExecContext::new(&project, &evidence_folder(&project), false, &cancel)?,
+            &installed,
+            healthy,
+        )
     });
     progress.clear();
     if let Some(signal) = cancel.signal() {

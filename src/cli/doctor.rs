@@ -6,22 +6,23 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{Global, say};
+use crate::commands::inspect;
+use crate::commands::inspect::{crash_note, evidence_folder};
 use crate::config::backend::Backend;
 use crate::config::resolve;
 use crate::config::values::Named;
-use crate::engine::adapters::files::on_path;
-use crate::engine::fingerprint::os_name;
-use crate::engine::inspect::{self, crash_note, evidence_folder};
-use crate::engine::launch::Lab;
-use crate::engine::probe::Health;
-use crate::engine::project::{Project, cache_dir, find_matrix, own_env, shown};
-use crate::engine::rig::Rig;
-use crate::engine::signals::cancel_on_signals;
+use crate::exec::adapters::files::on_path;
+use crate::exec::fingerprint::os_name;
+use crate::exec::installed_backend::InstalledBackend;
+use crate::exec::launch::ExecContext;
+use crate::exec::probe::Health;
 use crate::model::event::Silent;
 use crate::model::exit;
+use crate::project::{Project, cache_dir, find_matrix, own_env, shown};
 use crate::report::terminal::Tone;
 use crate::runtime::{Condition, Installer};
 use crate::sandbox::abilities;
+use crate::sys::signals::cancel_on_signals;
 
 /// Show what this host can do, and probe the backends that are installed
 #[derive(clap::Args)]
@@ -97,9 +98,9 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
     chart.heading(&shown(&project.file));
     chart.add("state folder", state(&project));
     chart.add("GitHub", github(&project));
-    let lab = Lab::new(&project, &evidence_folder(&project), false, &cancel)?;
+    let context = ExecContext::new(&project, &evidence_folder(&project), false, &cancel)?;
     for backend in project.matrix.backends() {
-        let finding = examine(&lab, backend).unwrap_or_else(|error| Finding::Bad(format!("{error:#}")));
+        let finding = examine(&context, backend).unwrap_or_else(|error| Finding::Bad(format!("{error:#}")));
         if let Some(signal) = cancel.signal() {
             return Ok(exit::stopped_by(signal));
         }
@@ -145,15 +146,15 @@ fn github(project: &Project) -> Finding {
     }
 }
 
-fn examine(lab: &Lab<'_>, backend: &Backend) -> Result<Finding> {
-    let project = lab.project;
+fn examine(context: &ExecContext<'_>, backend: &Backend) -> Result<Finding> {
+    let project = context.project;
     if let Some(why) = &backend.disabled {
         return Ok(Finding::Lacking(format!("disabled: {why}")));
     }
     let (pins, env) = (project.pins_of(backend), project.download_env());
     let files =
         resolve::files(backend, &project.variables(&backend.name, None)).map_err(anyhow::Error::msg)?;
-    let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &Silent, &lab.cancel);
+    let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &Silent, &context.cancel);
     match installer.verify(&pins, &Named(files))? {
         Condition::NotInstalled if !backend.runtimes.is_empty() => {
             return Ok(Finding::Lacking(
@@ -165,25 +166,28 @@ fn examine(lab: &Lab<'_>, backend: &Backend) -> Result<Finding> {
         }
         _ => {}
     }
-    let survey = inspect::survey(lab, &Rig::prepare(project, backend, &pins, &Silent, &lab.cancel)?)?;
+    let survey = inspect::survey(
+        context,
+        &InstalledBackend::prepare(project, backend, &pins, &Silent, &context.cancel)?,
+    )?;
     let devices = survey.devices.iter().map(|(device, health)| (format!("device {}: ", device.id), health));
     for (place, health) in std::iter::once((String::new(), &survey.health)).chain(devices) {
         return Ok(match health {
-            Health::Well => continue,
+            Health::Healthy => continue,
             Health::Absent(why) if backend.optional => Finding::Lacking(format!("{place}{why}")),
             Health::Absent(why) | Health::Unavailable(why) => Finding::Bad(format!("{place}{why}")),
             Health::ProjectCrash(attempt) => {
-                Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_default())
+                Finding::Bad(place + &crash_note(context, attempt).unwrap_or_default())
             }
             Health::Broken { reason, attempt, .. } => {
-                Finding::Bad(place + &crash_note(lab, attempt).unwrap_or_else(|| reason.clone()))
+                Finding::Bad(place + &crash_note(context, attempt).unwrap_or_else(|| reason.clone()))
             }
         });
     }
     let facts = [survey.device, survey.driver.map(|driver| format!("driver {driver}"))];
     let lone = survey
         .lone_crash
-        .and_then(|attempt| crash_note(lab, &attempt))
+        .and_then(|attempt| crash_note(context, &attempt))
         .map(|note| format!("its probe crashed once: {note}"));
     let facts: Vec<String> = facts.into_iter().chain([lone]).flatten().collect();
     Ok(Finding::Good(if facts.is_empty() { "ready".into() } else { facts.join(", ") }))

@@ -9,12 +9,12 @@ use anyhow::Result;
 use super::progress::Progress;
 use super::{Global, warn};
 use crate::backend::Device;
-use crate::engine::project::Project;
-use crate::engine::rig::Rig;
-use crate::engine::signals::cancel_on_signals;
-use crate::engine::trial::first_device;
+use crate::exec::installed_backend::InstalledBackend;
+use crate::exec::trial::first_device;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::unknown_name;
+use crate::project::Project;
+use crate::sys::signals::cancel_on_signals;
 
 /// Run any command in a backend's environment
 #[derive(clap::Args)]
@@ -36,24 +36,28 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let project = Project::load(global.matrix.as_deref())?;
     let backend = project.backend(&args.backend)?;
     let progress = Progress::new();
-    let rig = Rig::prepare(&project, backend, &project.pins_of(backend), &progress, &cancel);
+    let installed =
+        InstalledBackend::prepare(&project, backend, &project.pins_of(backend), &progress, &cancel);
     progress.clear();
     if let Some(signal) = cancel.signal() {
         return Ok(exit::stopped_by(signal));
     }
-    let rig = rig?;
-    let known = &rig.backend.devices;
+    let installed = installed?;
+    let known = &installed.backend.devices;
     if let Some(id) = args.device.as_ref().filter(|id| !known.is_empty() && !known.contains(id)) {
         return Err(UsageError(unknown_name("device", id, known)).into());
     }
-    let device = args.device.map(|id| Device { id, name: None }).or_else(|| first_device(&rig));
+    let device = args.device.map(|id| Device { id, name: None }).or_else(|| first_device(&installed));
 
-    let variables = project.variables(&backend.name, Some(&rig.installed.prefix));
+    let variables = project.variables(&backend.name, Some(&installed.runtime.prefix));
     let device_id = device.as_ref().map_or("", |device| &device.id);
     let expand = |word: &String| variables.text(word).map(|word| word.replace("${device.id}", device_id));
     let argv: Vec<String> = args.command.iter().map(expand).collect::<Result<_, _>>().map_err(UsageError)?;
-    let error =
-        Command::new(&argv[0]).args(&argv[1..]).env_clear().envs(rig.env(&project, device.as_ref())).exec();
+    let error = Command::new(&argv[0])
+        .args(&argv[1..])
+        .env_clear()
+        .envs(installed.env(&project, device.as_ref()))
+        .exec();
     warn(&format!("error: cannot start {}: {error}\n", argv[0]));
     // As a shell has them.
     Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Global, print};
-use crate::engine::project::shown;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::shell_word;
+use crate::project::shown;
 use crate::report::text::for_log;
 
 const STARTER_MATRIX: &str = include_str!("../../matrix.yaml");

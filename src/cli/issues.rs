@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::quarantine::show_warnings;
 use super::{Global, print, warn};
-use crate::engine::project::Project;
-use crate::engine::quarantine::Keeper;
 use crate::model::event::Silent;
 use crate::model::exit;
 use crate::model::text::count;
+use crate::project::Project;
+use crate::quarantine::QuarantineService;
 
 /// Work with the GitHub issues of quarantines
 #[derive(clap::Args)]
@@ -32,9 +32,9 @@ enum Action {
 pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
     let Action::Sync { reports } = args.action;
     let project = Project::load(global.matrix.as_deref())?;
-    let mut keeper = Keeper::open(&project, false, &Silent)?;
-    let synced = reports.iter().try_for_each(|path| keeper.import(path)).and_then(|()| keeper.sync());
-    show_warnings(&mut keeper);
+    let mut quarantine = QuarantineService::open(&project, false, &Silent)?;
+    let synced = reports.iter().try_for_each(|path| quarantine.import(path)).and_then(|()| quarantine.sync());
+    show_warnings(&mut quarantine);
     match synced? {
         (0, _) => print("The outbox is empty.\n"),
         (sent, 0) => print(&format!("Sent the news of {}; the outbox is empty.\n", count(sent, "bug"))),

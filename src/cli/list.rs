@@ -6,15 +6,16 @@ use serde_json::json;
 use super::progress::Progress;
 use super::run::Selection;
 use super::{Global, print_json, say, warn};
-use crate::engine::inspect::{Lister, evidence_folder};
-use crate::engine::launch::Lab;
-use crate::engine::project::Project;
-use crate::engine::run::orders::{self, Orders};
-use crate::engine::signals::cancel_on_signals;
+use crate::commands::inspect::{Lister, evidence_folder};
+use crate::exec::launch::ExecContext;
 use crate::model::exit;
 use crate::model::text::count;
+use crate::project::Project;
 use crate::report::terminal::Tone;
 use crate::report::text::for_log;
+use crate::runner::backend_plan;
+use crate::runner::backend_plan::BackendPlan;
+use crate::sys::signals::cancel_on_signals;
 
 /// Show the tests of each backend; installs and builds as a run does
 #[derive(clap::Args)]
@@ -31,20 +32,21 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let cancel = cancel_on_signals()?;
     let project = Project::load(global.matrix.as_deref())?;
     let options = args.selection.options();
-    orders::check(&project, &options)?;
-    let backends = orders::backends(&project, &options)?;
+    backend_plan::check(&project, &options)?;
+    let backends = backend_plan::backends(&project, &options)?;
     let store = options.rerun_failed.then(|| project.store()).transpose()?;
     let recall = |backend: &&crate::config::backend::Backend| match &store {
-        Some(store) => Orders::recall(store, &project, &options, backend),
-        None => Ok(Orders { backend: backend.name.clone(), ..Orders::default() }),
+        Some(store) => BackendPlan::recall(store, &project, &options, backend),
+        None => Ok(BackendPlan { backend: backend.name.clone(), ..BackendPlan::default() }),
     };
     let mut all = backends.iter().map(recall).collect::<Result<Vec<_>>>()?;
     if let Some(file) = &options.timings {
-        orders::add_timings(&mut all, file)?;
+        backend_plan::add_timings(&mut all, file)?;
     }
 
-    let (lab, progress) = (Lab::new(&project, &evidence_folder(&project), false, &cancel)?, Progress::new());
-    let mut lister = Lister::new(&lab, &options, &progress);
+    let (context, progress) =
+        (ExecContext::new(&project, &evidence_folder(&project), false, &cancel)?, Progress::new());
+    let mut lister = Lister::new(&context, &options, &progress);
     let (mut code, mut listed) = (exit::OK, Vec::new());
     for (backend, orders) in backends.iter().zip(&all) {
         let suites = match backend.disabled {

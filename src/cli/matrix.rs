@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::quarantine::show_warnings;
 use super::{Global, print, warn};
-use crate::engine::project::Project;
-use crate::engine::quarantine::Keeper;
-use crate::github::actions;
+use crate::forge::actions;
 use crate::model::event::Silent;
 use crate::model::exit::{self, UsageError};
+use crate::project::Project;
+use crate::quarantine::QuarantineService;
 use crate::report::text::for_log;
 
 /// GitHub refuses a larger matrix.
@@ -37,13 +37,13 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
     let project = Project::load(global.matrix.as_deref())?;
-    let mut keeper = Keeper::open(&project, true, &Silent)?;
-    show_warnings(&mut keeper);
+    let mut quarantine = QuarantineService::open(&project, true, &Silent)?;
+    show_warnings(&mut quarantine);
     let mut names = Vec::new();
     for backend in project.backends(&args.backends)? {
         let why = match &backend.disabled {
             Some(why) => format!("disabled ({why})"),
-            None if keeper.would_idle(backend)? => "quarantined".to_owned(),
+            None if quarantine.would_idle(backend)? => "quarantined".to_owned(),
             None => {
                 names.push(&backend.name);
                 continue;

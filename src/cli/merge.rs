@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use super::Global;
 use super::progress::Progress;
-use crate::engine::merge;
-use crate::engine::project::{Project, find_matrix, own_env};
-use crate::engine::run::Ran;
-use crate::github::actions;
+use crate::commands::merge;
+use crate::commands::run::Ran;
+use crate::forge::actions;
+use crate::project::{Project, find_matrix, own_env};
 
 /// Join the reports of shards and backends into one, with one exit code
 #[derive(clap::Args)]

@@ -29,9 +29,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::engine::project::{Project, own_env};
 use crate::model::exit::{self, UsageError};
 use crate::model::secrets::Secrets;
+use crate::project::{Project, own_env};
 use crate::report::terminal::Screen;
 use crate::report::text::for_log;
 

@@ -13,14 +13,14 @@ use super::{Global, print, warn};
 
 use crate::config::pins::{Pin, Pins, with_checksum};
 
+use crate::commands::prune::{files_of, prune_cache};
 use crate::config::values::{Named, Span};
-use crate::engine::project::{Project, shown};
-use crate::engine::prune::{files_of, prune_cache};
-use crate::engine::signals::cancel_on_signals;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::unknown_name;
+use crate::project::{Project, shown};
 use crate::report::text::for_log;
 use crate::runtime::{Condition, Installer, Litter};
+use crate::sys::signals::cancel_on_signals;
 
 /// Install, lock, verify or prune the pinned runtimes
 #[derive(clap::Args)]

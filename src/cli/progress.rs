@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
-use crate::engine::output;
 use crate::model::attempt::Outcome;
 use crate::model::event::{Event, Observer};
 use crate::model::lock::lock;
@@ -18,6 +17,7 @@ use crate::model::text::{count, span};
 use crate::report::digest::{self, Counts};
 use crate::report::terminal::{self, Screen, Tone};
 use crate::report::text::one_line;
+use crate::store::reports;
 
 /// In a larger run, only tests that need attention get a line.
 const SMALL_RUN: usize = 200;
@@ -141,7 +141,7 @@ impl Progress {
         super::print(&terminal::summary(
             report,
             shown,
-            &output::reader(out),
+            &reports::reader(out),
             wants_colour(&std::io::stdout()),
         ));
     }

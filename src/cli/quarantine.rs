@@ -7,18 +7,18 @@ use jiff::Timestamp;
 
 use super::progress::Progress;
 use super::{Global, print, print_json, warn};
-use crate::engine::launch::Lab;
-use crate::engine::project::Project;
-use crate::engine::quarantine::{
-    Keeper, Manual, Rechecked, Target, Verdict, new_recheck_folder, parse_until,
-};
-use crate::engine::signals::cancel_on_signals;
-use crate::github::body::minute;
+use crate::exec::launch::ExecContext;
+use crate::forge::body::minute;
 use crate::model::event::Silent;
 use crate::model::exit;
 use crate::model::quarantine::Listed;
 use crate::model::text::span;
+use crate::project::Project;
+use crate::quarantine::{
+    Manual, QuarantineService, Rechecked, Target, Verdict, new_recheck_folder, parse_until,
+};
 use crate::report::text::{for_log, one_line};
+use crate::sys::signals::cancel_on_signals;
 
 /// See and change what is set aside
 #[derive(clap::Args)]
@@ -94,14 +94,14 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     if let Action::Recheck { backend } = args.action {
         return recheck(&project, backend);
     }
-    let mut keeper = Keeper::open(&project, false, &Silent)?;
-    let result = act(args.action, &project, &mut keeper);
-    show_warnings(&mut keeper);
+    let mut quarantine = QuarantineService::open(&project, false, &Silent)?;
+    let result = act(args.action, &project, &mut quarantine);
+    show_warnings(&mut quarantine);
     result.map(|()| exit::OK)
 }
 
-pub(super) fn show_warnings(keeper: &mut Keeper<'_>) {
-    for warning in keeper.take_warnings() {
+pub(super) fn show_warnings(quarantine: &mut QuarantineService<'_>) {
+    for warning in quarantine.take_warnings() {
         warn(&for_log(&format!("warning: {warning}\n")));
     }
 }
@@ -110,11 +110,11 @@ fn say(line: &str) {
     print(&for_log(&(one_line(line) + "\n")));
 }
 
-fn act(action: Action, project: &Project, keeper: &mut Keeper<'_>) -> Result<()> {
+fn act(action: Action, project: &Project, quarantine: &mut QuarantineService<'_>) -> Result<()> {
     match action {
-        Action::List { json: true } => print_json(&keeper.list()?)?,
+        Action::List { json: true } => print_json(&quarantine.list()?)?,
         Action::List { json: false } => {
-            let entries: Vec<_> = keeper.list()?.iter().map(describe).collect();
+            let entries: Vec<_> = quarantine.list()?.iter().map(describe).collect();
             print(&if entries.is_empty() {
                 "Nothing is quarantined.\n".to_owned()
             } else {
@@ -122,19 +122,19 @@ fn act(action: Action, project: &Project, keeper: &mut Keeper<'_>) -> Result<()>
             });
         }
         Action::Add { part, reason, until } => {
-            print(&describe(&keeper.add(&Manual { target: part.into(), reason, until })?))
+            print(&describe(&quarantine.add(&Manual { target: part.into(), reason, until })?))
         }
         Action::Release(part) => {
             let target = Target::from(part);
-            for released in keeper.release(&target)? {
+            for released in quarantine.release(&target)? {
                 say(&format!("Released {}.", released.subject()));
             }
-            for left in keeper.list()?.iter().filter(|left| left.backend == target.backend) {
+            for left in quarantine.list()?.iter().filter(|left| left.backend == target.backend) {
                 say(&format!("Still quarantined: {}.", left.subject()));
             }
         }
         Action::History { backend } => {
-            let mut events = keeper.history()?;
+            let mut events = quarantine.history()?;
             events.retain(|(name, ..)| backend.as_ref().is_none_or(|backend| backend == name));
             if events.is_empty() {
                 project.backends(backend.as_slice())?;
@@ -186,14 +186,14 @@ fn describe(entry: &Listed) -> String {
 fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
     let (backends, cancel) = (project.backends(backend.as_slice())?, cancel_on_signals()?);
     let progress = Progress::new();
-    let mut keeper = Keeper::open_with_cancel(project, false, &progress, &cancel)?;
+    let mut quarantine = QuarantineService::open_with_cancel(project, false, &progress, &cancel)?;
     let out = new_recheck_folder(project);
-    let lab = Lab::new(project, &out, false, &cancel)?;
+    let context = ExecContext::new(project, &out, false, &cancel)?;
     let mut results = Vec::new();
     for candidate in backends.iter().filter(|candidate| candidate.disabled.is_none() || backend.is_some()) {
-        results.extend(keeper.recheck(&lab, candidate, false)?);
+        results.extend(quarantine.recheck(&context, candidate, false)?);
     }
-    keeper.flush();
+    quarantine.flush();
     progress.clear();
 
     let mut code = exit::OK;
@@ -208,7 +208,7 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
             code = exit::COULD_NOT_TEST;
         }
     }
-    let mut untried = keeper.list()?;
+    let mut untried = quarantine.list()?;
     untried.retain(|entry| {
         let tried =
             |done: &Rechecked| done.entry.subject() == entry.subject() && done.entry.since == entry.since;
@@ -227,6 +227,6 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
     if results.is_empty() && untried.is_empty() && cancel.signal().is_none() {
         say("Nothing is quarantined.");
     }
-    show_warnings(&mut keeper);
+    show_warnings(&mut quarantine);
     Ok(cancel.signal().map_or(code, exit::stopped_by))
 }

@@ -6,15 +6,16 @@ use anyhow::Result;
 
 use super::progress::{Progress, wants_colour};
 use super::{Global, print};
-use crate::engine::project::{Project, shown};
-use crate::engine::replay::{self, Replayed, Request};
-use crate::engine::signals::cancel_on_signals;
+use crate::commands::replay;
+use crate::commands::replay::{Replayed, Request};
 use crate::model::attempt::Outcome;
 use crate::model::exit;
 use crate::model::text::{count, span};
+use crate::project::{Project, shown};
 use crate::report::digest::{blame_word, past_tense, stack_lines};
 use crate::report::terminal::{Screen, Tone};
 use crate::report::text::for_log;
+use crate::sys::signals::cancel_on_signals;
 
 const FRAMES_SHOWN: usize = 16;
 

@@ -7,14 +7,15 @@ use anyhow::Result;
 
 use super::Global;
 use super::progress::Progress;
+use crate::commands::run;
+use crate::commands::run::Ran;
+use crate::config::options::Options;
 use crate::config::slurm::Executor;
-use crate::engine::options::Options;
-use crate::engine::project::Project;
-use crate::engine::run::{self, Ran};
-use crate::engine::signals::cancel_on_signals;
-use crate::github::actions;
+use crate::forge::actions;
 use crate::model::exit;
 use crate::model::report::Shard;
+use crate::project::Project;
+use crate::sys::signals::cancel_on_signals;
 
 const MAX_SHARDS: u32 = 100_000;
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::engine::signals::cancel_on_signals;
-use crate::engine::slurm;
+use crate::runner::slurm;
+use crate::sys::signals::cancel_on_signals;
 
 #[derive(clap::Args)]
 #[command(hide = true)]

@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod daemon;
 pub mod matrix;
+pub mod options;
 pub mod parse;
 pub mod pins;
 pub mod quarantine;

@@ -1,7 +1,7 @@
 //! Decides what to bisect after new pins broke a backend.
 
+use crate::commands::bisect::Range;
 use crate::config::values::Named;
-use crate::engine::bisect::Range;
 use crate::model::fingerprint::ChangeKind;
 use crate::model::quarantine::Movement;
 use crate::model::report::{BackendReport, Report};

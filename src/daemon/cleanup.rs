@@ -12,14 +12,14 @@ use serde_json::json;
 use walkdir::WalkDir;
 
 use super::log;
+use crate::commands::prune::prune_cache;
 use crate::config::values::Span;
-use crate::engine::project::Project;
-use crate::engine::prune::prune_cache;
 use crate::model::event::Silent;
 use crate::model::quarantine::{Listed, Movement};
-use crate::sandbox::Cancel;
+use crate::project::Project;
 use crate::store::Store;
 use crate::store::history::RunStamp;
+use crate::sys::Cancel;
 
 /// A run folder that the history does not know may be in use, or wait for `--resume`, for this long.
 const ABANDONED: Duration = Duration::from_secs(7 * 86_400);

@@ -7,15 +7,15 @@ use serde_json::json;
 
 use super::Shared;
 use super::state::{Cause, Selection, Work};
-use crate::engine::launch::Lab;
-use crate::engine::project::Project;
-use crate::engine::quarantine::{
-    Keeper, Manual, Rechecked, Target, Verdict, listed, new_recheck_folder, parse_until,
-};
+use crate::exec::launch::ExecContext;
 use crate::model::event::{Event, Observer, Silent};
 use crate::model::exit::UsageError;
 use crate::model::quarantine::Listed;
-use crate::sandbox::Cancel;
+use crate::project::Project;
+use crate::quarantine::{
+    Manual, QuarantineService, Rechecked, Target, Verdict, listed, new_recheck_folder, parse_until,
+};
+use crate::sys::Cancel;
 
 /// The body of a request to add or release an entry.
 #[derive(Deserialize)]
@@ -48,25 +48,27 @@ fn with_keeper<T>(
     project: &Project,
     observer: &dyn Observer,
     cancel: &Cancel,
-    act: impl FnOnce(&mut Keeper<'_>) -> Result<T>,
+    act: impl FnOnce(&mut QuarantineService<'_>) -> Result<T>,
 ) -> Result<T> {
-    let mut keeper = Keeper::open_with_cancel(project, false, observer, cancel)?;
-    let result = act(&mut keeper);
-    keeper.take_warnings().iter().for_each(|warning| shared.event(Event::Warning(warning)));
+    let mut quarantine = QuarantineService::open_with_cancel(project, false, observer, cancel)?;
+    let result = act(&mut quarantine);
+    quarantine.take_warnings().iter().for_each(|warning| shared.event(Event::Warning(warning)));
     result
 }
 
 pub fn add(shared: &Shared, request: Request) -> Result<Listed> {
     let manual = request.manual()?;
-    let entry = with_keeper(shared, &shared.project(), &Silent, &shared.stop, |keeper| keeper.add(&manual))?;
+    let entry =
+        with_keeper(shared, &shared.project(), &Silent, &shared.stop, |quarantine| quarantine.add(&manual))?;
     shared.announce("quarantined", json!({"subject": entry.subject(), "reason": entry.reason}));
     Ok(entry)
 }
 
 pub fn release(shared: &Shared, request: Request) -> Result<Vec<Listed>> {
     let target = request.manual()?.target;
-    let entries =
-        with_keeper(shared, &shared.project(), &Silent, &shared.stop, |keeper| keeper.release(&target))?;
+    let entries = with_keeper(shared, &shared.project(), &Silent, &shared.stop, |quarantine| {
+        quarantine.release(&target)
+    })?;
     for entry in &entries {
         shared.announce("released", json!({"subject": entry.subject(), "reason": entry.reason}));
     }
@@ -82,10 +84,10 @@ pub fn recheck(
     cancel: &Cancel,
 ) -> Result<()> {
     let backends = project.backends(backend.as_slice())?;
-    let lab = Lab::new(project, &new_recheck_folder(project), false, cancel)?;
-    with_keeper(shared, project, shared, cancel, |keeper| {
+    let context = ExecContext::new(project, &new_recheck_folder(project), false, cancel)?;
+    with_keeper(shared, project, shared, cancel, |quarantine| {
         for backend in backends.into_iter().filter(|backend| backend.disabled.is_none()) {
-            for Rechecked { entry, verdict } in keeper.recheck(&lab, backend, only_due)? {
+            for Rechecked { entry, verdict } in quarantine.recheck(&context, backend, only_due)? {
                 let (event, why) = match &verdict {
                     Verdict::Released(why) => ("released", why),
                     Verdict::Failed(why) => ("recheck-failed", why),
@@ -98,7 +100,7 @@ pub fn recheck(
                 }
             }
         }
-        keeper.flush();
+        quarantine.flush();
         Ok(())
     })
 }
@@ -117,7 +119,7 @@ pub fn due_on_nodes(project: &Project) -> Result<Vec<String>> {
 
 /// Learns what others did to the issues, and sends the outbox. Gives the trouble that it met.
 pub fn sync(project: &Project, cancel: &Cancel) -> Result<Vec<String>> {
-    let mut keeper = Keeper::open_with_cancel(project, false, &Silent, cancel)?;
-    keeper.flush();
-    Ok(keeper.take_warnings())
+    let mut quarantine = QuarantineService::open_with_cancel(project, false, &Silent, cancel)?;
+    quarantine.flush();
+    Ok(quarantine.take_warnings())
 }

@@ -29,10 +29,10 @@ use self::http::guard::Access;
 use self::lock::Lock;
 use self::settings::Settings;
 use self::state::State;
-use crate::engine::project::Project;
 use crate::model::exit::UsageError;
 use crate::model::lock::lock;
-use crate::sandbox::Cancel;
+use crate::project::Project;
+use crate::sys::Cancel;
 
 /// How soon an edit, a signal or a due run is noticed.
 const TICK: Duration = Duration::from_millis(250);

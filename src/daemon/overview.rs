@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::config::backend::Backend;
-use crate::engine::project::Project;
 use crate::model::exit;
 use crate::model::quarantine::Listed;
 use crate::model::report::{BackendReport, BackendStatus, RunInfo};
+use crate::project::Project;
 use crate::report::digest::{self, Counts};
 use crate::report::html::mark;
 use crate::report::verdict;

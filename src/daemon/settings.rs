@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::log;
-use crate::engine::project::Project;
+use crate::project::Project;
 
 /// Inode, size and time of change of the matrix and of the pins.
 type Stamp = [Option<(u64, u64, i64, i64)>; 2];

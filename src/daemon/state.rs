@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::live::Progress;
 use super::log;
-use crate::sandbox::Cancel;
+use crate::sys::Cancel;
 
 pub const VERSION: u32 = 1;
 pub const MAX_QUEUED: usize = 100;

@@ -3,10 +3,11 @@
 use anyhow::{Result, bail};
 
 use crate::config::values::CommandLine;
-use crate::engine::project::Project;
 use crate::model::text::span;
+use crate::project::Project;
 use crate::report::text::last_lines;
-use crate::sandbox::{Cancel, End, Job, Mode, Sandbox, signal_name};
+use crate::sandbox::{End, Job, Mode, Sandbox, signal_name};
+use crate::sys::Cancel;
 
 /// Runs it as a build is run: with no token, and with nothing left behind even if the daemon is killed.
 pub fn run(project: &Project, command: &CommandLine, cancel: &Cancel) -> Result<()> {

@@ -2,11 +2,11 @@
 
 pub mod attempt;
 pub mod case;
+pub mod code;
 pub mod crash;
 pub mod event;
 pub mod exit;
 pub mod fingerprint;
-pub mod loadout;
 pub mod lock;
 pub mod quarantine;
 pub mod report;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::attempt::FileIds;
+use crate::model::code::{CodeFingerprint, Files, Healthy, quick_hash};
 use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
-use crate::model::loadout::{Files, Healthy, Loadout, quick_hash};
 use crate::model::text::file_name;
 
 const PREFIXES: &str = "/prefixes/";
@@ -109,7 +109,7 @@ pub fn project_changed(
         || own.differ_from(&healthy.own)
 }
 
-/// For [`Loadout::side`].
+/// For [`CodeFingerprint::side`].
 pub fn side_key(fingerprint: &Fingerprint) -> u32 {
     quick_hash([
         &fingerprint.pins_key,
@@ -119,13 +119,13 @@ pub fn side_key(fingerprint: &Fingerprint) -> u32 {
 }
 
 /// Whether a test is the same as when it passed, and the backend is not. Without its files, nothing is known.
-pub fn only_the_backend_changed(passed: &Loadout, now: &Loadout) -> bool {
+pub fn only_the_backend_changed(passed: &CodeFingerprint, now: &CodeFingerprint) -> bool {
     let same_test =
         !now.own.is_empty() && now.own.are_among(&passed.own) && !now.system.differ_from(&passed.system);
     same_test && backend_differs(passed, now)
 }
 
-pub fn backend_differs(passed: &Loadout, now: &Loadout) -> bool {
+pub fn backend_differs(passed: &CodeFingerprint, now: &CodeFingerprint) -> bool {
     now.side != passed.side || now.backend.differ_from(&passed.backend)
 }
 
@@ -155,9 +155,9 @@ mod tests {
     #[test]
     fn a_regression_needs_the_same_test_and_another_backend() {
         let (test, libc, driver) = (("/a/test", "1"), ("/lib/libc.so.6", "1"), ("/p/libemu.so", "1"));
-        let passed = Loadout::of(&files(&[test, libc]), &files(&[driver]), 7);
+        let passed = CodeFingerprint::of(&files(&[test, libc]), &files(&[driver]), 7);
         let judge = |own: &[_], backend: &[_], side| {
-            only_the_backend_changed(&passed, &Loadout::of(&files(own), &files(backend), side))
+            only_the_backend_changed(&passed, &CodeFingerprint::of(&files(own), &files(backend), side))
         };
         assert!(judge(&[test, libc], &[driver], 8));
         assert!(judge(&[("/b/test", "1"), ("/lib/libgcc_s.so.1", "1")], &[("/q/libemu.so", "2")], 7));

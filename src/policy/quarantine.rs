@@ -9,7 +9,7 @@ mod entry;
 mod evidence;
 
 pub use bug::{Bug, Change, Happening, Update, Writeup};
-pub use entry::{Binding, Entry, Seat};
+pub use entry::{Binding, Entry, RunnerIdentity};
 pub use evidence::{passed_on_new_pins, same_publishers};
 
 #[cfg(test)]

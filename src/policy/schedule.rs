@@ -82,7 +82,7 @@ pub enum Next {
 }
 
 #[derive(Debug)]
-pub struct Board {
+pub struct Scheduler {
     lanes: Vec<Lane>,
     workers: usize,
     locks: HashSet<String>,
@@ -92,7 +92,7 @@ pub struct Board {
     turn: u64,
 }
 
-impl Board {
+impl Scheduler {
     pub fn new(lanes: Vec<Lane>, workers: usize) -> Self {
         Self { lanes, workers, locks: HashSet::new(), running: 0, host_taken: false, stopped: false, turn: 0 }
     }

@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use super::schedule::Rules;
 use crate::config::suite::Suite;
 use crate::config::values::Pattern;
+use crate::framework::Case;
 use crate::model::report::Shard;
 use crate::model::text::short_hash;
-use crate::suite::Case;
 
 fn any_matches(patterns: &[Pattern], name: &str) -> bool {
     patterns.iter().any(|pattern| pattern.0.is_match(name))
@@ -103,12 +103,12 @@ impl<'a> Graph<'a> {
 }
 
 /// Deals the suites of one backend out to shards, each test to the shard with the least work so far.
-pub struct Dealer {
+pub struct ShardAssigner {
     shard: u32,
     loads: BinaryHeap<Reverse<(u64, u32)>>,
 }
 
-impl Dealer {
+impl ShardAssigner {
     pub fn new(shard: Shard) -> Self {
         Self { shard: shard.index, loads: (1..=shard.count).map(|index| Reverse((0, index))).collect() }
     }
@@ -141,8 +141,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::framework::Plan;
     use crate::model::case::Constraints;
-    use crate::suite::Plan;
 
     fn case(name: &str, needs: &[&str]) -> Case {
         let constraints =
@@ -152,7 +152,8 @@ mod tests {
 
     fn shards(cases: &[Case], count: u32, weight: impl Fn(&str) -> u32) -> Vec<Vec<&str>> {
         let graph = Graph::new(cases);
-        let part = |index| Dealer::new(Shard { index, count }).deal(&graph, &graph.select(|_| true), &weight);
+        let part =
+            |index| ShardAssigner::new(Shard { index, count }).deal(&graph, &graph.select(|_| true), &weight);
         let names = |part: Vec<u32>| {
             let mut names: Vec<_> = part.iter().map(|&n| cases[n as usize].name.as_str()).collect();
             names.sort_unstable();

@@ -5,10 +5,9 @@ use std::io::Write;
 
 use junit_report::{Duration, OffsetDateTime, TestCase, TestResult as Verdict, TestSuite};
 
-use super::ReadFile;
 use super::digest::{self, Digest};
 use super::text::{both_ends, clean, one_line};
-use super::verdict;
+use super::{ReadFile, verdict};
 use crate::model::attempt::Outcome;
 use crate::model::crash::Crash;
 use crate::model::exit;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::ReadFile;
 use super::digest::{self, CrashGroup, Digest};
 use super::text::{both_ends, clean, last_lines, one_line, shorten};
-use super::verdict;
+use super::{ReadFile, verdict};
 use crate::model::exit;
 use crate::model::report::{Report, TestResult};
 use crate::model::text::{count, span};

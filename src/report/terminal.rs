@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use console::Style;
 
-use super::ReadFile;
 use super::digest::{self, Counts, CrashGroup, Digest};
 use super::text::{for_log, last_lines, one_line, shorten};
-use super::verdict;
+use super::{ReadFile, verdict};
 use crate::model::attempt::Outcome;
 use crate::model::exit;
 use crate::model::quarantine::Movement;

@@ -8,6 +8,7 @@ mod clients;
 mod conda;
 mod host;
 mod http;
+mod installed;
 mod manifest;
 mod prefix;
 mod release;
@@ -21,13 +22,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use self::cache::Cache;
+pub use self::installed::InstalledRuntime;
 pub use self::upkeep::{Condition, Litter, is_recent};
-use crate::backend::Installed;
 use crate::config::pins::Pins;
 use crate::config::values::Named;
 use crate::model::case::Env;
 use crate::model::event::{Event, Observer};
-use crate::sandbox::Cancel;
+use crate::sys::Cancel;
 
 /// How often a wait looks for a cancellation.
 const POLL: Duration = Duration::from_millis(50);
@@ -41,12 +42,12 @@ pub fn install(
     env: &Env,
     observer: &dyn Observer,
     cancel: &Cancel,
-) -> Result<Installed> {
+) -> Result<InstalledRuntime> {
     Installer::new(pins_dir, cache_dir, env, observer, cancel).install(pins, files)
 }
 
 /// Reads a whole prefix, before its vendor is blamed. Damage is left for the next install to repair.
-pub fn damage(installed: &Installed) -> Option<String> {
+pub fn damage(installed: &InstalledRuntime) -> Option<String> {
     let (cache, key) = Cache::holding(&installed.prefix)?;
     let how = cache.inspect(&key, manifest::Depth::Full)?.err()?;
     Some(format!("its installed runtime is damaged ({how}); the next run repairs it"))

@@ -13,8 +13,7 @@ use super::cache::{Hold, PREFIXES, WHOLE_CACHE};
 use super::manifest::{Depth, Entry, Manifest, Stamp, sha256_of};
 use super::sources::{Packed, Record};
 use super::tree::{Blob, Node, Tree, enclosed};
-use super::{Installer, host};
-use crate::backend::Installed;
+use super::{InstalledRuntime, Installer, host};
 use crate::config::pins::{Pins, Source};
 use crate::config::values::Named;
 use crate::model::text::short_hash;
@@ -57,14 +56,14 @@ fn blamed(packed: &Packed<'_>) -> String {
 }
 
 impl Installer<'_> {
-    pub fn install(&self, pins: &Pins, files: &Named<String>) -> Result<Installed> {
+    pub fn install(&self, pins: &Pins, files: &Named<String>) -> Result<InstalledRuntime> {
         let recipe = self.recipe(pins, files)?;
         let (prefix, lease) = match recipe.roots.first() {
             _ if recipe.needs_prefix() => self.prefix(&recipe)?,
             Some(root) => (root.clone(), None),
             None => (self.cache.path(PREFIXES, "none"), None),
         };
-        Ok(Installed { prefix, roots: recipe.roots, lease: lease.map(Arc::new) })
+        Ok(InstalledRuntime { prefix, roots: recipe.roots, lease: lease.map(Arc::new) })
     }
 
     pub(super) fn recipe<'p>(&self, pins: &'p Pins, files: &'p Named<String>) -> Result<Recipe<'p>> {

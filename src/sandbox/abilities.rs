@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::cancel::Cancel;
 use super::client::{Mode, Sandbox};
 use super::debugger::Debugger;
 use super::job::{End, Finished, Job};
 use crate::config::matrix::SandboxMode;
 use crate::config::suite::Isolation;
+use crate::sys::Cancel;
 
 /// Each ability by name: what it gives, or what is lost without it and why.
 pub fn abilities() -> Vec<(&'static str, Result<String, String>)> {

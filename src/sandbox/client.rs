@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::cancel::Cancel;
 use super::job::{End, Finished, Job, Watch};
 use super::snapshot::{CoreGuard, Snapshot};
 use super::wire::{Channel, Done, Reply, Request, SUPERVISE, TRACED, UNTRACED};
 use crate::config::matrix::SandboxMode;
+use crate::sys::Cancel;
 
 /// How soon a timeout or a cancellation is noticed.
 const TICK: Duration = Duration::from_millis(25);

@@ -4,7 +4,6 @@
 //! worker, and `wire` is what the two sides say to each other.
 
 mod abilities;
-mod cancel;
 mod capture;
 mod client;
 mod debugger;
@@ -17,7 +16,6 @@ mod sys;
 mod wire;
 
 pub use abilities::abilities;
-pub use cancel::Cancel;
 pub use client::{Mode, Sandbox};
 pub use debugger::{Backtrace, Debugger};
 pub use job::{End, Job, Watch, is_fault, signal_name};

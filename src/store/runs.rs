@@ -8,7 +8,7 @@ use rusqlite::{OptionalExtension, Transaction, params};
 
 use super::Store;
 use crate::model::attempt::Outcome;
-use crate::model::loadout::{Healthy, Loadout, Provenance};
+use crate::model::code::{CodeFingerprint, Healthy, Provenance};
 use crate::model::report::{Report, TestResult};
 
 pub struct StoredRun {
@@ -31,8 +31,14 @@ pub struct NewRun<'a> {
     pub report: &'a Report,
     pub out: &'a Path,
     pub provenance: &'a [Option<Provenance>],
-    pub loadouts: &'a [Loadout],
+    pub loadouts: &'a [CodeFingerprint],
     pub healthy: &'a [(String, Healthy)],
+}
+
+/// An id that sorts by time.
+pub fn new_id() -> String {
+    let now = jiff::Timestamp::now();
+    format!("{}-{:03}{:04x}", now.strftime("%Y%m%d-%H%M%S"), now.subsec_millisecond(), fastrand::u16(..))
 }
 
 impl Store {
@@ -96,7 +102,7 @@ impl Store {
     }
 
     /// What `test` ran with when it last passed, and the hash of its command then.
-    pub fn last_pass(&self, test: &TestResult) -> Result<Option<(Loadout, u32)>> {
+    pub fn last_pass(&self, test: &TestResult) -> Result<Option<(CodeFingerprint, u32)>> {
         let mut query = self.db().prepare_cached(
             "SELECT files, passed_as FROM tests JOIN loadouts ON loadouts.key = passed_with
              WHERE backend = ? AND suite = ? AND name = ?",

@@ -2,8 +2,22 @@
 
 use crate::support::repo;
 
-const PURE: [&str; 6] = ["model", "config", "crash", "suite", "policy", "report"];
-const EFFECTS: [&str; 8] = ["sandbox", "backend", "runtime", "store", "github", "engine", "daemon", "cli"];
+const PURE: [&str; 6] = ["model", "config", "crash", "framework", "policy", "report"];
+const EFFECTS: [&str; 13] = [
+    "sys",
+    "sandbox",
+    "runtime",
+    "backend",
+    "store",
+    "forge",
+    "project",
+    "exec",
+    "quarantine",
+    "runner",
+    "commands",
+    "daemon",
+    "cli",
+];
 
 /// Each Rust file of a folder, up to its tests.
 fn sources(folder: &str) -> Vec<(String, String)> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Entry, STARTER_PINS, scalar};
 use crate::config::pins::{MAX_FILE_BYTES, Pins};
-use crate::engine::project::read_text;
+use crate::project::read_text;
 
 pub struct FoundPins {
     /// From the matrix's folder.

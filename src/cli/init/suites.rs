@@ -9,7 +9,7 @@ use regex::bytes::RegexSet;
 use walkdir::WalkDir;
 
 use super::{Entry, scalar};
-use crate::engine::adapters::is_program;
+use crate::exec::adapters::is_program;
 use crate::model::text::count;
 
 const MOST_DEPTH: usize = 8;

@@ -19,11 +19,11 @@ use crate::config::values::Pattern;
 use crate::daemon::keeping;
 use crate::daemon::overview::{self, BackendState, RunSummary};
 use crate::daemon::state::{Cause, Job, MAX_QUEUED, Selection, Work};
-use crate::engine::quarantine;
 use crate::model::exit::UsageError;
 use crate::model::lock::lock;
 use crate::model::quarantine::Listed;
 use crate::model::text::unknown_name;
+use crate::quarantine;
 
 const MAX_RUNS: u32 = 1000;
 const MAX_FOLLOWERS: usize = 64;

@@ -19,11 +19,11 @@ use minijinja::{Environment, Value, context};
 
 use super::{App, Refusal, Server, blocking};
 use crate::daemon::state::State as Daemon;
-use crate::engine::project::Project;
-use crate::engine::quarantine;
 use crate::model::lock::lock;
 use crate::model::quarantine::Listed;
 use crate::model::text::span;
+use crate::project::Project;
+use crate::quarantine;
 use crate::report::html;
 use crate::report::text::{relative, rough};
 use crate::store::Store;

@@ -7,8 +7,8 @@ use axum::response::{IntoResponse, Response};
 use tokio::io::AsyncReadExt;
 
 use super::{App, Refusal, blocking, find_run};
-use crate::engine::output;
 use crate::report::html::rows;
+use crate::store::reports;
 
 /// A file that a report can point to. Nothing else is served, so no core leaves the host.
 pub async fn file(State(server): App, Path((id, path)): Path<(String, String)>) -> Result<Response, Refusal> {
@@ -21,7 +21,7 @@ pub async fn file(State(server): App, Path((id, path)): Path<(String, String)>) 
         _ => return Err(missing()),
     };
     let found = blocking(&server, move |server| {
-        Ok(output::locate(&find_run(&server.shared.project().store()?, &id)?.out, &path))
+        Ok(reports::locate(&find_run(&server.shared.project().store()?, &id)?.out, &path))
     });
     let file = tokio::fs::File::open(found.await?.ok_or_else(missing)?).await.map_err(|_| missing())?;
     let chunks = futures_util::stream::try_unfold(file, async |mut file| {

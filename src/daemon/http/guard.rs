@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 
 use super::{App, Refusal};
 use crate::daemon::Listen;
-use crate::engine::project::Project;
 use crate::model::exit::UsageError;
+use crate::project::Project;
 
 pub const MAX_BODY: usize = 64 << 10;
 const TOKEN: &str = "CI_ORCH_API_TOKEN";

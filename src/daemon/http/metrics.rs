@@ -8,10 +8,10 @@ use axum::response::IntoResponse;
 
 use super::{App, Refusal, Server, blocking};
 use crate::daemon::overview;
-use crate::engine::quarantine;
 use crate::model::attempt::Outcome;
 use crate::model::exit;
 use crate::model::lock::lock;
+use crate::quarantine;
 
 const STATUSES: [&str; 6] = ["ok", "broken", "quarantined", "unavailable", "disabled", "unknown"];
 

@@ -30,7 +30,7 @@ pub struct Binding {
 
 /// A runner, as one backend's entries see it.
 #[derive(Clone, Debug, Default)]
-pub struct Seat {
+pub struct RunnerIdentity {
     pub host: String,
     pub binding: Binding,
     /// `None` where the tests run elsewhere. Else a hash of the OS, kernel and drivers, which like runners share.
@@ -78,15 +78,15 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn found(finding: &Finding, seat: &Seat, now: Timestamp) -> Self {
+    pub fn found(finding: &Finding, identity: &RunnerIdentity, now: Timestamp) -> Self {
         let mut entry = Self {
-            binding: Some(seat.binding.clone()),
+            binding: Some(identity.binding.clone()),
             signature: finding.crash.as_ref().and_then(|crash| crash.signature.clone()),
             reason: finding.reason.clone(),
             since: now,
             checked: now,
-            found_on: seat.host.clone(),
-            folder: seat.folder.clone(),
+            found_on: identity.host.clone(),
+            folder: identity.folder.clone(),
             crashes: finding.crashes,
             attempts: finding.attempts,
             ..Self::default()
@@ -104,8 +104,8 @@ impl Entry {
                 entry.binding = None;
             }
         }
-        if entry.host.as_ref().is_none_or(|host| *host == seat.host) {
-            entry.note_systems(entry.system_of(seat));
+        if entry.host.as_ref().is_none_or(|host| *host == identity.host) {
+            entry.note_systems(entry.system_of(identity));
         }
         entry
     }
@@ -123,19 +123,19 @@ impl Entry {
         self.test.is_none() && self.device.is_none()
     }
 
-    pub fn binds(&self, seat: &Seat) -> bool {
-        self.host.as_ref().is_none_or(|host| *host == seat.host) && self.holds_for(&seat.binding)
+    pub fn binds(&self, identity: &RunnerIdentity) -> bool {
+        self.host.as_ref().is_none_or(|host| *host == identity.host) && self.holds_for(&identity.binding)
     }
 
     pub fn holds_for(&self, binding: &Binding) -> bool {
         self.binding.as_ref().is_none_or(|own| own == binding)
     }
 
-    /// Whether `seat` would be bound but for its other pins or settings, and is on the branch that made this.
-    pub fn is_superseded(&self, seat: &Seat, branch: Option<&str>) -> bool {
-        self.binding.as_ref().is_some_and(|old| *old != seat.binding && old.pool == seat.binding.pool)
-            && self.host.as_ref().is_none_or(|host| *host == seat.host)
-            && self.folder == seat.folder
+    /// Whether `identity` would be bound but for its other pins or settings, and is on the branch that made this.
+    pub fn is_superseded(&self, identity: &RunnerIdentity, branch: Option<&str>) -> bool {
+        self.binding.as_ref().is_some_and(|old| *old != identity.binding && old.pool == identity.binding.pool)
+            && self.host.as_ref().is_none_or(|host| *host == identity.host)
+            && self.folder == identity.folder
             && self.branch.as_deref().is_none_or(|own| Some(own) == branch)
     }
 
@@ -156,13 +156,13 @@ impl Entry {
             && Duration::try_from(now.duration_since(self.since)).is_ok_and(|age| age > rules.max_age.0)
     }
 
-    /// What has to stay the same on `seat` for the last verdict to hold.
-    pub fn system_of(&self, seat: &Seat) -> Option<String> {
-        let system = seat.system.as_ref()?;
+    /// What has to stay the same on `identity` for the last verdict to hold.
+    pub fn system_of(&self, identity: &RunnerIdentity) -> Option<String> {
+        let system = identity.system.as_ref()?;
         Some(match self.binding {
             Some(_) => system.clone(),
             // A restart or other pins can mend a device.
-            None => short_hash([system, &seat.boot, &seat.binding.pins, &seat.binding.config]),
+            None => short_hash([system, &identity.boot, &identity.binding.pins, &identity.binding.config]),
         })
     }
 
@@ -171,12 +171,12 @@ impl Entry {
         (!self.manual && rules.recheck != Span::NEVER).then(|| rules.recheck.0.saturating_mul(factor))
     }
 
-    pub fn is_due(&self, seat: &Seat, rules: &QuarantineRules, now: Timestamp) -> bool {
+    pub fn is_due(&self, identity: &RunnerIdentity, rules: &QuarantineRules, now: Timestamp) -> bool {
         let Some(wait) = self.wait(rules) else { return false };
         let new_system = !self.systems.is_empty()
-            && self.system_of(seat).is_some_and(|ours| !self.systems.contains(&ours));
+            && self.system_of(identity).is_some_and(|ours| !self.systems.contains(&ours));
         // The distance counts both ways, so a stamp from a wrong clock cannot put rechecks off for years.
-        self.binds(seat) && (new_system || now.duration_since(self.checked).unsigned_abs() >= wait)
+        self.binds(identity) && (new_system || now.duration_since(self.checked).unsigned_abs() >= wait)
     }
 
     /// The clean rounds that release it.

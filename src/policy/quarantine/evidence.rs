@@ -1,18 +1,25 @@
 //! What can be believed: an ordinary run about an entry, and an issue about pins.
 
-use super::entry::{Entry, Seat};
+use super::entry::{Entry, RunnerIdentity};
 use crate::config::pins::{Pin, Pins};
 use crate::model::attempt::Outcome;
 use crate::model::report::{BackendReport, BackendStatus, Report};
 
 /// Whether `report` shows that other pins or settings cured `entry`, on the branch that made it.
 /// One run cannot show that of a sporadic crash.
-pub fn passed_on_new_pins(entry: &Entry, seat: &Seat, backend: &BackendReport, report: &Report) -> bool {
+pub fn passed_on_new_pins(
+    entry: &Entry,
+    identity: &RunnerIdentity,
+    backend: &BackendReport,
+    report: &Report,
+) -> bool {
     let healthy = backend.status == BackendStatus::Ok
         && !backend.fallback
         && backend.crash.is_none()
         && report.run.interrupted.is_none();
-    if !entry.is_superseded(seat, report.run.branch.as_deref()) || entry.crashes < entry.attempts || !healthy
+    if !entry.is_superseded(identity, report.run.branch.as_deref())
+        || entry.crashes < entry.attempts
+        || !healthy
     {
         return false;
     }

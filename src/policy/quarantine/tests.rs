@@ -21,9 +21,9 @@ pub fn hour(n: i64) -> Timestamp {
     Timestamp::from_second(1_800_000_000 + n * 3600).unwrap()
 }
 
-fn seat(host: &str, pins: &str) -> Seat {
+fn identity(host: &str, pins: &str) -> RunnerIdentity {
     let binding = Binding { pins: pins.into(), ..Binding::default() };
-    Seat {
+    RunnerIdentity {
         host: host.into(),
         binding,
         system: Some("debian".into()),
@@ -32,7 +32,7 @@ fn seat(host: &str, pins: &str) -> Seat {
     }
 }
 
-fn found(scope: Scope, seat: &Seat, at: i64) -> Entry {
+fn found(scope: Scope, identity: &RunnerIdentity, at: i64) -> Entry {
     let finding = Finding {
         backend: "acme".into(),
         scope,
@@ -45,11 +45,11 @@ fn found(scope: Scope, seat: &Seat, at: i64) -> Entry {
         command: None,
         log: None,
     };
-    Entry::found(&finding, seat, hour(at))
+    Entry::found(&finding, identity, hour(at))
 }
 
 pub fn entry(at: i64) -> Entry {
-    found(Scope::Backend, &seat("a", "v1"), at)
+    found(Scope::Backend, &identity("a", "v1"), at)
 }
 
 pub fn update(host: &str, at: i64, change: Change) -> Update {
@@ -74,18 +74,18 @@ fn device(host: &str) -> Scope {
 
 #[test]
 fn software_binds_to_pins_and_pool_and_hardware_to_its_host() {
-    let mut pooled = seat("a", "v1");
+    let mut pooled = identity("a", "v1");
     pooled.binding.pool = Some("arm".into());
-    let seats = [seat("a", "v1"), seat("b", "v1"), seat("a", "v2"), pooled];
-    let bound = |entry: Entry| seats.each_ref().map(|seat| entry.binds(seat));
+    let identities = [identity("a", "v1"), identity("b", "v1"), identity("a", "v2"), pooled];
+    let bound = |entry: Entry| identities.each_ref().map(|identity| entry.binds(identity));
     assert_eq!(bound(entry(0)), [true, true, false, false]);
-    assert_eq!(bound(found(device("a"), &seats[0], 0)), [true, false, true, true]);
+    assert_eq!(bound(found(device("a"), &identities[0], 0)), [true, false, true, true]);
     assert_eq!(bound(Entry { manual: true, ..Entry::default() }), [true; 4]);
 }
 
 #[test]
 fn failed_rechecks_double_the_wait_up_to_eight_times() {
-    let (rules, here, mut bug) = (QuarantineRules::default(), seat("a", "v1"), Bug::default());
+    let (rules, here, mut bug) = (QuarantineRules::default(), identity("a", "v1"), Bug::default());
     bug.apply(&update("a", 0, add(entry(0))));
     let mut due_at = Vec::new();
     for now in 1..=140 {
@@ -101,27 +101,27 @@ fn failed_rechecks_double_the_wait_up_to_eight_times() {
 #[test]
 fn each_new_system_is_rechecked_at_once_and_only_once() {
     let (rules, mut bug) = (QuarantineRules::default(), Bug::default());
-    let other = Seat { system: Some("new kernel".into()), ..seat("b", "v1") };
+    let other = RunnerIdentity { system: Some("new kernel".into()), ..identity("b", "v1") };
     bug.apply(&update("a", 0, add(entry(0))));
-    assert!(!bug.entries[0].is_due(&seat("b", "v1"), &rules, hour(1)));
+    assert!(!bug.entries[0].is_due(&identity("b", "v1"), &rules, hour(1)));
     assert!(bug.entries[0].is_due(&other, &rules, hour(1)));
     bug.apply(&update("b", 1, failed(&entry(0), entry(0).system_of(&other))));
     assert!(!bug.entries[0].is_due(&other, &rules, hour(2)));
-    assert!(!bug.entries[0].is_due(&seat("a", "v1"), &rules, hour(2)));
+    assert!(!bug.entries[0].is_due(&identity("a", "v1"), &rules, hour(2)));
 }
 
 #[test]
 fn a_device_is_rechecked_after_a_restart_or_on_new_pins() {
-    let sick = found(device("a"), &seat("a", "v1"), 0);
-    let due = |seat: Seat| sick.is_due(&seat, &QuarantineRules::default(), hour(1));
-    assert!(!due(seat("a", "v1")) && !due(seat("b", "v2")));
-    assert!(due(seat("a", "v2")) && due(Seat { boot: "2".into(), ..seat("a", "v1") }));
+    let sick = found(device("a"), &identity("a", "v1"), 0);
+    let due = |identity: RunnerIdentity| sick.is_due(&identity, &QuarantineRules::default(), hour(1));
+    assert!(!due(identity("a", "v1")) && !due(identity("b", "v2")));
+    assert!(due(identity("a", "v2")) && due(RunnerIdentity { boot: "2".into(), ..identity("a", "v1") }));
 }
 
 #[test]
 fn a_stamp_from_a_wrong_clock_is_due_and_not_overdue() {
     let rules = QuarantineRules { max_age: Span::secs(3600), ..QuarantineRules::default() };
-    assert!(entry(90_000).is_due(&seat("a", "v1"), &rules, hour(0)));
+    assert!(entry(90_000).is_due(&identity("a", "v1"), &rules, hour(0)));
     assert!(!entry(90_000).is_overdue(&rules, hour(0)));
     assert!(entry(0).is_overdue(&rules, hour(2)));
 }
@@ -129,7 +129,7 @@ fn a_stamp_from_a_wrong_clock_is_due_and_not_overdue() {
 #[test]
 fn a_manual_entry_is_never_due() {
     let manual = Entry { manual: true, until: Some(hour(5)), ..Entry::default() };
-    assert!(!manual.is_due(&seat("a", "v1"), &QuarantineRules::default(), hour(4)));
+    assert!(!manual.is_due(&identity("a", "v1"), &QuarantineRules::default(), hour(4)));
     assert!(!manual.is_expired(hour(4)) && manual.is_expired(hour(5)));
 }
 
@@ -155,11 +155,11 @@ fn a_host_that_alone_keeps_breaking_is_set_aside_alone() {
     let mut bug = Bug::default();
     for at in [0, 10] {
         bug.apply(&update("a", at, add(entry(at))));
-        assert!(bug.entries[0].binds(&seat("b", "v1")));
+        assert!(bug.entries[0].binds(&identity("b", "v1")));
         bug.apply(&update("b", at + 6, Change::release(&entry(at), "clean".into(), true)));
     }
     bug.apply(&update("a", 20, add(entry(20))));
-    assert!(bug.entries[0].binds(&seat("a", "v1")) && !bug.entries[0].binds(&seat("b", "v1")));
+    assert!(bug.entries[0].binds(&identity("a", "v1")) && !bug.entries[0].binds(&identity("b", "v1")));
     assert_eq!(bug.relapses, 2);
 }
 
@@ -172,7 +172,7 @@ fn new_pins_release_only_where_the_crashed_test_passed_on_the_same_branch() {
         let test = TestResult { backend: "acme".into(), suite, name, outcome, ..TestResult::default() };
         let mut report = Report { tests: vec![test], ..Report::default() };
         report.run.branch = Some(branch.into());
-        passed_on_new_pins(&entry, &seat("a", pins), &backend, &report)
+        passed_on_new_pins(&entry, &identity("a", pins), &backend, &report)
     };
     assert!(released("v2", "main", "t", Outcome::Pass, false));
     assert!(!released("v1", "main", "t", Outcome::Pass, false));
@@ -186,8 +186,10 @@ fn new_pins_release_only_where_the_crashed_test_passed_on_the_same_branch() {
 
 #[test]
 fn a_namesake_in_another_matrix_is_no_successor() {
-    assert!(entry(0).is_superseded(&seat("a", "v2"), None));
-    assert!(!entry(0).is_superseded(&Seat { folder: "examples".into(), ..seat("a", "v2") }, None));
+    assert!(entry(0).is_superseded(&identity("a", "v2"), None));
+    assert!(
+        !entry(0).is_superseded(&RunnerIdentity { folder: "examples".into(), ..identity("a", "v2") }, None)
+    );
 }
 
 #[test]
@@ -239,7 +241,7 @@ pub fn updates() -> impl Strategy<Value = Vec<Update>> {
             1 => device(&host),
             n => Scope::Test(format!("s/t{n}")),
         };
-        let entry = found(scope, &seat(&host, &pins), at);
+        let entry = found(scope, &identity(&host, &pins), at);
         let change = match kind {
             0 => add(entry),
             1 => Change::release(&entry, "clean".into(), true),
@@ -273,7 +275,7 @@ proptest! {
             prop_assert_eq!(after.iter().collect::<std::collections::BTreeSet<_>>().len(), after.len());
             match &update.change {
                 Change::Add { entries, .. } if fresh => {
-                    let finder = Seat { binding: entries[0].binding.clone().unwrap_or_default(), ..seat(&update.host, "") };
+                    let finder = RunnerIdentity { binding: entries[0].binding.clone().unwrap_or_default(), ..identity(&update.host, "") };
                     let covers = |e: &Entry| e.binds(&finder) && (e.is_whole() || e.test == entries[0].test);
                     prop_assert!(bug.entries.iter().any(covers));
                 }
@@ -296,6 +298,6 @@ proptest! {
     #[test]
     fn whatever_the_clocks_said_a_recheck_comes(stamp in -99_999..99_999_i64, failed_rechecks: u32) {
         let entry = Entry { failed_rechecks, ..entry(stamp) };
-        prop_assert!((0..=96).any(|now| entry.is_due(&seat("a", "v1"), &QuarantineRules::default(), hour(now))));
+        prop_assert!((0..=96).any(|now| entry.is_due(&identity("a", "v1"), &QuarantineRules::default(), hour(now))));
     }
 }

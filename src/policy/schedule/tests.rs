@@ -17,7 +17,7 @@ fn lane(slots: usize, items: Vec<Item>) -> Lane {
     Lane::new(1, slots, true, vec![Queue::new(items, 1000, None)])
 }
 
-fn start(board: &mut Board) -> Assignment {
+fn start(board: &mut Scheduler) -> Assignment {
     match board.next() {
         Next::Run(assignment) => assignment,
         other => panic!("{other:?}"),
@@ -25,7 +25,7 @@ fn start(board: &mut Board) -> Assignment {
 }
 
 /// Runs the board with one worker; `failing` tests do not pass.
-fn drain(board: &mut Board, failing: &[u32]) -> Vec<(usize, u32)> {
+fn drain(board: &mut Scheduler, failing: &[u32]) -> Vec<(usize, u32)> {
     let mut order = Vec::new();
     while let Next::Run(assignment) = board.next() {
         for item in &assignment.items {
@@ -40,21 +40,21 @@ fn drain(board: &mut Board, failing: &[u32]) -> Vec<(usize, u32)> {
 #[test]
 fn the_longest_starts_first_and_the_quarantined_last() {
     let late = Item { late: true, ..item(0, 900) };
-    let mut board = Board::new(vec![lane(1, vec![late, item(1, 5), item(2, 50), item(3, 5)])], 1);
+    let mut board = Scheduler::new(vec![lane(1, vec![late, item(1, 5), item(2, 50), item(3, 5)])], 1);
     assert_eq!(drain(&mut board, &[]), [(0, 2), (0, 1), (0, 3), (0, 0)]);
 }
 
 #[test]
 fn backends_take_turns() {
     let items = || vec![item(0, 1), item(1, 1)];
-    let mut board = Board::new(vec![lane(2, items()), lane(2, items())], 1);
+    let mut board = Scheduler::new(vec![lane(2, items()), lane(2, items())], 1);
     assert_eq!(drain(&mut board, &[]), [(0, 0), (1, 0), (0, 1), (1, 1)]);
 }
 
 #[test]
 fn quick_tests_are_batched_once_for_each_slot() {
     let items = (0..500).map(|case| Item { batchable: true, ..item(case, 2) }).collect();
-    let mut board = Board::new(vec![lane(4, items)], 16);
+    let mut board = Scheduler::new(vec![lane(4, items)], 16);
     assert_eq!([(); 4].map(|()| start(&mut board).items.len()), [125; 4]);
     assert!(matches!(board.next(), Next::Wait));
 }
@@ -67,7 +67,7 @@ fn a_failed_fixture_blocks_what_needs_it_but_not_its_cleanup() {
         ruled(2, Rules { needs: vec![3], ..Rules::default() }),
         item(3, 0),
     ];
-    let mut board = Board::new(vec![lane(1, items)], 1);
+    let mut board = Scheduler::new(vec![lane(1, items)], 1);
     assert_eq!(drain(&mut board, &[3]), [(0, 3), (0, 0)]);
     assert_eq!([1, 2].map(|case| board.missing_need(0, 0, case)), [Some(2), Some(3)]);
 }
@@ -76,13 +76,13 @@ fn a_failed_fixture_blocks_what_needs_it_but_not_its_cleanup() {
 fn backends_take_a_build_folder_one_after_the_other() {
     let lane =
         || Lane::new(1, 2, true, vec![Queue::new(vec![item(0, 1), item(1, 1)], 1, Some("build".into()))]);
-    assert_eq!(drain(&mut Board::new(vec![lane(), lane()], 2), &[]), [(0, 0), (0, 1), (1, 0), (1, 1)]);
+    assert_eq!(drain(&mut Scheduler::new(vec![lane(), lane()], 2), &[]), [(0, 0), (0, 1), (1, 0), (1, 1)]);
 }
 
 #[test]
 fn a_retired_seat_leaves_its_tests_to_the_others() {
     let queue = Queue::new(vec![item(0, 1), item(1, 1)], 1, None);
-    let mut board = Board::new(vec![Lane::new(2, 1, false, vec![queue])], 2);
+    let mut board = Scheduler::new(vec![Lane::new(2, 1, false, vec![queue])], 2);
     let first = start(&mut board);
     board.retire(0, first.seat);
     board.finish(first, |_| true);
@@ -112,7 +112,7 @@ proptest! {
         }).collect();
         let folder = (seed % 2 == 0).then(String::new);
         let lane = || Lane::new(seats, slots, on_host, vec![Queue::new(items(), 5, folder.clone())]);
-        let mut board = Board::new(vec![lane(), lane()], 4);
+        let mut board = Scheduler::new(vec![lane(), lane()], 4);
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut running, mut done) = (Vec::<Assignment>::new(), HashSet::new());
         loop {

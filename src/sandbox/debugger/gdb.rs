@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::text;
 use crate::model::text::span;
-use crate::sandbox::cancel::Cancel;
 use crate::sandbox::client::{Mode, Sandbox};
 use crate::sandbox::job::{End, Job, Watch};
 use crate::sandbox::snapshot::{MAX_FRAMES, Snapshot};
+use crate::sys::Cancel;
 
 /// Names the debugger to use instead of the first of `gdb`, `cuda-gdb` and `rocgdb` on `PATH`.
 const PROGRAM_VARIABLE: &str = "CI_ORCH_GDB";

@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::gdb::Gdb;
 use self::text::Line;
-use super::cancel::Cancel;
 use super::client::Sandbox;
 use super::job::Job;
 use super::snapshot::{Cause, Snapshot, Stamp, Thread};
 use crate::model::lock::lock;
+use crate::sys::Cancel;
 
 /// How often gdb runs for one faulting stack because the other threads stood somewhere new.
 const RUNS_PER_STACK: u32 = 3;

@@ -6,9 +6,9 @@ use minijinja::{Value, context};
 
 use super::{Sources, crashes};
 use crate::daemon::overview::{self, BackendState};
-use crate::engine::quarantine;
 use crate::model::quarantine::Listed;
 use crate::model::text::count;
+use crate::quarantine;
 use crate::report::html::mark;
 use crate::report::html::run::tally;
 use crate::report::text::some_of;

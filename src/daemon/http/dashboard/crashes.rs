@@ -8,10 +8,10 @@ use minijinja::{Value, context};
 use super::Sources;
 use super::backends::entry;
 use crate::daemon::http::{Refusal, find_run};
-use crate::engine::output;
 use crate::report::html::run::file;
 use crate::store::history::RunStamp;
 use crate::store::history::crashes::Sightings;
+use crate::store::reports;
 
 /// The runs that are searched, and the signatures that are listed.
 const RUNS: u32 = 1000;
@@ -70,7 +70,7 @@ pub fn one(sources: &Sources) -> Result<Value> {
     let hits = hits(&seen, &runs);
     let ((last, _), (first, _)) = hits.first().zip(hits.last()).ok_or_else(missing)?;
     let example = store.example(signature, last.key)?.context("the crash has just been cleaned away")?;
-    let read = output::reader(&last.out);
+    let read = reports::reader(&last.out);
     let first = find_run(store, &first.id)?.head;
     let mut rows = Vec::new();
     for &(run, count) in hits.iter().take(15) {

@@ -7,12 +7,12 @@ use minijinja::{Value, context};
 use super::Sources;
 use crate::daemon::http::find_run;
 use crate::daemon::state::Job;
-use crate::engine::output;
 use crate::report::digest::Digest;
 use crate::report::html::mark;
 use crate::report::html::run::{tally, view};
 use crate::report::verdict;
 use crate::store::history::PastRun;
+use crate::store::reports;
 
 const PAGE: u32 = 50;
 /// The results from which a run's page groups crashes and lists failures. Its counts are exact all the same.
@@ -60,7 +60,7 @@ pub fn one(sources: &Sources) -> Result<Value> {
         files => format!("/runs/{}/files/", run.head.run.id),
         downloads => downloads.collect::<Value>(),
         partial => (run.head.tests.len() == NOTABLE as usize).then_some(NOTABLE),
-        ..view(&digest, &output::reader(&run.out))
+        ..view(&digest, &reports::reader(&run.out))
     })
 }
 

@@ -1,0 +1,309 @@
+//! Finds the version of a runtime that brought a crash, and the one that fixed it.
+//!
+//! Every version gets a prefix of its own in the cache. The checkout and the quarantine stay as they are.
+
+mod candidates;
+mod verdict;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use self::candidates::Candidate;
+use self::verdict::Tried;
+pub use self::verdict::Verdict;
+use crate::config::backend::Backend;
+use crate::config::resolve::runs_on;
+use crate::exec::installed_backend::InstalledBackend;
+use crate::exec::launch::ExecContext;
+use crate::exec::probe::Health;
+use crate::exec::trial::Trial;
+use crate::forge::actions::is_pull_request;
+use crate::model::attempt::{Attempt, Status};
+use crate::model::event::{Event, Observer};
+use crate::model::exit::UsageError;
+use crate::model::text::unknown_name;
+use crate::policy::bisect::{Search, Standing, Symptom, Tally};
+use crate::policy::quarantine::Entry;
+use crate::project::Project;
+use crate::quarantine::QuarantineService;
+use crate::store;
+use crate::sys::Cancel;
+
+pub const CONFIDENCE: f64 = 99.9;
+pub const MAX_TRIES: u32 = 500;
+
+#[derive(Clone, Debug)]
+pub enum Range {
+    /// Oldest first. `A/B` gives each pin its own version.
+    Versions(Vec<String>),
+    Git {
+        good: String,
+        bad: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub backend: String,
+    /// The pins that move; the others stay as they are in the checkout.
+    pub pins: Vec<String>,
+    pub range: Range,
+    /// `None`: what the backend's quarantine was made for, or else the probe.
+    pub test: Option<String>,
+    pub signature: Option<String>,
+    /// In percent.
+    pub confidence: f64,
+    pub max_tries: u32,
+    /// Writes nothing to GitHub.
+    pub read_only: bool,
+}
+
+impl Request {
+    pub fn new(backend: String, pins: Vec<String>, range: Range) -> Self {
+        let (confidence, max_tries) = (CONFIDENCE, MAX_TRIES);
+        Self { backend, pins, range, test: None, signature: None, confidence, max_tries, read_only: false }
+    }
+}
+
+pub fn bisect(
+    project: &Project,
+    request: &Request,
+    observer: &dyn Observer,
+    cancel: &Cancel,
+) -> Result<Verdict> {
+    let backend = project.backend(&request.backend)?;
+    let current = project.pins_of(backend);
+    request.test.iter().try_for_each(|test| check_suite(project, backend, test))?;
+    let candidates = candidates::list(project, &current, request)?;
+
+    let read_only = request.read_only || is_pull_request(&project.env);
+    let mut quarantine = QuarantineService::open_with_cancel(project, read_only, observer, cancel)?;
+    let entry = entry_for(project, request, &current.key())?;
+    let signature = request.signature.clone().or_else(|| entry.as_ref()?.signature.clone());
+    let test = request.test.clone().or_else(|| entry?.tests.into_iter().next());
+
+    let stamp = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    let out = project.state_dir.join("bisections").join(format!("{stamp}-{:04x}", fastrand::u16(..)));
+    std::fs::create_dir_all(&out).with_context(|| format!("cannot write {}", out.display()))?;
+    observer.event(Event::Step(&format!(
+        "bisecting {}",
+        test.as_deref().unwrap_or("the probe, since no test is named")
+    )));
+    let is_pinned = |it: &Candidate| it.pins.as_ref().is_ok_and(|pins| pins.are_alike(&current));
+    let mut hunt = Hunt {
+        context: &ExecContext::new(project, &out, false, cancel)?,
+        observer,
+        backend,
+        request,
+        search: Search {
+            tallies: vec![Tally::default(); candidates.len()],
+            pinned: candidates.iter().rposition(is_pinned),
+            confidence: request.confidence / 100.0,
+            max_tries: request.max_tries,
+        },
+        notes: vec![None; candidates.len()],
+        candidates,
+        test,
+        symptom: signature.map(Symptom::Signature),
+        failed: false,
+    };
+    hunt.run()?;
+    let mut verdict = hunt.verdict();
+    // Only an empty folder can be removed so.
+    verdict.evidence = std::fs::remove_dir(&out).is_err().then_some(out);
+    if let Some(signature) = verdict.signature.as_ref().filter(|_| verdict.first_bad.is_some() && !read_only)
+    {
+        verdict.issue =
+            quarantine.comment(&backend.name, signature, &verdict.markdown()).unwrap_or_else(|error| {
+                observer.event(Event::Warning(&format!("the result is not on the issue: {error:#}")));
+                None
+            });
+    }
+    quarantine.take_warnings().iter().for_each(|warning| observer.event(Event::Warning(warning)));
+    Ok(verdict)
+}
+
+fn check_suite(project: &Project, backend: &Backend, test: &str) -> Result<(), UsageError> {
+    let (suite, _) =
+        test.split_once('/').ok_or_else(|| UsageError(format!("write `{test}` as SUITE/NAME")))?;
+    let suites = || project.matrix.suites().filter(|it| runs_on(it, backend)).map(|it| &it.name);
+    match suites().any(|name| name == suite) {
+        true => Ok(()),
+        false => {
+            Err(UsageError(format!("backend {}: {}", backend.name, unknown_name("suite", suite, suites()))))
+        }
+    }
+}
+
+/// The quarantine that the request is about: one on the pins in use, and else the newest.
+fn entry_for(project: &Project, request: &Request, pins: &str) -> Result<Option<Entry>> {
+    let bugs = store::quarantine::standing(project.store()?.db())?.into_iter().map(|record| record.bug);
+    let entries =
+        bugs.filter(|bug| bug.backend == request.backend).flat_map(|bug| bug.entries).filter(|entry| {
+            !entry.manual
+                && request.test.as_ref().is_none_or(|test| entry.tests.contains(test))
+                && (request.signature.is_none() || request.signature == entry.signature)
+        });
+    Ok(entries.max_by_key(|entry| (entry.binding.as_ref().is_some_and(|it| it.pins == pins), entry.since)))
+}
+
+struct Hunt<'a> {
+    context: &'a ExecContext<'a>,
+    observer: &'a dyn Observer,
+    backend: &'a Backend,
+    request: &'a Request,
+    candidates: Vec<Candidate>,
+    search: Search,
+    /// Why a version was skipped, or what else broke on it.
+    notes: Vec<Option<String>>,
+    test: Option<String>,
+    symptom: Option<Symptom>,
+    /// A version gave a wrong result, which is followed if none crashes.
+    failed: bool,
+}
+
+impl Hunt<'_> {
+    fn run(&mut self) -> Result<()> {
+        let cache_dir = &self.context.project.cache_dir;
+        let scratch = std::fs::create_dir_all(cache_dir).and_then(|()| tempfile::tempdir_in(cache_dir));
+        let scratch = scratch.or_else(|_| tempfile::tempdir())?;
+        while let Some(at) = self.search.next().or_else(|| self.turn_to_failures()) {
+            let result = self.try_version(at, scratch.path());
+            if self.context.cancel.signal().is_some() {
+                bail!("stopped by a signal");
+            }
+            match result {
+                Err(error) if error.is::<UsageError>() => return Err(error),
+                Err(error) => {
+                    self.search.tallies[at].unusable = true;
+                    self.notes[at] =
+                        Some(self.context.project.secrets.mask(&format!("{error:#}")).into_owned());
+                }
+                Ok(()) => {}
+            }
+            let Tally { hits, .. } = self.search.tallies[at];
+            let news = match (self.search.standing(at), &self.notes[at]) {
+                (Standing::Skipped, Some(why)) => format!("skipped: {why}"),
+                _ => format!("broke in {hits} of {}", self.search.tallies[at].tries()),
+            };
+            self.observer.event(Event::Step(&format!("{}: {news}", self.candidates[at].label)));
+        }
+        Ok(())
+    }
+
+    fn turn_to_failures(&mut self) -> Option<usize> {
+        if !self.failed || self.symptom.is_some() {
+            return None;
+        }
+        self.symptom = Some(Symptom::Failure);
+        for (tally, note) in
+            self.search.tallies.iter_mut().zip(&mut self.notes).filter(|(it, _)| it.other > 0)
+        {
+            (tally.hits, tally.other, *note) = (tally.other, 0, None);
+        }
+        self.search.next()
+    }
+
+    /// Tries one version for as long as the search asks for it.
+    fn try_version(&mut self, at: usize, scratch: &Path) -> Result<()> {
+        let (project, candidate) = (self.context.project, &self.candidates[at]);
+        self.observer.event(Event::Step(&format!("trying {}", candidate.label)));
+        let mut pins = candidate.pins.clone().map_err(anyhow::Error::msg)?;
+        if let Some((commit, _)) = &candidate.commit {
+            pins = candidates::with_archives_of(project, commit, &pins, &self.request.pins, scratch)?;
+        }
+        let installed =
+            InstalledBackend::prepare(project, self.backend, &pins, self.observer, &self.context.cancel)?;
+        let mut trial = Trial::new(self.context, &installed, None)?;
+        if self.test.is_some() {
+            // A test may pass for the wrong reason on the wrong device.
+            probe(&mut trial)?;
+        }
+        while self.search.next() == Some(at) {
+            let attempt = match &self.test {
+                None => probe(&mut trial)?,
+                Some(test) => Some(self.run_test(&mut trial, test)?),
+            };
+            if self.context.cancel.signal().is_some() {
+                break;
+            }
+            self.count(at, attempt.as_ref().and_then(Symptom::of));
+        }
+        Ok(())
+    }
+
+    fn run_test(&self, trial: &mut Trial<'_>, test: &str) -> Result<Attempt> {
+        match trial.test(test)? {
+            Some(attempt) if attempt.status == Status::Skip => bail!("the test skips"),
+            Some(attempt) => Ok(attempt),
+            None if self.search.tallies.iter().any(|tally| tally.tries() > 0) => bail!("it has no such test"),
+            None => bail!(UsageError(format!("there is no test `{test}`; `ci-orch list` shows them all"))),
+        }
+    }
+
+    fn count(&mut self, at: usize, seen: Option<Symptom>) {
+        let Some(seen) = seen else { return self.search.tallies[at].clean += 1 };
+        // Elsewhere, a wrong result is likelier a broken version than what the user is after.
+        let is_theirs =
+            seen != Symptom::Failure || at == self.search.pinned.unwrap_or(self.candidates.len() - 1);
+        if self.symptom.as_ref().map_or(is_theirs, |symptom| symptom.covers(&seen)) {
+            self.search.tallies[at].hits += 1;
+            if matches!(self.symptom, None | Some(Symptom::Signature(_))) {
+                self.symptom = Some(seen);
+            }
+        } else {
+            self.search.tallies[at].other += 1;
+            self.failed |= seen == Symptom::Failure;
+            self.notes[at] = Some(format!("it breaks in another way: {}", seen.describe()));
+        }
+    }
+
+    fn verdict(&self) -> Verdict {
+        let answer = self.search.answer();
+        let label = |at: usize| self.candidates[at].label.clone();
+        let tried = |(at, candidate): (usize, &Candidate)| {
+            let tally = self.search.tallies[at];
+            let result = match self.search.standing(at) {
+                Standing::Good if answer.is_some_and(|answer| at > answer.last_bad) => "fixed",
+                Standing::Good => "good",
+                Standing::Bad => "bad",
+                Standing::Skipped => "skipped",
+                Standing::Open if tally.tries() == 0 => "untested",
+                Standing::Open => "unsure",
+            };
+            let (commit, subject) = candidate.commit.clone().unzip();
+            let note = self.notes[at].clone().or(subject);
+            Tried { version: label(at), commit, result, tries: tally.tries(), hits: tally.hits, note }
+        };
+        let mut verdict = Verdict {
+            backend: self.backend.name.clone(),
+            pins: self.request.pins.clone(),
+            test: self.test.clone(),
+            signature: self.symptom.as_ref().and_then(Symptom::signature).map(str::to_owned),
+            symptom: self.symptom.as_ref().map(Symptom::describe),
+            versions: self.candidates.iter().enumerate().map(tried).collect(),
+            ..Verdict::default()
+        };
+        if let Some(answer) = answer {
+            verdict.last_good = answer.last_good.map(label);
+            verdict.first_bad = Some(label(answer.first_bad));
+            verdict.first_fixed = answer.first_fixed.map(label);
+            verdict.confidence = verdict.is_conclusive().then_some(answer.confidence);
+            verdict.maybe_first_bad =
+                (answer.last_good.map_or(0, |at| at + 1)..answer.first_bad).map(label).collect();
+            verdict.maybe_first_fixed =
+                (answer.last_bad + 1..answer.first_fixed.unwrap_or(0)).map(label).collect();
+        }
+        verdict
+    }
+}
+
+/// The attempt, if the probe broke. An error where the version cannot be judged.
+fn probe(trial: &mut Trial<'_>) -> Result<Option<Attempt>> {
+    match trial.probe()? {
+        Health::Healthy => Ok(None),
+        Health::Absent(why) | Health::Unavailable(why) => bail!(why),
+        Health::ProjectCrash(attempt) | Health::Broken { attempt, .. } => Ok(Some(*attempt)),
+    }
+}

@@ -1,0 +1,236 @@
+//! From a run's record to its verdict: blame, quarantine, exit code, history, reports, and GitHub last.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::config::pins::Pins;
+use crate::config::quarantine::{QuarantineRules, Trigger};
+use crate::config::{parse, text};
+use crate::crash::blame;
+use crate::forge::actions;
+use crate::model::attempt::Outcome;
+use crate::model::code::{CodeFingerprint, Files, Healthy};
+use crate::model::crash::Site;
+use crate::model::quarantine::Scope;
+use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
+use crate::policy::{changes, verdict};
+use crate::project::{Project, git};
+use crate::quarantine::QuarantineService;
+use crate::runner::gather::Record;
+use crate::store::Store;
+use crate::store::reports::write_reports;
+use crate::store::runs::NewRun;
+
+/// Also says whether the reports were written.
+pub fn conclude(
+    project: &Project,
+    store: &Store,
+    quarantine: &mut QuarantineService<'_>,
+    mut record: Record,
+    out: &Path,
+) -> (Report, bool) {
+    let forgot = |error: anyhow::Error| format!("this run is not in the history: {:#}", store.explain(error));
+    if let Err(error) = mark_regressions(store, &mut record) {
+        record.report.warnings.push(forgot(error));
+    }
+    let report = &mut record.report;
+    settle_blame(report, &project.matrix.quarantine);
+    mark_touched_pins(project, report);
+    if let Err(error) = quarantine.settle(report, out) {
+        report.errors.push(format!("cannot record the quarantine: {:#}", store.explain(error)));
+    }
+    give_verdict(report);
+
+    let report = &record.report;
+    let (stored, mut written) = std::thread::scope(|scope| {
+        let writing = scope.spawn(|| write_reports(report, out));
+        let stored = healthy_backends(project, store, &record).and_then(|healthy| {
+            store.record(&NewRun {
+                report,
+                out,
+                provenance: &record.provenance,
+                loadouts: &record.loadouts,
+                healthy: &healthy,
+            })
+        });
+        (stored, writing.join().unwrap_or_else(|_| Err(anyhow::anyhow!("cannot write the reports"))))
+    });
+
+    let mut report = record.report;
+    let as_written = report.head();
+    report.warnings.extend(stored.err().map(forgot));
+    quarantine.publish(&mut report, out);
+    if written.is_ok() && report.head() != as_written {
+        written = write_reports(&report, out);
+    }
+    if let Err(error) = &written {
+        report
+            .errors
+            .push(format!("{error:#}; once that is mended, `ci-orch run --resume` writes the reports"));
+        report.exit_code = verdict::exit_code(&report);
+    }
+    if report.head() != as_written {
+        let _ = store.update_head(&report);
+    }
+    (report, written.is_ok())
+}
+
+pub fn settle_blame(report: &mut Report, rules: &QuarantineRules) {
+    blame::settle(report, rules);
+    // A quarantine would name pins that a fallback did not use, or a prefix that was damaged on this host.
+    let is_exempt =
+        |b: &BackendReport| matches!(b.status, BackendStatus::Quarantined | BackendStatus::Unavailable);
+    let exempt = |name: &String| report.backends.iter().any(|b| b.name == *name && is_exempt(b));
+    report.findings.retain(|finding| rules.trigger != Trigger::Never && !exempt(&finding.backend));
+    for finding in report.findings.iter().filter(|finding| finding.scope == Scope::Backend) {
+        for backend in
+            report.backends.iter_mut().filter(|b| b.name == finding.backend && b.status == BackendStatus::Ok)
+        {
+            backend.status = BackendStatus::Broken;
+            backend.reason = Some(finding.reason.clone());
+        }
+    }
+}
+
+pub fn give_verdict(report: &mut Report) {
+    verdict::account(report);
+    for gap in verdict::gaps(report) {
+        if !report.errors.contains(&gap) {
+            report.errors.push(gap);
+        }
+    }
+    report.exit_code = verdict::exit_code(report);
+}
+
+/// What test `index` ran with when it last passed and now, and whether its command is the same.
+fn then_and_now<'r>(
+    store: &Store,
+    record: &'r Record,
+    index: usize,
+) -> Result<Option<(CodeFingerprint, &'r CodeFingerprint, bool)>> {
+    let Some(provenance) = record.provenance.get(index).copied().flatten() else { return Ok(None) };
+    let passed = store.last_pass(&record.report.tests[index])?;
+    let both = passed.zip(record.loadouts.get(provenance.loadout as usize));
+    Ok(both.map(|((then, command), now)| (then, now, command == provenance.command)))
+}
+
+fn mark_regressions(store: &Store, record: &mut Record) -> Result<()> {
+    for index in 0..record.report.tests.len() {
+        if record.report.tests[index].crash.is_some()
+            && then_and_now(store, record, index)?
+                .is_some_and(|(then, now, same)| same && changes::only_the_backend_changed(&then, now))
+        {
+            record.report.tests[index].detail_mut().regressed = true;
+        }
+    }
+    Ok(())
+}
+
+/// In a read-only run, finds the broken backends whose pins or settings the change under test moved.
+fn mark_touched_pins(project: &Project, report: &mut Report) {
+    let base = actions::base_commit(&project.env);
+    let is_found = |name: &String| report.findings.iter().any(|finding| finding.backend == *name);
+    for backend in
+        report.backends.iter_mut().filter(|backend| report.run.read_only && is_found(&backend.name))
+    {
+        let since = |commit: &str| touched_since(project, commit, &backend.name);
+        let since_healthy = backend.last_healthy.as_ref().map(|_| changes::setup_changed(&backend.changes));
+        let touched = base.as_deref().and_then(since).or(since_healthy);
+        // A pull request whose base is not at hand may have moved anything.
+        backend.pins_touched |= touched.unwrap_or_else(|| base.is_some() || since("HEAD").unwrap_or(false));
+    }
+}
+
+fn touched_since(project: &Project, commit: &str, name: &str) -> Option<bool> {
+    let text_at = |file: &Path| text::decode(&git::file_at(&project.caller, commit, file)?).ok();
+    let matrix = parse::parse(&text_at(&project.file)?, "").ok()?.matrix;
+    let pins = text_at(&project.pins_file).and_then(|text| Pins::parse(&text, &project.pins_file).ok());
+    let now = project.backend(name).ok()?;
+    Some(matrix.backends.get(name).is_none_or(|then| {
+        then.config_key != now.config_key
+            || pins.unwrap_or_default().only(&then.runtimes).key() != project.pins_of(now).key()
+    }))
+}
+
+fn healthy_backends(project: &Project, store: &Store, record: &Record) -> Result<Vec<(String, Healthy)>> {
+    let mut healthy = Vec::new();
+    for backend in &record.report.backends {
+        if is_healthy(store, record, backend)? {
+            healthy.extend(
+                describe(project, store, record, backend)?.map(|state| (backend.name.clone(), state)),
+            );
+        }
+    }
+    Ok(healthy)
+}
+
+/// Whether later runs may be compared with this one, and fall back to its pins.
+fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result<bool> {
+    let report = &record.report;
+    let tests = || report.tests.iter().enumerate().filter(|(_, test)| *test.backend == backend.name);
+    let crashed_in_backend = |test: &TestResult| {
+        matches!(test.outcome, Outcome::Crash | Outcome::Flaky)
+            && test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend)
+    };
+    if backend.status != BackendStatus::Ok
+        || backend.crash.is_some()
+        || report.run.read_only
+        || report.run.interrupted.is_some()
+        || report.findings.iter().any(|finding| finding.backend == backend.name)
+        || !tests().any(|(_, test)| test.outcome == Outcome::Pass)
+        || tests().any(|(_, test)| crashed_in_backend(test))
+    {
+        return Ok(false);
+    }
+    for (index, _) in tests().filter(|(_, test)| test.outcome.is_failure()) {
+        if then_and_now(store, record, index)?
+            .is_some_and(|(then, now, _)| changes::backend_differs(&then, now))
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// `None` where the run used other pins than the project has, as a merged one may have.
+fn describe(
+    project: &Project,
+    store: &Store,
+    record: &Record,
+    backend: &BackendReport,
+) -> Result<Option<Healthy>> {
+    let Some(pins) = project.matrix.backends.get(&backend.name).map(|backend| project.pins_of(backend))
+    else {
+        return Ok(None);
+    };
+    let Some(mut fingerprint) = backend.fingerprint.clone().filter(|used| used.pins_key == pins.key()) else {
+        return Ok(None);
+    };
+    // A narrow run must not make the rest be forgotten.
+    let earlier = store.last_healthy(&backend.name)?.unwrap_or_default();
+    if !backend.side_changed {
+        fingerprint.libraries = changes::libraries_over(fingerprint.libraries, earlier.fingerprint.libraries);
+    }
+    let ran = record.report.suites.iter().filter(|suite| suite.backend == backend.name);
+    let key = |name: &String| Some((name.clone(), project.matrix.suite_keys.get(name)?.clone()));
+    let suites = earlier.suites.into_iter().chain(ran.filter_map(|suite| key(&suite.name))).collect();
+
+    let tests =
+        record.report.tests.iter().zip(&record.provenance).filter(|(test, _)| *test.backend == backend.name);
+    let used: HashSet<u32> = tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
+    let own: Files = used
+        .iter()
+        .filter_map(|&index| record.loadouts.get(index as usize))
+        .flat_map(|loadout| loadout.own.pairs())
+        .collect();
+    let run = record.report.run.id.clone();
+    Ok(Some(Healthy {
+        run,
+        fingerprint,
+        pins: serde_json::to_value(pins)?,
+        suites,
+        own: own.over(&earlier.own),
+    }))
+}

@@ -1,0 +1,111 @@
+//! One set of reports and one verdict from the reports of many runs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::conclude::{conclude, give_verdict, settle_blame};
+use super::run::{Ran, clear_folder};
+use crate::config::quarantine::QuarantineRules;
+use crate::forge::actions;
+use crate::model::event::Observer;
+use crate::model::exit::UsageError;
+use crate::model::report::{Report, SCHEMA};
+use crate::policy::merge::{check_parts, check_tests, join, joint_run, rebase};
+use crate::project::Project;
+use crate::quarantine::QuarantineService;
+use crate::runner::gather::Record;
+use crate::store::logs;
+use crate::store::reports::{REPORT, read_report, write_reports};
+use crate::store::runs::new_id;
+
+/// `folder`, or the folders in it where it has no report of its own, as downloaded artifacts lie.
+fn runs_in(folder: &Path, out: &Path) -> Result<Vec<PathBuf>> {
+    let is_out = |folder: &Path| {
+        folder.canonicalize().is_ok_and(|real| out.canonicalize().is_ok_and(|out| out == real))
+    };
+    if is_out(folder) {
+        return Err(UsageError(format!(
+            "{} is both merged and --out; give --out a new folder",
+            folder.display()
+        ))
+        .into());
+    }
+    if folder.join(REPORT).exists() {
+        return Ok(vec![folder.to_owned()]);
+    }
+    let inside = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut runs: Vec<PathBuf> = inside
+        .filter(|run| !is_out(run) && (run.join(REPORT).exists() || run.join("logs").is_dir()))
+        .collect();
+    runs.sort();
+    if runs.is_empty() {
+        return Err(UsageError(format!(
+            "there is no {REPORT} in {}: is a shard missing, or unfinished?",
+            folder.display()
+        ))
+        .into());
+    }
+    Ok(runs)
+}
+
+/// With no project the default rules apply, and nothing is recorded.
+pub fn merge(
+    project: Option<&Project>,
+    folders: &[PathBuf],
+    out: &Path,
+    read_only: bool,
+    observer: &dyn Observer,
+) -> Result<Ran> {
+    let out = std::path::absolute(out)?;
+    let runs = folders.iter().map(|folder| runs_in(folder, &out)).collect::<Result<Vec<_>>>()?.concat();
+    clear_folder(&out)?;
+    let parts = runs
+        .iter()
+        .map(|run| Ok((run.display().to_string(), read_report(run)?)))
+        .collect::<Result<Vec<_>>>()?;
+
+    let run = joint_run(parts.iter().map(|(_, part)| &part.run));
+    let mut report = Report { schema: SCHEMA, run, errors: check_parts(&parts), ..Report::default() };
+    let is_whole = report.errors.is_empty();
+    (report.run.id, report.run.matrix) = (new_id(), project.and_then(Project::matrix_flag));
+    report.tests.reserve_exact(parts.iter().map(|(_, part)| part.tests.len()).sum());
+    let mut merged = std::collections::HashSet::new();
+    for (number, (folder, (_, mut part))) in (1..).zip(runs.iter().zip(parts)) {
+        // The same run, given twice, must not count twice toward a quarantine.
+        if merged.insert((part.run.id.clone(), part.run.shard.map(|shard| shard.index))) {
+            let prefix = format!("parts/{number}");
+            logs::adopt(folder, &out.join(&prefix))?;
+            rebase(&mut part, &prefix);
+            join(&mut report, part);
+        }
+    }
+    if is_whole {
+        report.errors.extend(check_tests(&report));
+    }
+
+    let Some(project) = project else {
+        if report.tests.iter().any(|test| test.crash.is_some()) {
+            report.warnings.push("there is no matrix here, so crashes are judged by the default rules and nothing is quarantined".into());
+        }
+        settle_blame(&mut report, &QuarantineRules::default());
+        give_verdict(&mut report);
+        write_reports(&report, &out)?;
+        return Ok(Ran { report, out });
+    };
+    report.run.read_only |= read_only || actions::is_pull_request(&project.env);
+    let is_merged = |name: &String| report.backends.iter().any(|backend| backend.name == *name);
+    let absent = project
+        .matrix
+        .backends()
+        .filter(|backend| backend.disabled.is_none() && !backend.optional && !is_merged(&backend.name));
+    let warnings: Vec<_> =
+        absent.map(|backend| format!("none of the merged runs has the backend {}", backend.name)).collect();
+    report.warnings.extend(warnings);
+    let store = project.store()?;
+    let mut quarantine = QuarantineService::open(project, report.run.read_only, observer)?;
+    let (report, _) =
+        conclude(project, &store, &mut quarantine, Record { report, ..Record::default() }, &out);
+    Ok(Ran { report, out })
+}

@@ -1,0 +1,11 @@
+//! All that the command line and the daemon ask for: a file a command.
+
+pub mod bisect;
+pub mod bundle;
+pub mod conclude;
+pub mod inspect;
+pub mod merge;
+pub mod prune;
+pub mod replay;
+pub mod resume;
+pub mod run;

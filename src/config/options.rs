@@ -1,0 +1,48 @@
+//! What a run is asked to do.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::slurm::Executor;
+use crate::model::report::Shard;
+use crate::model::text::shell_line;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub backends: Vec<String>,
+    pub suites: Vec<String>,
+    /// A regular expression, searched for in `SUITE/NAME`.
+    pub filter: Option<String>,
+    pub rerun_failed: bool,
+    pub shard: Option<Shard>,
+    /// An earlier `report.json`, by whose times shards are balanced.
+    pub timings: Option<PathBuf>,
+    pub jobs: Option<NonZeroU32>,
+    pub out: Option<PathBuf>,
+    pub repeat: Option<NonZeroU32>,
+    pub keep_temp: bool,
+    pub read_only: bool,
+    pub ignore_quarantine: bool,
+    pub strict: bool,
+    pub fail_fast: bool,
+    pub executor: Executor,
+    pub resume: bool,
+}
+
+impl Options {
+    /// The flags that choose among a backend's tests.
+    pub fn selection(&self) -> String {
+        let mut flags: Vec<&str> = self.suites.iter().flat_map(|suite| ["--suite", suite]).collect();
+        flags.extend(self.filter.iter().flat_map(|filter| ["--filter", filter]));
+        flags.extend(self.rerun_failed.then_some("--rerun-failed"));
+        shell_line(&flags)
+    }
+
+    /// Whether both ask for the same tests.
+    pub fn asks_the_same(&self, other: &Self) -> bool {
+        self.backends == other.backends && self.selection() == other.selection() && self.shard == other.shard
+    }
+}

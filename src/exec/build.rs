@@ -1,0 +1,57 @@
+//! Runs the suites' `build` commands, each once however many backends and suites share it.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow};
+
+use super::launch::ExecContext;
+use crate::config::suite::Suite;
+use crate::model::case::FOREVER;
+use crate::model::event::{Event, Observer};
+use crate::model::text::short_hash;
+use crate::sandbox::{End, Job, Sandbox, signal_name};
+use crate::store::logs;
+
+/// Why each command that has run failed, if it did.
+#[derive(Default)]
+pub struct Builds(HashMap<Vec<String>, Option<String>>);
+
+impl Builds {
+    /// `suite` is resolved for its backend.
+    pub fn ensure(
+        &mut self,
+        context: &ExecContext<'_>,
+        suite: &Suite,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        let Some(command) = &suite.build else { return Ok(()) };
+        let argv = command.argv();
+        if !self.0.contains_key(&argv) {
+            observer.event(Event::Step(&format!("building {}", suite.name)));
+            let failure = build(context, suite, &argv)?;
+            self.0.insert(argv.clone(), failure);
+        }
+        match &self.0[&argv] {
+            Some(why) => Err(anyhow!("the build of suite {} {why}", suite.name)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn build(context: &ExecContext<'_>, suite: &Suite, argv: &[String]) -> Result<Option<String>> {
+    let project = context.project;
+    let mut env = project.caller.clone();
+    env.insert("PWD".into(), project.dir.display().to_string());
+    let job = Job { argv: argv.to_vec(), env, cwd: project.dir.clone(), timeout: FOREVER, ..Job::default() };
+    let finished = Sandbox::start(context.mode)?.run(&job, &context.cancel, None)?;
+    let ended = match finished.end {
+        End::Exited(0) => return Ok(None),
+        End::NotStarted(why) => return Ok(Some(format!("could not start: {why}"))),
+        End::Exited(code) => format!("failed with exit code {code}"),
+        End::Signaled(signal) => format!("died of {}", signal_name(signal)),
+        End::TimedOut | End::OutOfMemory | End::Cancelled => "was stopped".into(),
+    };
+    let output = project.secrets.mask_bytes(finished.output);
+    let log = logs::write(&context.out, &["build", &suite.name, &short_hash(argv)], &output);
+    Ok(Some(format!("{ended}{}", logs::quote(&output, log.ok().as_deref()))))
+}

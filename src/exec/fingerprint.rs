@@ -1,0 +1,51 @@
+//! Takes down what a backend runs with on this host.
+
+use std::fs;
+
+use super::installed_backend::InstalledBackend;
+use super::probe::Survey;
+use crate::backend::steers_runtime;
+use crate::model::fingerprint::Fingerprint;
+use crate::policy::changes::library_name;
+use crate::project::Project;
+
+const LOADERS: [&str; 2] = ["libOpenCL.so", "libze_loader.so"];
+
+/// Its libraries are the probe's; a run adds those of its tests.
+pub fn of(project: &Project, installed: &InstalledBackend, survey: &Survey) -> Fingerprint {
+    let prefix = installed.runtime.prefix.to_string_lossy();
+    let cache = project.cache_dir.to_string_lossy();
+    let steers = |name: &str| steers_runtime(name) || installed.backend.env.contains_key(name);
+    let variables = installed.env(project, None).into_iter().filter(|(name, _)| steers(name));
+    // ci-orch's own folders move with the pins, which are compared already.
+    let variables =
+        variables.filter(|(name, value)| name != "OCL_ICD_VENDORS" || !value.starts_with(&*cache));
+    let shown = |(name, value): (String, String)| {
+        let value = if prefix.is_empty() { value } else { value.replace(&*prefix, "${backend.prefix}") };
+        (name, project.secrets.mask(&value).into_owned())
+    };
+    let libraries = survey.loaded.backend.clone();
+    let loaded = || survey.loaded.backend.iter().chain(&survey.loaded.own);
+    let loader = loaded().find(|(path, _)| LOADERS.contains(&library_name(path)));
+    Fingerprint {
+        pins: installed.pins.versions(),
+        pins_key: installed.pins.key(),
+        config: installed.backend.config_key.clone(),
+        loader: loader.map(|(path, id)| format!("{} ({id})", library_name(path))),
+        libraries,
+        os: os_name(),
+        kernel: nix::sys::utsname::uname()
+            .map(|name| name.release().to_string_lossy().into())
+            .unwrap_or_default(),
+        device: survey.device.clone(),
+        driver: survey.driver.clone(),
+        variables: variables.map(shown).collect(),
+        commit: project.git().commit.clone(),
+    }
+}
+
+pub fn os_name() -> String {
+    let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    format!("{} {}", name.unwrap_or("Linux").trim_matches('"'), std::env::consts::ARCH)
+}

@@ -1,0 +1,257 @@
+//! The output of one process that runs many tests, split among them as it arrives.
+
+use std::time::Duration;
+
+use super::{Lines, Verdict};
+
+/// Of each test's output, this much of the start is kept, and as much of the end.
+const KEPT: usize = 512 << 10;
+/// Once a batch's logs take this much memory, those of further passes are cut to `KEPT_WHEN_FULL`.
+const BUDGET: usize = 64 << 20;
+const KEPT_WHEN_FULL: usize = 512;
+
+/// A line by which a framework says where it is.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mark {
+    /// How much of the line belongs in the log.
+    pub keep: usize,
+    pub kind: MarkKind,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum MarkKind {
+    /// With the test's place in the listing.
+    Start(usize),
+    End(Verdict),
+    /// A line about the whole batch, of no use in any log.
+    Noise,
+}
+
+/// Finds the mark in a line, given the test that is running.
+pub type Reader<'r> = Box<dyn Fn(&[u8], Option<usize>) -> Option<Mark> + 'r>;
+
+/// One test's part of the process.
+#[derive(Debug)]
+pub struct Segment {
+    pub case: usize,
+    /// `None` where the process ended first.
+    pub verdict: Option<Verdict>,
+    pub output: Vec<u8>,
+    pub started: Duration,
+    pub duration: Duration,
+    /// Its place in the process's output, in bytes.
+    pub offsets: std::ops::RangeInclusive<u64>,
+}
+
+pub struct Transcript<'r> {
+    lines: Lines,
+    state: State<'r>,
+}
+
+struct State<'r> {
+    reader: Reader<'r>,
+    segments: Vec<Segment>,
+    seen: std::collections::HashSet<usize>,
+    inside: Log,
+    /// What was printed since the last test ended.
+    outside: Log,
+    offset: u64,
+    held: usize,
+    in_noise: bool,
+}
+
+impl<'r> Transcript<'r> {
+    pub fn new(reader: Reader<'r>) -> Self {
+        let state = State {
+            reader,
+            segments: Vec::new(),
+            seen: Default::default(),
+            inside: Log::default(),
+            outside: Log::default(),
+            offset: 0,
+            held: 0,
+            in_noise: false,
+        };
+        Self { lines: Lines::default(), state }
+    }
+
+    /// Reads output that came `now` after the start. Returns whether a test started or ended.
+    pub fn feed(&mut self, bytes: &[u8], now: Duration) -> bool {
+        let mut moved = false;
+        self.lines.feed(bytes, |line| moved |= self.state.line(line, now));
+        moved
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.state.segments
+    }
+
+    pub fn running(&self) -> Option<usize> {
+        self.state.running()
+    }
+
+    /// The tests in the order they started, and what was printed after the last one that ended.
+    pub fn finish(self, now: Duration) -> (Vec<Segment>, Vec<u8>) {
+        let mut state = self.state;
+        state.text(&self.lines.rest());
+        if let Some(open) = state.segments.last_mut().filter(|segment| segment.verdict.is_none()) {
+            open.output = [state.outside.take(KEPT), state.inside.take(KEPT)].concat();
+            open.duration = now.saturating_sub(open.started);
+        }
+        (state.segments, state.outside.take(KEPT))
+    }
+}
+
+impl State<'_> {
+    fn running(&self) -> Option<usize> {
+        self.segments.last().filter(|segment| segment.verdict.is_none()).map(|segment| segment.case)
+    }
+
+    /// Nothing after a failure counts, since a GPU error sticks to its process.
+    fn has_failed(&self) -> bool {
+        self.segments.last().and_then(|segment| segment.verdict.as_ref()).is_some_and(Verdict::is_failure)
+    }
+
+    fn text(&mut self, text: &[u8]) {
+        if self.running().is_some() { self.inside.push(text) } else { self.outside.push(text) }
+    }
+
+    fn line(&mut self, line: &[u8], now: Duration) -> bool {
+        self.offset += line.len() as u64;
+        let running = self.running();
+        let mark = match self.in_noise {
+            true => Some(Mark { keep: 0, kind: MarkKind::Noise }),
+            false => (self.reader)(line, running),
+        };
+        match mark {
+            Some(Mark { kind: MarkKind::Noise, .. }) if running.is_none() => {
+                self.in_noise = !line.ends_with(b"\n");
+                false
+            }
+            Some(Mark { keep, kind: MarkKind::Start(case) })
+                if running.is_none() && !self.has_failed() && self.seen.insert(case) =>
+            {
+                let (output, offsets) = (Vec::new(), self.offset..=u64::MAX);
+                self.segments.push(Segment {
+                    case,
+                    verdict: None,
+                    output,
+                    started: now,
+                    duration: now,
+                    offsets,
+                });
+                self.inside.push(&line[..keep]);
+                true
+            }
+            Some(Mark { keep, kind: MarkKind::End(verdict) }) if running.is_some() => {
+                self.inside.push(&line[..keep]);
+                self.end(verdict, now, self.offset - 1);
+                true
+            }
+            _ => {
+                self.text(line);
+                false
+            }
+        }
+    }
+
+    fn end(&mut self, verdict: Verdict, now: Duration, offset: u64) {
+        let Some(segment) = self.segments.last_mut() else { return };
+        let before = self.outside.take(KEPT);
+        segment.output = match verdict.is_failure() {
+            // What a fixture printed may say why.
+            true => [before, self.inside.take(KEPT)].concat(),
+            false => self.inside.take(if self.held > BUDGET { KEPT_WHEN_FULL } else { KEPT }),
+        };
+        self.held += segment.output.len();
+        segment.verdict = Some(verdict);
+        segment.duration = now.saturating_sub(segment.started);
+        segment.offsets = *segment.offsets.start()..=offset;
+    }
+}
+
+/// The start and the end of a text.
+#[derive(Default)]
+struct Log {
+    bytes: Vec<u8>,
+    left_out: usize,
+}
+
+impl Log {
+    fn push(&mut self, text: &[u8]) {
+        self.bytes.extend_from_slice(text);
+        if self.bytes.len() > 4 * KEPT {
+            self.cut(KEPT);
+        }
+    }
+
+    fn cut(&mut self, kept: usize) {
+        if self.bytes.len() > 2 * kept {
+            self.left_out += self.bytes.drain(kept..self.bytes.len() - kept).len();
+        }
+    }
+
+    fn take(&mut self, kept: usize) -> Vec<u8> {
+        self.cut(kept);
+        let text = match std::mem::take(&mut self.left_out) {
+            0 => self.bytes.clone(),
+            left_out => {
+                // Whole lines only, where there are any: half a secret could not be masked.
+                let (head, tail) = self.bytes.split_at(kept);
+                let head = head.iter().rposition(|&byte| byte == b'\n').map_or(head, |end| &head[..end]);
+                let tail = tail.iter().position(|&byte| byte == b'\n').map_or(tail, |end| &tail[end + 1..]);
+                let left_out = left_out + self.bytes.len() - head.len() - tail.len();
+                [head, format!("\n[ci-orch left out {left_out} bytes]\n").as_bytes(), tail].concat()
+            }
+        };
+        self.bytes.clear();
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framework::hooks;
+    use crate::model::attempt::Status;
+
+    fn read(text: &[u8], chunk: usize) -> (Vec<(usize, Option<Status>, String)>, String) {
+        let mut transcript = Transcript::new(hooks::reader(&[0, 1, 2]));
+        for piece in text.chunks(chunk) {
+            transcript.feed(piece, Duration::ZERO);
+        }
+        let (segments, rest) = transcript.finish(Duration::ZERO);
+        let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+        let segments = segments.into_iter().map(|s| (s.case, s.verdict.map(|v| v.status), text(s.output)));
+        (segments.collect(), text(rest))
+    }
+
+    #[test]
+    fn each_test_gets_its_own_output_however_it_is_chunked() {
+        let text =
+            b"hello\n##ci-orch start 0\none##ci-orch end 0 pass\nsetup\n##ci-orch start 2\ntwo\nlast words";
+        for chunk in 1..text.len() {
+            let expected =
+                vec![(0, Some(Status::Pass), "one".into()), (2, None, "setup\ntwo\nlast words".into())];
+            assert_eq!(read(text, chunk), (expected, String::new()));
+        }
+    }
+
+    #[test]
+    fn nothing_counts_twice_or_after_a_failure() {
+        let text = "##ci-orch start 0\n##ci-orch end 0 pass\n##ci-orch start 0\n##ci-orch start 7\n\
+                    ##ci-orch start 1\n##ci-orch end 0 pass\n##ci-orch end 1 fail\n##ci-orch start 2\n";
+        let statuses: Vec<_> =
+            read(text.as_bytes(), 9).0.into_iter().map(|(case, status, _)| (case, status)).collect();
+        assert_eq!(statuses, [(0, Some(Status::Pass)), (1, Some(Status::Fail))]);
+    }
+
+    #[test]
+    fn a_flood_keeps_its_start_its_end_and_its_verdict() {
+        let text = format!("##ci-orch start 0\nfirst\n{}last##ci-orch end 0 fail\n", "x".repeat(5 << 20));
+        let (_, status, output) = read(text.as_bytes(), 4096).0.remove(0);
+        assert_eq!(status, Some(Status::Fail));
+        assert!(output.starts_with("first\n[ci-orch left out") && output.ends_with("last"));
+        assert!(output.len() < 3 * KEPT);
+    }
+}

@@ -1,0 +1,204 @@
+//! A matrix, its pins, and the places on this host where ci-orch works for it.
+
+pub mod git;
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+
+use self::git::Git;
+use crate::config::backend::Backend;
+use crate::config::matrix::Matrix;
+use crate::config::options::Options;
+use crate::config::pins::Pins;
+use crate::config::variables::Variables;
+use crate::config::{parse, pins, text};
+use crate::forge::actions::is_pull_request;
+use crate::model::case::Env;
+use crate::model::exit::UsageError;
+use crate::model::secrets::{Secrets, is_withheld};
+use crate::model::text::{short_hash, unknown_name};
+use crate::store::Store;
+
+const MATRIX: &str = "matrix.yaml";
+const PINS: &str = "dependencies.json";
+
+#[derive(Clone)]
+pub struct Project {
+    /// The matrix and its folder. All these paths are absolute.
+    pub file: PathBuf,
+    pub dir: PathBuf,
+    pub matrix: Matrix,
+    /// A hash of the matrix's text.
+    pub matrix_key: String,
+    pub pins: Pins,
+    pub pins_file: PathBuf,
+    pub state_dir: PathBuf,
+    pub cache_dir: PathBuf,
+    /// ci-orch's own environment, tokens too.
+    pub env: Env,
+    /// What tests may see of it.
+    pub caller: Env,
+    pub secrets: Secrets,
+    pub host: String,
+    git: OnceLock<Git>,
+}
+
+impl Project {
+    /// Reads `matrix`, or else the one in this folder or above it.
+    pub fn load(matrix: Option<&Path>) -> Result<Self> {
+        let given = match matrix {
+            Some(file) => file.to_owned(),
+            None => find_matrix().ok_or_else(|| {
+                UsageError(format!(
+                    "there is no {MATRIX} here or in a parent folder; write one with `ci-orch init`, \
+                     or name one with --matrix"
+                ))
+            })?,
+        };
+        let shown = shown(&given);
+        let text = read_text(&given, parse::MAX_BYTES)?;
+        let parsed = parse::parse(&text, &shown)?;
+
+        let folder = given.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let dir = folder.canonicalize().with_context(|| format!("cannot find the folder of {shown}"))?;
+        let env = own_env();
+        let variables = Variables { matrix_dir: &dir, backend: "", prefix: None, env: &env };
+        let named = parsed.matrix.pins.as_deref();
+        let pins_file = PathBuf::from(variables.path(named.unwrap_or(PINS)).map_err(UsageError)?);
+        let pins = if pins_file.exists() || parsed.matrix.backends().any(|b| !b.runtimes.is_empty()) {
+            Pins::parse(&read_text(&pins_file, pins::MAX_FILE_BYTES)?, Path::new(&self::shown(&pins_file)))?
+        } else {
+            Pins::default()
+        };
+        parsed.check_runtimes(&pins.names(), &self::shown(&pins_file))?;
+
+        Ok(Self {
+            file: dir.join(given.file_name().unwrap_or_default()),
+            matrix_key: short_hash([&text]),
+            matrix: parsed.matrix,
+            pins,
+            pins_file,
+            state_dir: folder_in(&env, "CI_ORCH_STATE_DIR").unwrap_or_else(|| dir.join(".ci-orch")),
+            cache_dir: cache_dir(&env),
+            caller: env.clone().into_iter().filter(|(name, _)| !is_withheld(name)).collect(),
+            secrets: Secrets::from_env(&env),
+            host: host(&env),
+            env,
+            dir,
+            git: OnceLock::new(),
+        })
+    }
+
+    pub fn backend(&self, name: &str) -> Result<&Backend> {
+        let names = self.matrix.backends().map(|backend| &backend.name);
+        Ok(self.matrix.backends.get(name).ok_or_else(|| UsageError(unknown_name("backend", name, names)))?)
+    }
+
+    /// The backends of these names in the matrix's order; all of them where no name is given.
+    pub fn backends(&self, names: &[String]) -> Result<Vec<&Backend>> {
+        names.iter().try_for_each(|name| self.backend(name).map(drop))?;
+        Ok(self.matrix.backends().filter(|b| names.is_empty() || names.contains(&b.name)).collect())
+    }
+
+    /// What `--matrix` must be given in the current folder, if anything.
+    pub fn matrix_flag(&self) -> Option<String> {
+        find_matrix().is_none_or(|found| found != self.file).then(|| shown(&self.file))
+    }
+
+    /// What the paths in the pin file are relative to.
+    pub fn pins_dir(&self) -> &Path {
+        self.pins_file.parent().unwrap_or(&self.dir)
+    }
+
+    pub fn pins_of(&self, backend: &Backend) -> Pins {
+        self.pins.only(&backend.runtimes)
+    }
+
+    pub fn variables<'a>(&'a self, backend: &'a str, prefix: Option<&'a Path>) -> Variables<'a> {
+        Variables { matrix_dir: &self.dir, backend, prefix, env: &self.caller }
+    }
+
+    /// The environment for downloads, in which releases are looked up at the matrix's own GitHub.
+    pub fn download_env(&self) -> Env {
+        let api = self.matrix.github.api_url.clone().map(|url| ("GITHUB_API_URL".to_owned(), url));
+        self.env.clone().into_iter().chain(api).collect()
+    }
+
+    /// Whether a run must leave the quarantine and the issues as they are.
+    pub fn is_read_only(&self, options: &Options) -> bool {
+        options.read_only || options.ignore_quarantine || is_pull_request(&self.env)
+    }
+
+    /// A copy that asks git again.
+    pub fn afresh(&self) -> Self {
+        Self { git: OnceLock::new(), ..self.clone() }
+    }
+
+    /// A new connection; each thread needs its own.
+    pub fn store(&self) -> Result<Store> {
+        Store::open(&self.state_dir)
+    }
+
+    /// The checkout as it stood when this was first asked.
+    pub fn git(&self) -> &Git {
+        self.git.get_or_init(|| Git::of(&self.dir, &self.caller))
+    }
+}
+
+pub fn find_matrix() -> Option<PathBuf> {
+    let here = std::env::current_dir().ok()?;
+    here.ancestors().map(|folder| folder.join(MATRIX)).find(|file| file.exists())
+}
+
+/// A path as messages give it: from the current folder, where it lies below that.
+pub fn shown(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let below = path.strip_prefix(here).ok().filter(|below| !below.as_os_str().is_empty());
+    below.unwrap_or(path).display().to_string()
+}
+
+/// A text file that the user wrote, in any encoding that [`text::decode`] knows.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let refuse = |why: String| UsageError(format!("cannot read {}: {why}", shown(path)));
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes)).map_err(|error| {
+        refuse(match error.kind() {
+            ErrorKind::NotFound => "there is no such file".into(),
+            ErrorKind::IsADirectory => "it is a folder; name the file".into(),
+            _ => error.to_string(),
+        })
+    })?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(refuse(format!("it is larger than the limit of {} MiB", max_bytes >> 20)).into());
+    }
+    Ok(text::decode(&bytes).map_err(refuse)?)
+}
+
+/// This process's variables. One that is not UTF-8 is mended, rather than lost or fatal.
+pub fn own_env() -> Env {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+}
+
+fn folder_in(env: &Env, name: &str) -> Option<PathBuf> {
+    std::path::absolute(env.get(name)?).ok()
+}
+
+pub fn cache_dir(env: &Env) -> PathBuf {
+    let home = || folder_in(env, "HOME").filter(|home| fs::exists(home).unwrap_or(false));
+    folder_in(env, "CI_ORCH_CACHE_DIR")
+        .or_else(|| Some(folder_in(env, "XDG_CACHE_HOME")?.join("ci-orch")))
+        .or_else(|| Some(home()?.join(".cache/ci-orch")))
+        .unwrap_or_else(|| std::env::temp_dir().join(format!("ci-orch-cache-{}", nix::unistd::geteuid())))
+}
+
+fn host(env: &Env) -> String {
+    let named = ["CI_ORCH_HOST", "SLURMD_NODENAME"].iter().filter_map(|name| env.get(*name));
+    named.into_iter().find(|name| !name.is_empty()).cloned().unwrap_or_else(|| {
+        nix::unistd::gethostname().map_or_else(|_| "localhost".into(), |name| name.to_string_lossy().into())
+    })
+}

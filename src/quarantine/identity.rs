@@ -1,0 +1,38 @@
+//! This runner, as a backend's entries see it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use crate::config::backend::Backend;
+use crate::model::text::short_hash;
+use crate::policy::quarantine::{Binding, RunnerIdentity};
+use crate::project::Project;
+
+const SYSTEM_FILES: [&str; 4] = [
+    "/etc/os-release",
+    "/proc/sys/kernel/osrelease",
+    "/sys/module/nvidia/version",
+    "/sys/module/amdgpu/version",
+];
+
+/// For tests that run on other hosts, whose systems are not known here.
+pub fn elsewhere(project: &Project, backend: &Backend) -> RunnerIdentity {
+    let pool = project.env.get("CI_ORCH_POOL").filter(|pool| !pool.is_empty()).cloned();
+    let binding = Binding { pins: project.pins_of(backend).key(), config: backend.config_key.clone(), pool };
+    let folder = matrix_path(project).parent().map(|folder| folder.display().to_string()).unwrap_or_default();
+    RunnerIdentity { host: project.host.clone(), binding, folder, ..RunnerIdentity::default() }
+}
+
+/// The matrix's path from the top of its checkout.
+pub fn matrix_path(project: &Project) -> &Path {
+    let top = project.dir.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&project.dir);
+    project.file.strip_prefix(top).unwrap_or(&project.file)
+}
+
+pub fn here(project: &Project, backend: &Backend) -> RunnerIdentity {
+    let read = |path: &str| fs::read(path).unwrap_or_default();
+    let libraries = fs::metadata("/etc/ld.so.cache").map_or(0, |cache| cache.mtime());
+    let boot = short_hash([read("/proc/sys/kernel/random/boot_id"), libraries.to_le_bytes().into()]);
+    RunnerIdentity { system: Some(short_hash(SYSTEM_FILES.map(read))), boot, ..elsewhere(project, backend) }
+}

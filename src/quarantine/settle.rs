@@ -1,0 +1,208 @@
+//! After the tests: a report's findings become entries.
+
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::{QuarantineService, held, identity, news};
+use crate::config::backend::Backend;
+use crate::forge::writeup::Sighting;
+use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews, Scope};
+use crate::model::report::{BackendReport, Report};
+use crate::policy::quarantine::{Bug, Change, Entry, RunnerIdentity, Writeup, passed_on_new_pins};
+use crate::report::text::shorten;
+use crate::store::reports;
+
+const COMPILERS: [&str; 9] = ["icpx", "icx", "dpcpp", "nvcc", "hipcc", "clang++", "clang", "g++", "gcc"];
+
+impl QuarantineService<'_> {
+    /// Makes an entry of each finding, or says that a read-only run would have.
+    /// Call it before the exit code is chosen.
+    pub fn settle(&mut self, report: &mut Report, out: &Path) -> Result<()> {
+        self.refuse_second_entries(report);
+        let mut moved = Vec::new();
+        for tested in &report.backends {
+            let Some(backend) = self.project.matrix.backends.get(&tested.name) else { continue };
+            let identity = match self.identities.get(&backend.name) {
+                Some(identity) => identity.clone(),
+                None => RunnerIdentity {
+                    host: report.run.host.clone(),
+                    ..identity::elsewhere(self.project, backend)
+                },
+            };
+            let mut by_bug: Vec<(String, Vec<&Finding>)> = Vec::new();
+            for finding in report.findings.iter().filter(|finding| finding.backend == backend.name) {
+                let key = Bug::key_of_finding(finding);
+                match by_bug.iter_mut().find(|(known, _)| *known == key) {
+                    Some((_, findings)) => findings.push(finding),
+                    None => by_bug.push((key, vec![finding])),
+                }
+            }
+            for (key, findings) in &by_bug {
+                let entries =
+                    findings.iter().map(|finding| self.entry(finding, backend, tested, &identity, report));
+                let entries = entries.collect::<Result<Vec<_>>>()?;
+                moved.extend(
+                    self.add_found(key, backend, entries, || self.writeup(report, tested, findings, out))?,
+                );
+            }
+            // Where the tests ran here, `admit` has rechecked the new pins.
+            if identity.system.is_none() && by_bug.is_empty() && !self.is_read_only() {
+                for held in self.entries_of(&backend.name)? {
+                    if passed_on_new_pins(&held.entry, &identity, tested, report) {
+                        moved.push(self.lift(
+                            &held,
+                            "it passed on new pins or settings".to_owned(),
+                            false,
+                        )?);
+                    }
+                }
+            }
+        }
+        for news in moved {
+            // A merged report has the news of its shards already.
+            report.quarantine.retain(|known| {
+                let (a, b) = (&known.entry, &news.entry);
+                (a.subject(), &a.signature, &a.pins) != (b.subject(), &b.signature, &b.pins)
+            });
+            report.quarantine.push(news);
+        }
+        Ok(())
+    }
+
+    /// A quarantined test is forgiven its known crash alone. Another fails the run, rather than being set aside too.
+    fn refuse_second_entries(&mut self, report: &mut Report) {
+        let standing = [Movement::Obeyed, Movement::Overdue];
+        let is_second = |finding: &mut Finding| {
+            let signature = finding.crash.as_ref().and_then(|crash| crash.signature.clone());
+            let mut entries = report
+                .quarantine
+                .iter()
+                .filter(|news| standing.contains(&news.movement))
+                .map(|news| &news.entry);
+            entries.any(|entry| {
+                entry.backend == finding.backend
+                    && entry.test.clone().map(Scope::Test).as_ref() == Some(&finding.scope)
+                    && !entry.manual
+                    && entry.signature != signature
+            })
+        };
+        for finding in report.findings.extract_if(.., is_second) {
+            let test = finding.tests.concat();
+            self.warn(format!(
+                "{test} on {} is quarantined for another crash, so this one fails the run",
+                finding.backend
+            ));
+        }
+    }
+
+    fn entry(
+        &self,
+        finding: &Finding,
+        backend: &Backend,
+        tested: &BackendReport,
+        identity: &RunnerIdentity,
+        report: &Report,
+    ) -> Result<Entry> {
+        let mut entry = Entry::found(finding, identity, Timestamp::now());
+        entry.reason = shorten(&self.mask(&entry.reason), 400);
+        entry.pins = tested.pins.clone();
+        entry.branch = report.run.branch.clone();
+        if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() {
+            // A runner with no history passes on what an earlier entry knew.
+            let inherited =
+                self.entries_of(&backend.name)?.into_iter().rev().find_map(|held| held.entry.last_good);
+            let pins = self.last_good(backend)?.map(serde_json::to_value).transpose()?.or(inherited);
+            let is_public = |text: String| self.mask(&text) == text && !text.contains(['@', '?']);
+            entry.last_good = pins.filter(|pins| is_public(pins.to_string()));
+        }
+        Ok(entry)
+    }
+
+    fn add_found(
+        &self,
+        key: &str,
+        backend: &Backend,
+        entries: Vec<Entry>,
+        writeup: impl FnOnce() -> Writeup,
+    ) -> Result<Vec<QuarantineNews>> {
+        if self.is_read_only() {
+            let listed =
+                entries.iter().map(|entry| entry.listed(&backend.name, &self.project.matrix.quarantine));
+            return Ok(listed
+                .map(|listed| news(Movement::Withheld, Listed { next_recheck: None, ..listed }))
+                .collect());
+        }
+        let mut known = self.entries_of(&backend.name)?;
+        known.retain(|held| held.bug == key);
+        // What a shard has entered must not be counted again by the merge.
+        let merging = !self.identities.contains_key(&backend.name);
+        let entered = |entry: &Entry| {
+            known.iter().any(|held| {
+                held.entry.covers(entry) && entry.tests.iter().all(|test| held.entry.tests.contains(test))
+            })
+        };
+        if !(merging && entries.iter().all(entered)) {
+            let add = Change::Add { entries: entries.clone(), writeup: writeup() };
+            known = held(self.project, &self.change(key, &backend.name, add)?);
+        }
+        known.retain(|held| entries.iter().any(|entry| held.entry.covers(entry)));
+        Ok(known.into_iter().map(|held| news(Movement::Added, held.listed)).collect())
+    }
+
+    fn writeup(
+        &self,
+        report: &Report,
+        backend: &BackendReport,
+        findings: &[&Finding],
+        out: &Path,
+    ) -> Writeup {
+        let tests: Vec<String> = findings.iter().flat_map(|finding| finding.tests.iter().cloned()).collect();
+        let builds = report
+            .suites
+            .iter()
+            .filter(|suite| suite.backend == backend.name)
+            .filter_map(|suite| suite.build.as_deref());
+        let (compiler, read) = (self.compiler(builds), reports::reader(out));
+        let healthy =
+            self.store.last_healthy(&backend.name).ok().flatten().map(|healthy| healthy.fingerprint);
+        let sighting = Sighting {
+            report,
+            backend,
+            finding: findings[0],
+            tests: &tests,
+            matrix: &identity::matrix_path(self.project).to_string_lossy(),
+            healthy: healthy.as_ref(),
+            compiler: compiler.as_deref(),
+            read: &read,
+        };
+        let Writeup { title, markdown } = sighting.writeup();
+        Writeup { title: self.mask(&title), markdown: self.mask(&markdown) }
+    }
+
+    /// The version of the compiler that a build command names, or else of the host's.
+    fn compiler<'b>(&self, builds: impl Iterator<Item = &'b str>) -> Option<String> {
+        let env = &self.project.caller;
+        let words = builds.flat_map(|build| build.split([' ', '=', '\'', '"']));
+        let mut named = words.filter(|word| COMPILERS.contains(&word.rsplit('/').next().unwrap_or(word)));
+        let set = || env.get("CXX").or(env.get("CC"))?.split_whitespace().last();
+        let mut command = Command::new(named.next().or_else(set).unwrap_or("cc"));
+        command.arg("--version").env_clear().envs(env).current_dir(&self.project.dir);
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+        let start = Instant::now();
+        while matches!(child.try_wait(), Ok(None)) && start.elapsed() < Duration::from_secs(2) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let _ = child.kill();
+        child.wait().ok().filter(|status| status.success())?;
+        let mut text = String::new();
+        child.stdout?.take(4096).read_to_string(&mut text).ok()?;
+        // nvcc gives its release on a later line.
+        text.lines().find(|line| line.contains("release ")).or(text.lines().next()).map(str::to_owned)
+    }
+}

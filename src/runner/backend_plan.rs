@@ -1,0 +1,131 @@
+//! What the state folder says about each backend of a run. The rest of the run needs no state.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::config::backend::Backend;
+use crate::config::options::Options;
+use crate::config::pins::Pins;
+use crate::config::resolve;
+use crate::config::slurm::Executor;
+use crate::config::suite::Suite;
+use crate::config::values::Pattern;
+use crate::model::code::Healthy;
+use crate::model::exit::UsageError;
+use crate::model::quarantine::Listed;
+use crate::model::text::unknown_name;
+use crate::policy::baseline;
+use crate::policy::baseline::Baseline;
+use crate::project::{Project, read_text};
+use crate::store::Store;
+use crate::store::reports::read_report;
+use crate::store::runs::LastRun;
+
+/// Values by suite and test name.
+pub type ByTest<T> = BTreeMap<String, HashMap<String, T>>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct BackendPlan {
+    pub backend: String,
+    /// The quarantine's entries: for all of the backend, for devices, and for tests.
+    pub whole: Option<Listed>,
+    pub devices: Vec<Listed>,
+    pub tests: Vec<Listed>,
+    pub fallback: Option<Pins>,
+    pub healthy: Option<Healthy>,
+    pub history: ByTest<LastRun>,
+    /// What shards are balanced by, in milliseconds.
+    pub timings: ByTest<u32>,
+}
+
+impl BackendPlan {
+    pub fn recall(store: &Store, project: &Project, options: &Options, backend: &Backend) -> Result<Self> {
+        let history = |suite: &Suite| Ok((suite.name.clone(), store.last_runs(&backend.name, &suite.name)?));
+        Ok(Self {
+            backend: backend.name.clone(),
+            healthy: store.last_healthy(&backend.name)?,
+            history: suites_for(project, options, backend).map(history).collect::<Result<_>>()?,
+            ..Self::default()
+        })
+    }
+}
+
+pub fn add_timings(orders: &mut [BackendPlan], file: &Path) -> Result<()> {
+    for test in read_report(file)?.tests {
+        if let Some(orders) = orders.iter_mut().find(|orders| *orders.backend == *test.backend) {
+            let duration = u32::try_from(test.duration_ms).unwrap_or(u32::MAX);
+            orders.timings.entry(test.suite.to_string()).or_default().insert(test.name, duration);
+        }
+    }
+    Ok(())
+}
+
+/// The suites that `options` ask for on `backend`, as the matrix has them.
+pub fn suites_for<'p>(
+    project: &'p Project,
+    options: &'p Options,
+    backend: &'p Backend,
+) -> impl Iterator<Item = &'p Suite> {
+    let is_asked = |suite: &&Suite| options.suites.is_empty() || options.suites.contains(&suite.name);
+    project.matrix.suites().filter(is_asked).filter(|suite| resolve::runs_on(suite, backend))
+}
+
+pub fn filter(options: &Options) -> Result<Option<Pattern>> {
+    let parse = |text: &String| Pattern::parse(text).map_err(|why| UsageError(format!("--filter: {why}")));
+    Ok(options.filter.as_ref().map(parse).transpose()?)
+}
+
+/// A baseline that does not exist yet expects no failure.
+pub fn read_baseline(suite: &Suite) -> Result<Baseline> {
+    match suite.baseline.as_deref().map(Path::new).filter(|file| file.exists()) {
+        Some(file) => Ok(Baseline::parse(&read_text(file, baseline::MAX_BYTES)?, file)?),
+        None => Ok(Baseline::default()),
+    }
+}
+
+/// The backends of a run. With `--suite` alone, those that run none of the suites are left out.
+pub fn backends<'p>(project: &'p Project, options: &'p Options) -> Result<Vec<&'p Backend>> {
+    let mut backends = project.backends(&options.backends)?;
+    let has_suites = |backend: &&Backend| suites_for(project, options, backend).next().is_some();
+    if options.backends.is_empty() && !options.suites.is_empty() && backends.iter().any(has_suites) {
+        backends.retain(has_suites);
+    }
+    Ok(backends)
+}
+
+/// Refuses whatever is the caller's to mend, before anything has run.
+pub fn check(project: &Project, options: &Options) -> Result<()> {
+    let backends = backends(project, options)?;
+    if let Some(name) = options.suites.iter().find(|name| project.matrix.suites.get(name).is_none()) {
+        return Err(UsageError(unknown_name(
+            "suite",
+            name,
+            project.matrix.suites().map(|suite| &suite.name),
+        ))
+        .into());
+    }
+    filter(options)?;
+    if options.executor == Executor::Slurm && options.shard.is_some() {
+        let why =
+            "--executor slurm cuts its own shards; leave --shard out, and set `slurm.shards` for a backend";
+        return Err(UsageError(why.into()).into());
+    }
+    // An optional backend may use variables that only its own hosts set.
+    let must_work = |backend: &&&Backend| {
+        backend.disabled.is_none() && (!backend.optional || !options.backends.is_empty())
+    };
+    for backend in backends.iter().filter(must_work) {
+        let variables = project.variables(&backend.name, None);
+        resolve::backend(backend, &variables)
+            .map_err(|why| UsageError(format!("backend {}: {why}", backend.name)))?;
+        for suite in suites_for(project, options, backend) {
+            let suite = resolve::suite(suite, &variables)
+                .map_err(|why| UsageError(format!("suite {}: {why}", suite.name)))?;
+            read_baseline(&suite)?;
+        }
+    }
+    Ok(())
+}
