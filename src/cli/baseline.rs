@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Global, print, warn};
+use super::global::Global;
+use super::output::{print, warn};
 use crate::config::resolve;
 use crate::model::attempt::Outcome;
 use crate::model::exit::{self, UsageError};

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use super::global::Global;
+use super::output::{print, print_json};
 use super::progress::Progress;
-use super::{Global, print, print_json};
 use crate::commands::bisect::{CONFIDENCE, MAX_TRIES, Range, Request, bisect};
 use crate::model::exit;
 use crate::project::{Project, shown};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indicatif::HumanBytes;
 
-use super::{Global, print};
+use super::global::Global;
+use super::output::print;
 use crate::commands::bundle;
 use crate::model::exit;
 use crate::project::Project;

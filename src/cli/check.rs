@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{Global, say};
+use super::global::Global;
+use super::output::say;
 use crate::config::options::Options;
 use crate::config::resolve::runs_on;
 use crate::model::exit::{self, UsageError};

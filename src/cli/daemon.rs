@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
-use super::Global;
+use super::global::Global;
 use crate::daemon::{self, Listen};
 use crate::model::exit;
 use crate::project::Project;

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::global::Global;
+use super::output::{print_json, say};
 use super::progress::Progress;
-use super::{Global, print_json, say};
 use crate::commands::inspect::{changes_since, evidence_folder};
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::ExecContext;

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Global, say};
+use super::global::Global;
+use super::output::say;
 use crate::commands::inspect;
 use crate::commands::inspect::{crash_note, evidence_folder};
 use crate::config::backend::Backend;

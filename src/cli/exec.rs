@@ -6,8 +6,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::global::Global;
+use super::output::warn;
 use super::progress::Progress;
-use super::{Global, warn};
 use crate::backend::Device;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::trial::first_device;

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::json;
 
-use super::{Cli, Global, print, print_json};
+use super::output::{print, print_json};
 use crate::config::matrix::Matrix;
 use crate::model::exit;
 
@@ -43,15 +42,13 @@ enum What {
     Schema,
 }
 
-pub fn run(args: Args, _: &Global) -> Result<u8> {
+pub fn run(args: Args, mut cli: clap::Command) -> Result<u8> {
     let mut text = Vec::new();
     match args.what {
-        What::Completions { shell } => {
-            clap_complete::generate(shell, &mut Cli::command(), "ci-orch", &mut text)
-        }
-        What::Man { out: None } => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+        What::Completions { shell } => clap_complete::generate(shell, &mut cli, "ci-orch", &mut text),
+        What::Man { out: None } => clap_mangen::Man::new(cli).render(&mut text)?,
         What::Man { out: Some(folder) } => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| clap_mangen::generate_to(cli, &folder))
             .with_context(|| format!("cannot write {}", folder.display()))?,
         What::Schema => print_json(&schema())?,
     }

@@ -1,5 +1,6 @@
 //! `ci-orch init`.
 
+mod entry;
 mod runtimes;
 mod suites;
 
@@ -8,14 +9,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Global, print};
+use self::entry::{Entry, scalar};
+use self::runtimes::STARTER_PINS;
+use super::global::Global;
+use super::output::print;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::shell_word;
 use crate::project::shown;
 use crate::report::text::for_log;
 
 const STARTER_MATRIX: &str = include_str!("../../matrix.yaml");
-const STARTER_PINS: &str = include_str!("../../dependencies.json");
 
 const OWN_SUITE_HINT: &str = "
   # Your own tests go here. The kinds are commands, gtest, ctest, lit, pytest, catch2 and piglit.
@@ -31,15 +34,6 @@ pub struct Args {
     /// Replace the matrix if there is one. A pin file is never replaced
     #[arg(long)]
     force: bool,
-}
-
-/// A backend or a suite to write into the matrix.
-struct Entry {
-    name: String,
-    /// What it is, in a few words.
-    what: String,
-    /// Lines of `key: value`.
-    keys: Vec<String>,
 }
 
 pub fn run(args: Args, global: &Global) -> Result<u8> {
@@ -102,12 +96,4 @@ fn add(section: &mut String, entries: impl IntoIterator<Item = Entry>) -> Vec<St
         added.push(format!("{name}: {what}"));
     }
     added
-}
-
-/// `text` as YAML reads it back.
-fn scalar(text: &str) -> String {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || "/.".contains(c))
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
-        && !["null", "true", "false"].contains(&&*text.to_lowercase());
-    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
 }

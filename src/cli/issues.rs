@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::global::Global;
+use super::output::{print, warn};
 use super::quarantine::show_warnings;
-use super::{Global, print, warn};
 use crate::model::event::Silent;
 use crate::model::exit;
 use crate::model::text::count;

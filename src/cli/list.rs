@@ -3,9 +3,10 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::global::Global;
+use super::output::{print_json, say, warn};
 use super::progress::Progress;
 use super::run::Selection;
-use super::{Global, print_json, say, warn};
 use crate::commands::inspect::{Lister, evidence_folder};
 use crate::exec::launch::ExecContext;
 use crate::model::exit;

@@ -5,8 +5,9 @@ use std::num::NonZeroU32;
 use anyhow::Context;
 use serde_json::json;
 
+use super::global::Global;
+use super::output::{print, warn};
 use super::quarantine::show_warnings;
-use super::{Global, print, warn};
 use crate::forge::actions;
 use crate::model::event::Silent;
 use crate::model::exit::{self, UsageError};

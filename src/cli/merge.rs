@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Global;
+use super::global::Global;
 use super::progress::Progress;
 use crate::commands::merge;
 use crate::commands::run::Ran;

@@ -9,11 +9,13 @@ mod diff;
 mod doctor;
 mod exec;
 mod generate;
+mod global;
 mod init;
 mod issues;
 mod list;
 mod matrix;
 mod merge;
+mod output;
 mod pins;
 mod progress;
 mod quarantine;
@@ -23,16 +25,15 @@ mod slurm_job;
 mod status;
 mod triage;
 
-use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use self::global::Global;
+use self::output::warn;
 use crate::model::exit::{self, UsageError};
 use crate::model::secrets::Secrets;
 use crate::project::{Project, own_env};
-use crate::report::terminal::Screen;
 use crate::report::text::for_log;
 
 #[derive(Parser)]
@@ -47,14 +48,6 @@ struct Cli {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-// A doc comment here would become the help text of the whole program.
-#[derive(clap::Args)]
-pub struct Global {
-    /// The matrix [default: matrix.yaml, here or in a parent folder]
-    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
-    pub matrix: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -121,7 +114,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<u8> {
         Command::Merge(args) => merge::run(args, &global),
         Command::Daemon(args) => daemon::run(args, &global),
         Command::Status(args) => status::run(args, &global),
-        Command::Generate(args) => generate::run(args, &global),
+        Command::Generate(args) => generate::run(args, Cli::command()),
         Command::SlurmJob(args) => slurm_job::run(args),
     }
 }
@@ -134,26 +127,4 @@ fn set_database_aside(global: &Global) -> anyhow::Result<()> {
         store.condemn();
     }
     Ok(())
-}
-
-/// Writes to standard output. A reader that has gone away must not change what ci-orch does.
-fn print(text: &str) {
-    let _ = std::io::stdout().lock().write_all(text.as_bytes());
-}
-
-/// Prints lines that may hold untrusted text, in colour where that is wanted.
-fn say(write: impl FnOnce(&mut Screen)) {
-    let mut screen = Screen::new(progress::wants_colour(&std::io::stdout()));
-    write(&mut screen);
-    print(&screen.text);
-}
-
-fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"));
-    Ok(())
-}
-
-/// Writes to standard error, as [`print`] does to standard output.
-fn warn(text: &str) {
-    let _ = std::io::stderr().lock().write_all(text.as_bytes());
 }

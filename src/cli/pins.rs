@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 
+use super::global::Global;
+use super::output::{print, warn};
 use super::progress::Progress;
-use super::{Global, print, warn};
 
 use crate::config::pins::{Pin, Pins, with_checksum};
 

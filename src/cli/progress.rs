@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
+use super::output::{is_screen, print, wants_colour, warn};
 use crate::model::attempt::Outcome;
 use crate::model::event::{Event, Observer};
 use crate::model::lock::lock;
@@ -51,17 +51,6 @@ struct State {
     counts: Counts,
     transfers: HashMap<String, ProgressBar>,
     last_line: Instant,
-}
-
-/// Whether to colour a stream, by `NO_COLOR`, `CLICOLOR_FORCE` and `TERM`.
-pub fn wants_colour(stream: &impl IsTerminal) -> bool {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    set("NO_COLOR").is_none()
-        && (is_screen(stream) || set("CLICOLOR_FORCE").is_some_and(|value| value != "0"))
-}
-
-fn is_screen(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -138,12 +127,7 @@ impl Progress {
         self.clear();
         let here = std::env::current_dir().unwrap_or_default();
         let shown = out.strip_prefix(here).unwrap_or(out);
-        super::print(&terminal::summary(
-            report,
-            shown,
-            &reports::reader(out),
-            wants_colour(&std::io::stdout()),
-        ));
+        print(&terminal::summary(report, shown, &reports::reader(out), wants_colour(&std::io::stdout())));
     }
 
     fn say(&self, state: &mut State, write: impl FnOnce(&mut Screen)) {
@@ -151,8 +135,8 @@ impl Progress {
         write(&mut screen);
         state.last_line = Instant::now();
         match &self.bars {
-            Some(bars) => bars.all.suspend(|| super::warn(&screen.text)),
-            None => super::warn(&screen.text),
+            Some(bars) => bars.all.suspend(|| warn(&screen.text)),
+            None => warn(&screen.text),
         }
     }
 

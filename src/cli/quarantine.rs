@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
+use super::global::Global;
+use super::output::{print, print_json, warn};
 use super::progress::Progress;
-use super::{Global, print, print_json, warn};
 use crate::exec::launch::ExecContext;
 use crate::forge::body::minute;
 use crate::model::event::Silent;

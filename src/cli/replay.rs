@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::progress::{Progress, wants_colour};
-use super::{Global, print};
+use super::global::Global;
+use super::output::{print, wants_colour};
+use super::progress::Progress;
 use crate::commands::replay;
 use crate::commands::replay::{Replayed, Request};
 use crate::model::attempt::Outcome;

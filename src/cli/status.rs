@@ -4,8 +4,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::progress::wants_colour;
-use super::{Global, print, print_json};
+use super::global::Global;
+use super::output::{print, print_json, wants_colour};
 use crate::daemon::lock;
 use crate::daemon::overview::{self, BackendState, RunSummary};
 use crate::daemon::state::State;

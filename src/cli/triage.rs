@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Global, print, print_json, warn};
+use super::global::Global;
+use super::output::{print, print_json, warn};
 use crate::backend::is_vendor_library;
 use crate::config::text;
 use crate::crash;

@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Entry, STARTER_PINS, scalar};
+use super::entry::{Entry, scalar};
 use crate::config::pins::{MAX_FILE_BYTES, Pins};
 use crate::project::read_text;
+
+pub const STARTER_PINS: &str = include_str!("../../../dependencies.json");
 
 pub struct FoundPins {
     /// From the matrix's folder.

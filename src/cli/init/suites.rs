@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use regex::bytes::RegexSet;
 use walkdir::WalkDir;
 
-use super::{Entry, scalar};
+use super::entry::{Entry, scalar};
 use crate::exec::adapters::is_program;
 use crate::model::text::count;
 

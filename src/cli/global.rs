@@ -1,0 +1,11 @@
+//! The options that every command takes.
+
+use std::path::PathBuf;
+
+// A doc comment here would become the help text of the whole program.
+#[derive(clap::Args)]
+pub struct Global {
+    /// The matrix [default: matrix.yaml, here or in a parent folder]
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    pub matrix: Option<PathBuf>,
+}
