@@ -4,6 +4,7 @@ pub mod attempt;
 pub mod case;
 pub mod code;
 pub mod crash;
+pub mod cut;
 pub mod event;
 pub mod exit;
 pub mod fingerprint;

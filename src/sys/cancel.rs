@@ -2,6 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::{Duration, Instant};
+
+/// The error of work that stopped because it was asked to.
+#[derive(Debug, thiserror::Error)]
+#[error("ci-orch was told to stop")]
+pub struct Cancelled;
 
 /// Ends the jobs that run under it. Clones share one state.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +35,19 @@ impl Cancel {
     pub fn signal(&self) -> Option<u8> {
         let own = Some(self.0.signal.load(Ordering::SeqCst)).filter(|&signal| signal != 0);
         self.0.parent.as_ref().and_then(Self::signal).or(own)
+    }
+
+    pub fn check(&self) -> Result<(), Cancelled> {
+        self.signal().map_or(Ok(()), |_| Err(Cancelled))
+    }
+
+    /// Sleeps for `time`, or until cancelled.
+    pub fn sleep(&self, time: Duration) -> Result<(), Cancelled> {
+        let start = Instant::now();
+        while self.signal().is_none() && start.elapsed() < time {
+            std::thread::sleep(time.saturating_sub(start.elapsed()).min(Duration::from_millis(25)));
+        }
+        self.check()
     }
 
     /// One that is cancelled with this one, or alone.
