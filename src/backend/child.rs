@@ -1,41 +1,70 @@
-//! The built-in probe and self-tests. This runs in a process of its own, the only one that loads a runtime.
+//! The built-in probe and self-tests. They run in a process of their own, the only one that loads a runtime.
 
-mod cuda;
-mod level_zero;
-mod library;
+pub mod api;
+pub mod library;
 mod missing;
-mod opencl;
-mod spirv;
+pub mod spirv;
+pub mod workload;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use super::protocol::{ABSENT, FLAG, Found, LISTING, Listing, SET_UP, TROUBLE};
-use super::selftest::{CHECKS, ITEMS, Work};
-use crate::config::backend::Expect;
+use self::api::{ChildError, DeviceApi, Result, say};
+use self::workload::{ITEMS, SELFTESTS, Workload};
+use super::kinds::support_for;
+use super::protocol::{ABSENT, ChildTask, DEVICE_LIST_MARK, DeviceList, ERROR_MARK, FLAG, SET_UP};
+use crate::config::backend::{Backend, BackendKind, Expect};
 use crate::config::values::Pattern;
+use crate::model::case::Command;
 
-#[derive(Debug)]
-enum Trouble {
-    /// This host has no such device.
-    Absent(String),
-    SetUp(String),
-    /// The device lacks an optional feature.
-    Unsupported(String),
-    Failed(String),
+pub struct SelfTest {
+    pub name: String,
+    /// Exit 77 is a skip.
+    pub command: Command,
 }
 
-type Result<T> = std::result::Result<T, Trouble>;
+pub fn selftests(backend: &Backend) -> Vec<SelfTest> {
+    let workloads = support_for(backend.kind).built_in_probe().map_or(&[][..], |probe| probe.selftests);
+    let test = |&(name, workload, feature): &(&str, Workload, Option<&str>)| {
+        let applies = workloads.contains(&workload)
+            && feature.is_none_or(|needed| backend.features.iter().any(|has| has == needed));
+        let command = child_command(backend, ChildTask::SelfTest(name)).filter(|_| applies)?;
+        Some(SelfTest { name: name.to_owned(), command })
+    };
+    SELFTESTS.iter().filter_map(test).collect()
+}
 
-/// A vendor's API, loaded and with its devices listed.
-trait Runtime {
-    fn devices(&self) -> Vec<Found>;
-    /// Does `work` on one of the devices, and returns the buffer `out`.
-    fn run(&self, device: usize, work: Work, a: &[u32], b: &[u32]) -> Result<Vec<u32>>;
+/// The command that does `task`; `None` for a kind with nothing built in.
+pub fn child_command(backend: &Backend, task: ChildTask<'_>) -> Option<Command> {
+    support_for(backend.kind).built_in_probe()?;
+    let mut argv = vec![own_program(), FLAG.to_owned(), backend.kind.name().to_owned()];
+    match task {
+        ChildTask::Survey { skip, busy } => {
+            argv.push("survey".to_owned());
+            argv.extend(busy.then(|| "busy=yes".to_owned()));
+            argv.extend(skip.iter().map(|id| format!("skip={id}")));
+        }
+        ChildTask::Check => argv.push("check".to_owned()),
+        ChildTask::SelfTest(name) => argv.push(name.to_owned()),
+    }
+    let Expect { platform, device, driver } = &backend.expect;
+    for (name, pattern) in [("platform", platform), ("device", device), ("driver", driver)] {
+        argv.extend(pattern.iter().map(|pattern| format!("{name}={}", pattern.0)));
+    }
+    if !backend.runtimes.is_empty() {
+        argv.push("pinned=yes".to_owned());
+    }
+    Some(Command::new(argv))
+}
+
+/// A daemon may outlive its file, which the kernel then marks; an upgrade has put the new one there.
+fn own_program() -> String {
+    let path =
+        std::env::current_exe().map_or_else(|_| "ci-orch".to_owned(), |path| path.display().to_string());
+    path.trim_end_matches(" (deleted)").to_owned()
 }
 
 #[derive(Default)]
-struct Request {
+struct ChildRequest {
     kind: String,
     task: String,
     expect: Expect,
@@ -48,23 +77,26 @@ struct Request {
 pub fn child_main() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned());
     args.next().filter(|first| first == FLAG)?;
-    let request = Request::read(args);
+    let request = ChildRequest::read(args);
     let is_probe = matches!(request.task.as_str(), "survey" | "check");
     let (code, why) = match library::without_early_exit(|| request.perform()) {
         Ok(()) => return Some(ExitCode::SUCCESS),
-        Err(Trouble::Absent(why)) if is_probe => (ABSENT, why),
-        Err(Trouble::SetUp(why)) if is_probe => (SET_UP, why),
-        Err(Trouble::Unsupported(why)) if !is_probe => (ABSENT, why),
+        Err(ChildError::Absent(why)) if is_probe => (ABSENT, why),
+        Err(ChildError::SetUp(why)) if is_probe => (SET_UP, why),
+        Err(ChildError::Unsupported(why)) if !is_probe => (ABSENT, why),
         // The probe found the device, so a self-test that does not has failed rather than skipped.
         Err(
-            Trouble::Absent(why) | Trouble::SetUp(why) | Trouble::Unsupported(why) | Trouble::Failed(why),
+            ChildError::Absent(why)
+            | ChildError::SetUp(why)
+            | ChildError::Unsupported(why)
+            | ChildError::Failed(why),
         ) => (1, why),
     };
-    say(&format!("{TROUBLE}{why}"));
+    say(&format!("{ERROR_MARK}{why}"));
     Some(ExitCode::from(code))
 }
 
-impl Request {
+impl ChildRequest {
     fn read(mut args: impl Iterator<Item = String>) -> Self {
         let (kind, task) = (args.next().unwrap_or_default(), args.next().unwrap_or_default());
         let mut request = Self { kind, task, ..Self::default() };
@@ -82,16 +114,14 @@ impl Request {
         request
     }
 
-    fn open(&self) -> Result<Box<dyn Runtime>> {
-        let (runtime, driver): (Result<Box<dyn Runtime>>, _) = match self.kind.as_str() {
-            "opencl" => (opencl::open(), opencl::chosen_driver()),
-            "level-zero" => (level_zero::open(), level_zero::chosen_driver()),
-            "cuda" => (cuda::open(), None),
-            other => return Err(Trouble::SetUp(format!("there is no built-in probe for `{other}`"))),
+    fn open(&self) -> Result<Box<dyn DeviceApi>> {
+        let kind = BackendKind::ALL.iter().find(|kind| kind.name() == self.kind);
+        let Some(probe) = kind.and_then(|kind| support_for(*kind).built_in_probe()) else {
+            return Err(ChildError::SetUp(format!("there is no built-in probe for `{}`", self.kind)));
         };
-        match runtime {
-            Err(Trouble::Absent(why)) if self.task != missing::TASK => {
-                Err(missing::explain(why, &self.kind, driver.as_deref(), self.pinned))
+        match (probe.open)() {
+            Err(ChildError::Absent(why)) if self.task != missing::TASK => {
+                Err(missing::explain(why, &self.kind, (probe.chosen_driver)().as_deref(), self.pinned))
             }
             runtime => runtime,
         }
@@ -111,21 +141,21 @@ impl Request {
         let work = match self.task.as_str() {
             missing::TASK => return Ok(()),
             "survey" | "check" => {
-                let listing = Listing { devices: devices.clone(), checks };
-                say(&format!("{LISTING}{}", serde_json::to_string(&listing).unwrap_or_default()));
+                let listing = DeviceList { devices: devices.clone(), checks };
+                say(&format!("{DEVICE_LIST_MARK}{}", serde_json::to_string(&listing).unwrap_or_default()));
                 if checks.is_none() {
                     return Ok(());
                 }
-                Work::Add
+                Workload::Add
             }
             name => {
-                let check = CHECKS.iter().find(|check| check.name == name);
-                check.ok_or_else(|| Trouble::SetUp(format!("there is no self-test `{name}`")))?.work
+                let test = SELFTESTS.iter().find(|(other, ..)| *other == name);
+                test.ok_or_else(|| ChildError::SetUp(format!("there is no self-test `{name}`")))?.1
             }
         };
         let Some(index) = checks else {
             let mismatch = devices.first().and_then(|found| found.mismatch(&self.expect));
-            return Err(Trouble::SetUp(mismatch.unwrap_or_default()));
+            return Err(ChildError::SetUp(mismatch.unwrap_or_default()));
         };
         verify(runtime.as_ref(), index, work)?;
         say(&format!(
@@ -136,7 +166,7 @@ impl Request {
     }
 }
 
-fn verify(runtime: &dyn Runtime, device: usize, work: Work) -> Result<()> {
+fn verify(runtime: &dyn DeviceApi, device: usize, work: Workload) -> Result<()> {
     // New numbers each time, so that what an earlier process left in the device's memory cannot pass.
     let words = || (0..ITEMS).map(|_| fastrand::u32(1..)).collect::<Vec<_>>();
     let (a, b) = (words(), words());
@@ -144,15 +174,11 @@ fn verify(runtime: &dyn Runtime, device: usize, work: Work) -> Result<()> {
     let wrong: Vec<usize> = (0..ITEMS).filter(|&index| got[index] != expected[index]).collect();
     match wrong.first() {
         None => Ok(()),
-        Some(&first) => Err(Trouble::Failed(format!(
+        Some(&first) => Err(ChildError::Failed(format!(
             "{} of {ITEMS} results are wrong; the first, at {first}, is {:#x} instead of {:#x}",
             wrong.len(),
             got[first],
             expected[first]
         ))),
     }
-}
-
-fn say(line: &str) {
-    let _ = std::io::stdout().lock().write_all(format!("{line}\n").as_bytes());
 }

@@ -1,28 +1,20 @@
 //! The variables that show a process one backend, and one of its devices.
 
 use std::fs;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Device, variables};
+use super::device::Device;
+use super::isolation::Isolation;
+use super::kinds::support_for;
+use super::vendors;
 use crate::config::backend::{Backend, BackendKind};
 use crate::config::values::Glob;
 use crate::model::case::Env;
-use crate::model::text::short_hash;
 use crate::runtime::InstalledRuntime;
 
 const DEVICE_ID: &str = "${device.id}";
-pub(super) const ICD_FILE: &str = "backend.icd";
-const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
-pub(super) const ZE_MASK: &str = "ZE_AFFINITY_MASK";
-/// Variables with which a scheduler hands a job its share of a host's devices.
-const MASKS: [&str; 5] =
-    [CUDA_MASK, ZE_MASK, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
-/// With these, a kernel that writes to an illegal address has been seen to exit 0.
-const HIDE_FAULTS: [&str; 2] = ["CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "CUDA_DEVICE_WAITS_ON_EXCEPTION"];
 
 #[derive(Debug)]
 pub struct Environment {
@@ -33,7 +25,7 @@ pub struct Environment {
     per_device: Env,
     /// The masks that ci-orch itself was started with.
     inherited: Env,
-    /// The one ICD or Level-Zero driver on show.
+    /// The one driver on show.
     driver: Option<String>,
     folders: Vec<PathBuf>,
     files: Vec<PathBuf>,
@@ -49,35 +41,17 @@ impl Environment {
         cache_dir: &Path,
     ) -> Result<Self> {
         let driver = driver_of(backend, installed)?;
-        let mut inherited: Env =
-            MASKS.iter().filter_map(|name| Some(((*name).to_owned(), caller.get(*name)?.clone()))).collect();
-        // Unlike CUDA's, this mask hides nothing when it is empty.
-        inherited.retain(|name, mask| name != ZE_MASK || !mask.is_empty());
-        let mut set = Env::from([("CI_ORCH_BACKEND".to_owned(), backend.name.clone())]);
-        let mut unset = HIDE_FAULTS.to_vec();
-
-        let level_zero = backend.kind == BackendKind::LevelZero;
-        let icd = driver.as_deref().filter(|_| !level_zero);
-        // SYCL loads every ICD whatever its selector says, so CUDA and Level-Zero get an empty list.
-        if icd.is_some() || level_zero || backend.kind == BackendKind::Cuda {
-            // Older Khronos loaders add no slash of their own.
-            set.insert("OCL_ICD_VENDORS".into(), format!("{}/", vendors_folder(cache_dir, icd)?.display()));
-            unset.extend(["OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"]);
-        }
-        if level_zero {
-            if let Some(driver) = &driver {
-                set.insert("ZE_ENABLE_ALT_DRIVERS".into(), driver.clone());
-                unset.push("ZE_ENABLE_NULL_DRIVER");
-            }
-            // This keeps ids stable, but would renumber the devices of an inherited mask.
-            if !inherited.contains_key(ZE_MASK) {
-                set.insert("ZE_ENABLE_PCI_ID_DEVICE_ORDER".into(), "1".into());
-            }
-        }
-        if let Some(selector) = sycl_selector(backend) {
-            set.insert("ONEAPI_DEVICE_SELECTOR".into(), selector.into());
-            unset.push("SYCL_DEVICE_FILTER");
-        }
+        let inherited = vendors::masks_in(caller);
+        let mut isolation = Isolation {
+            backend,
+            driver: driver.as_deref(),
+            inherited: &inherited,
+            cache_dir,
+            set: Env::from([("CI_ORCH_BACKEND".to_owned(), backend.name.clone())]),
+            unset: vendors::gather(|facts| facts.hide_faults).collect(),
+        };
+        support_for(backend.kind).isolate(&mut isolation)?;
+        let Isolation { mut set, unset, .. } = isolation;
 
         let (per_device, fixed): (Env, Env) =
             backend.env.clone().into_iter().partition(|(_, value)| value.contains(DEVICE_ID));
@@ -124,10 +98,10 @@ impl Environment {
         self.folders.iter().any(|folder| library.starts_with(folder))
             || self.files.iter().any(|file| is_version_of(library, file))
             || self.libraries.iter().any(|glob| glob.matches(&text))
-            || variables::is_vendor_library(&text)
+            || vendors::is_vendor_library(&text)
     }
 
-    /// The one ICD or Level-Zero driver on show, as a path or a bare name.
+    /// The one driver on show, as a path or a bare name.
     pub fn driver(&self) -> Option<&str> {
         self.driver.as_deref()
     }
@@ -149,15 +123,8 @@ impl Environment {
         !self.per_device.is_empty()
     }
 
-    /// The variable that hides all other devices.
     fn mask(&self, device: &Device) -> Option<&'static str> {
-        match self.kind {
-            BackendKind::Cuda => Some(CUDA_MASK),
-            // NVIDIA's OpenCL obeys CUDA's mask.
-            BackendKind::Opencl if device.has_uuid() => Some(CUDA_MASK),
-            BackendKind::LevelZero => Some(ZE_MASK),
-            BackendKind::Opencl | BackendKind::Custom => None,
-        }
+        support_for(self.kind).device_mask(device)
     }
 }
 
@@ -185,55 +152,8 @@ fn driver_of(backend: &Backend, installed: &InstalledRuntime) -> Result<Option<S
             Ok(Some(text.lines().next().unwrap_or_default().trim().to_owned()))
         }
         Some(icd) => Ok(Some(icd.clone())),
-        None if backend.kind == BackendKind::LevelZero => Ok(installed
-            .library_dirs()
-            .iter()
-            .map(|folder| folder.join("libze_intel_gpu.so.1"))
-            .find(|pinned| pinned.exists())
-            .map(|pinned| pinned.display().to_string())),
-        None => Ok(None),
+        None => Ok(support_for(backend.kind).default_driver(installed)),
     }
-}
-
-/// A folder that lists `icd` alone, or nothing. It is named by its content, so runs can share it.
-fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
-    let folder = cache_dir.join("icd").join(icd.map_or_else(|| "none".to_owned(), |icd| short_hash([icd])));
-    let file = folder.join(ICD_FILE);
-    let write = || -> std::io::Result<()> {
-        fs::create_dir_all(&folder)?;
-        if let Some(icd) = icd.filter(|_| !file.exists()) {
-            let mut temporary = tempfile::NamedTempFile::new_in(&folder)?;
-            writeln!(temporary, "{icd}")?;
-            temporary.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
-            temporary.persist(&file)?;
-        }
-        Ok(())
-    };
-    write().with_context(|| {
-        format!("cannot write {}; set CI_ORCH_CACHE_DIR to a writable folder", folder.display())
-    })?;
-    Ok(folder)
-}
-
-/// Whether a backend drives a GPU, as far as can be told without a probe.
-pub fn is_gpu(backend: &Backend) -> bool {
-    sycl_selector(backend).is_some_and(|selector| selector == "cuda:*" || selector.ends_with(":gpu"))
-}
-
-fn sycl_selector(backend: &Backend) -> Option<&'static str> {
-    let icd = backend.icd.as_deref().and_then(|icd| icd.rsplit('/').next()).unwrap_or_default();
-    let is = |names: &[&str]| names.iter().any(|name| icd.starts_with(name));
-    Some(match backend.kind {
-        BackendKind::Custom => return None,
-        BackendKind::Cuda => "cuda:*",
-        BackendKind::LevelZero => "level_zero:gpu",
-        BackendKind::Opencl if is(&["libintelocl_emu"]) => "opencl:fpga",
-        BackendKind::Opencl if is(&["libintelocl"]) => "opencl:cpu",
-        BackendKind::Opencl if is(&["libigdrcl", "libnvidia-opencl", "libamdocl", "nvidia.icd"]) => {
-            "opencl:gpu"
-        }
-        BackendKind::Opencl => "opencl:*",
-    })
 }
 
 /// The matrix's folders, then the pins', then what was there. An empty entry would mean the working folder.

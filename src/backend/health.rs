@@ -1,7 +1,6 @@
-//! Error strings and kernel-log lines that hint at a sick backend. A hint is only ever a reason to probe.
+//! Error strings and kernel-log lines that hint at an unhealthy backend. They only ever cause a probe.
 
 mod kernel_log;
-mod tables;
 
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
@@ -9,8 +8,10 @@ use std::sync::{Mutex, OnceLock};
 use regex::Regex;
 
 use self::kernel_log::KernelLog;
-use super::is_gpu;
-use crate::config::backend::{Backend, BackendKind, HealthSignal, Suspect};
+use super::kinds::support_for;
+use super::support::KernelLogScope;
+use super::vendors::gather;
+use crate::config::backend::{Backend, HealthSignal, Suspect};
 use crate::model::lock::lock;
 
 /// The most signals taken from one text, and characters from one line.
@@ -18,34 +19,34 @@ const MOST_SIGNALS: usize = 8;
 const LONGEST_LINE: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Signal {
+pub struct SignalMatch {
     pub line: String,
     /// False where the line points at the test.
     pub probe: bool,
 }
 
 /// The matrix's patterns, then built-in ones. The first that matches a line decides.
-struct Table {
+struct SignalTable {
     own: Vec<HealthSignal>,
     built_in: Vec<(Suspect, &'static str)>,
     /// Most runs never need these.
     compiled: OnceLock<Vec<(Suspect, Regex)>>,
 }
 
-impl Table {
+impl SignalTable {
     fn new(own: &[HealthSignal], built_in: Vec<(Suspect, &'static str)>) -> Self {
         Self { own: own.to_vec(), built_in, compiled: OnceLock::new() }
     }
 
-    fn search(&self, text: &str) -> Vec<Signal> {
-        let mut signals: Vec<Signal> = Vec::new();
+    fn search(&self, text: &str) -> Vec<SignalMatch> {
+        let mut signals: Vec<SignalMatch> = Vec::new();
         for line in text.lines() {
             let Some((suspect, at)) = self.classify(line) else { continue };
             let start = line.floor_char_boundary(at.saturating_sub(LONGEST_LINE / 2));
             let label = if suspect == Suspect::Test { "(a test's own fault) " } else { "" };
             let text = line[start..].trim().chars().filter(|c| !c.is_control()).take(LONGEST_LINE);
             let signal =
-                Signal { line: label.chars().chain(text).collect(), probe: suspect != Suspect::Test };
+                SignalMatch { line: label.chars().chain(text).collect(), probe: suspect != Suspect::Test };
             // A flood of the test's own errors must not crowd out the backend's.
             let alike = signals.iter().filter(|other| other.probe == signal.probe).count();
             if alike < MOST_SIGNALS && !signals.contains(&signal) {
@@ -64,63 +65,69 @@ impl Table {
     }
 }
 
+/// Those that point at the test come last, so that a line which matches both sorts has the device probed.
+fn output_patterns() -> Vec<(Suspect, &'static str)> {
+    let mut patterns: Vec<_> = gather(|facts| facts.output).collect();
+    patterns.sort_by_key(|(suspect, _)| *suspect == Suspect::Test);
+    patterns
+}
+
 /// Watches one backend, from now on.
-pub struct Signals {
-    output: Table,
-    kernel: Table,
+pub struct SignalScanner {
+    output: SignalTable,
+    kernel: SignalTable,
     log: Option<Mutex<KernelLog>>,
 }
 
-impl Signals {
+impl SignalScanner {
     pub fn new(backend: &Backend) -> Self {
-        // The log is the whole machine's, so a backend hears only of the GPUs that it might be using.
-        let drivers: &[_] = match backend.kind {
-            BackendKind::Cuda => &[tables::NVIDIA_LOG],
-            BackendKind::LevelZero => &[tables::INTEL_LOG],
-            BackendKind::Opencl if !is_gpu(backend) && backend.devices.is_empty() => &[],
-            _ => &[tables::NVIDIA_LOG, tables::INTEL_LOG, tables::AMD_LOG],
+        let support = support_for(backend.kind);
+        let drivers = match support.kernel_log_scope(backend) {
+            KernelLogScope::NoVendor => Vec::new(),
+            KernelLogScope::OwnVendor => support.facts().kernel_log.to_vec(),
+            KernelLogScope::AllVendors => gather(|facts| facts.kernel_log).collect(),
         };
         let health = &backend.health;
         let listens = !drivers.is_empty() || !health.kernel_log.is_empty();
         let file = Path::new(health.kernel_log_file.as_deref().unwrap_or(kernel_log::DEVICE));
         Self {
-            output: Table::new(&health.output, tables::OUTPUT.to_vec()),
-            kernel: Table::new(&health.kernel_log, drivers.concat()),
+            output: SignalTable::new(&health.output, output_patterns()),
+            kernel: SignalTable::new(&health.kernel_log, drivers),
             log: listens.then(|| KernelLog::open(file).ok()).flatten().map(Mutex::new),
         }
     }
 
-    pub fn in_output(&self, output: &[u8]) -> Vec<Signal> {
+    pub fn in_output(&self, output: &[u8]) -> Vec<SignalMatch> {
         self.output.search(&String::from_utf8_lossy(output))
     }
 
     /// What the kernel has logged since the last call; nothing where this user may not read its log.
-    pub fn in_kernel_log(&self) -> Vec<Signal> {
-        let news = self.log.as_ref().map(|log| lock(log).news());
-        self.kernel.search(&news.unwrap_or_default())
+    pub fn in_kernel_log(&self) -> Vec<SignalMatch> {
+        let new_lines = self.log.as_ref().map(|log| lock(log).new_lines());
+        self.kernel.search(&new_lines.unwrap_or_default())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::tables::{AMD_LOG, INTEL_LOG, NVIDIA_LOG, OUTPUT};
+
     use super::*;
     use crate::config::values::Pattern;
 
-    fn probes(table: &Table, line: &str) -> Option<bool> {
+    fn probes(table: &SignalTable, line: &str) -> Option<bool> {
         table.search(line).first().map(|signal| signal.probe)
     }
 
     #[test]
     fn every_pattern_compiles() {
-        for (_, pattern) in [OUTPUT, NVIDIA_LOG, INTEL_LOG, AMD_LOG].concat() {
+        for (_, pattern) in gather(|facts| facts.output).chain(gather(|facts| facts.kernel_log)) {
             Regex::new(pattern).unwrap();
         }
     }
 
     #[test]
     fn errors_are_told_from_the_tests_own_and_from_healthy_chatter() {
-        let table = Table::new(&[], OUTPUT.to_vec());
+        let table = SignalTable::new(&[], output_patterns());
         for (line, expected) in [
             ("RuntimeError: No CUDA GPUs are available", Some(true)),
             ("level_zero backend failed with error: 20 (UR_RESULT_ERROR_DEVICE_LOST)", Some(true)),
@@ -129,6 +136,7 @@ mod tests {
             ("No device of requested type 'info::device_type::gpu' available.", Some(true)),
             ("CUDA error 700: an illegal memory access was encountered", Some(false)),
             ("CUDA error: driver shutting down", Some(false)),
+            ("Memory access fault by GPU node-2: misaligned address", Some(true)),
             ("accelerator_selector()  : No device of requested type available", None),
             ("Number of platforms    10", None),
             ("expected 3, got 4", None),
@@ -139,7 +147,7 @@ mod tests {
 
     #[test]
     fn an_xid_that_a_test_causes_is_not_the_gpus_fault() {
-        let table = Table::new(&[], [NVIDIA_LOG, AMD_LOG].concat());
+        let table = SignalTable::new(&[], gather(|facts| facts.kernel_log).collect());
         for (xid, probe) in [(13, false), (31, false), (43, false), (79, true), (48, true), (131, true)] {
             let line = format!("NVRM: Xid (PCI:0000:3b:00): {xid}, pid=31, name=test, details");
             assert_eq!(probes(&table, &line), Some(probe), "{line}");
@@ -150,7 +158,7 @@ mod tests {
     #[test]
     fn the_matrix_comes_first_and_floods_are_cut() {
         let own = [HealthSignal { pattern: Pattern::parse("expected:").unwrap(), suspect: Suspect::Test }];
-        let table = Table::new(&own, OUTPUT.to_vec());
+        let table = SignalTable::new(&own, output_patterns());
         assert_eq!(probes(&table, "expected: ZE_RESULT_ERROR_DEVICE_LOST"), Some(false));
         let flood: String = (0..99).map(|n| format!("{n} misaligned address\n")).collect();
         let signals = table.search(&format!("{flood}{} CUDA_ERROR_NO_DEVICE", "é".repeat(999)));

@@ -1,28 +1,39 @@
-//! Each kind of backend: its environment, probe and self-tests.
+//! What ci-orch knows of accelerator runtimes.
+//!
+//! Each kind of backend implements [`support::BackendSupport`] in its own file under `kinds/`, and [`support_for`] is
+//! the registry that finds it. No other code asks which kind a backend is. The rest serves all kinds:
+//!
+//! - [`Environment`] holds the variables that show a process one backend and one [`Device`].
+//! - [`child_command`] starts the built-in probe or a [`SelfTest`] in a child process, the only one that
+//!   loads a runtime. [`protocol`] is what that child answers.
+//! - [`SignalScanner`] finds health signals in tests' output and in the kernel's log.
+//! - [`FaultTools`] describes the vendor's tools that can explain a fault on the device.
+//!
+//! To add a kind:
+//!
+//! 1. Add a row with its name to the table in `config/backend.rs`, so that the matrix accepts it.
+//! 2. Write `kinds/NAME.rs`. Its bindings and kernels may go in `kinds/NAME/`.
+//! 3. Declare it and add its line in `kinds.rs`. The crate does not compile without that line.
 
 mod child;
+mod device;
 mod environment;
+mod fault_tools;
 mod health;
+mod isolation;
+mod kinds;
 pub mod protocol;
-mod selftest;
-mod variables;
+mod support;
+mod vendors;
 
-pub use child::child_main;
-pub use environment::{Environment, is_gpu};
-pub use health::Signals;
-pub use selftest::{SelfTest, selftests};
-pub use variables::{cache_variables, is_vendor_library, keep_temp_variables, steers_runtime};
-
-/// A piece of hardware. Its id alone is enough to select it, in this run or a later one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Device {
-    pub id: String,
-    pub name: Option<String>,
-}
-
-impl Device {
-    /// Whether the id is an NVIDIA UUID, which names the same GPU under every backend.
-    pub fn has_uuid(&self) -> bool {
-        self.id.starts_with("GPU-") || self.id.starts_with("MIG-")
-    }
-}
+pub use child::{SelfTest, child_command, child_main, selftests};
+pub use device::Device;
+pub use environment::Environment;
+pub use fault_tools::{DumpTrigger, FaultTools};
+pub use health::SignalScanner;
+pub use kinds::{is_gpu, support_for};
+pub use support::{HostBackend, PinnedBackend};
+pub use vendors::{
+    cache_variables, device_masks, is_vendor_library, keep_temp_variables, loaders, read_tool_output,
+    selectors, steers_runtime,
+};

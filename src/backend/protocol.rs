@@ -2,15 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::backend::{Backend, BackendKind, Expect};
-use crate::model::case::Command;
+use crate::config::backend::Expect;
 
 /// The first argument of such a child.
 pub(super) const FLAG: &str = "--backend-child";
-/// Starts the line that holds a [`Listing`].
-pub(super) const LISTING: &str = "ci-orch found: ";
+/// Starts the line that holds a [`DeviceList`].
+pub(super) const DEVICE_LIST_MARK: &str = "ci-orch found: ";
 /// Starts the line that says why the child gave up.
-pub(super) const TROUBLE: &str = "ci-orch gave up: ";
+pub(super) const ERROR_MARK: &str = "ci-orch gave up: ";
 
 /// A probe's exit code where this host has no such device.
 pub const ABSENT: u8 = 77;
@@ -19,7 +18,7 @@ pub const SET_UP: u8 = 126;
 
 /// One device, as its runtime describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Found {
+pub struct DeviceInfo {
     /// Set for hardware. It selects the device in any later process.
     pub id: Option<String>,
     pub platform: String,
@@ -28,7 +27,7 @@ pub struct Found {
     pub driver: String,
 }
 
-impl Found {
+impl DeviceInfo {
     /// How this differs from what the matrix expects, naming both.
     pub fn mismatch(&self, expect: &Expect) -> Option<String> {
         let fields = [
@@ -44,22 +43,22 @@ impl Found {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
-    pub devices: Vec<Found>,
+pub struct DeviceList {
+    pub devices: Vec<DeviceInfo>,
     /// The device that the same process goes on to check, by its place in `devices`.
     pub checks: Option<usize>,
 }
 
-impl Listing {
+impl DeviceList {
     /// It is printed before any kernel runs, so it is there even where the child then crashed.
     pub fn read(output: &[u8]) -> Option<Self> {
-        serde_json::from_str(&marked_line(output, LISTING)?).ok()
+        serde_json::from_str(&marked_line(output, DEVICE_LIST_MARK)?).ok()
     }
 }
 
 /// Why a built-in probe or self-test gave up.
-pub fn trouble(output: &[u8]) -> Option<String> {
-    marked_line(output, TROUBLE)
+pub fn read_error(output: &[u8]) -> Option<String> {
+    marked_line(output, ERROR_MARK)
 }
 
 fn marked_line(output: &[u8], mark: &str) -> Option<String> {
@@ -67,7 +66,7 @@ fn marked_line(output: &[u8], mark: &str) -> Option<String> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Task<'a> {
+pub enum ChildTask<'a> {
     /// List the devices. Where only one is expected and it is not among `skip`, check it too.
     Survey {
         skip: &'a [String],
@@ -79,41 +78,6 @@ pub enum Task<'a> {
     SelfTest(&'a str),
 }
 
-/// The command that does `task`; `None` for a kind with nothing built in.
-pub fn child_command(backend: &Backend, task: Task<'_>) -> Option<Command> {
-    let kind = match backend.kind {
-        BackendKind::Opencl => "opencl",
-        BackendKind::LevelZero => "level-zero",
-        BackendKind::Cuda => "cuda",
-        BackendKind::Custom => return None,
-    };
-    let mut argv = vec![own_program(), FLAG.to_owned(), kind.to_owned()];
-    match task {
-        Task::Survey { skip, busy } => {
-            argv.push("survey".to_owned());
-            argv.extend(busy.then(|| "busy=yes".to_owned()));
-            argv.extend(skip.iter().map(|id| format!("skip={id}")));
-        }
-        Task::Check => argv.push("check".to_owned()),
-        Task::SelfTest(name) => argv.push(name.to_owned()),
-    }
-    let Expect { platform, device, driver } = &backend.expect;
-    for (name, pattern) in [("platform", platform), ("device", device), ("driver", driver)] {
-        argv.extend(pattern.iter().map(|pattern| format!("{name}={}", pattern.0)));
-    }
-    if !backend.runtimes.is_empty() {
-        argv.push("pinned=yes".to_owned());
-    }
-    Some(Command::new(argv))
-}
-
-/// A daemon may outlive its file, which the kernel then marks; an upgrade has put the new one there.
-fn own_program() -> String {
-    let path =
-        std::env::current_exe().map_or_else(|_| "ci-orch".to_owned(), |path| path.display().to_string());
-    path.trim_end_matches(" (deleted)").to_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,14 +86,14 @@ mod tests {
     #[test]
     fn a_listing_is_found_among_a_runtime_s_chatter() {
         let output = b"warning \xff: no newline ci-orch found: {\"devices\": [], \"checks\": 0}\r\nmore\n";
-        assert_eq!(Listing::read(output), Some(Listing { devices: Vec::new(), checks: Some(0) }));
-        assert_eq!(Listing::read(b"ci-orch found: {\"devi"), None);
+        assert_eq!(DeviceList::read(output), Some(DeviceList { devices: Vec::new(), checks: Some(0) }));
+        assert_eq!(DeviceList::read(b"ci-orch found: {\"devi"), None);
     }
 
     #[test]
     fn a_mismatch_names_what_was_expected_and_what_was_found() {
         let expect = Expect { device: Pattern::parse("FPGA").ok(), ..Expect::default() };
-        let found = |device: &str| Found { device: device.into(), ..Found::default() };
+        let found = |device: &str| DeviceInfo { device: device.into(), ..DeviceInfo::default() };
         assert_eq!(found("An FPGA Emulator").mismatch(&expect), None);
         assert_eq!(
             found("A CPU").mismatch(&expect).unwrap(),

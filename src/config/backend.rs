@@ -7,14 +7,39 @@ use super::slurm::SlurmJob;
 use super::values::{CommandLine, Glob, Named, Pattern, Span};
 use crate::model::case::Env;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum BackendKind {
-    Opencl,
-    LevelZero,
-    Cuda,
-    Custom,
+macro_rules! backend_kinds {
+    ($($kind:ident { name: $name:literal, pins_without_icd: $error:expr },)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+        pub enum BackendKind {
+            $(#[serde(rename = $name)] $kind,)*
+        }
+
+        impl BackendKind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// As the matrix spells it.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name,)* }
+            }
+
+            /// The error for a backend with `runtimes` and no `icd`, where the kind does not allow that.
+            pub fn pins_without_icd(self) -> Option<&'static str> {
+                match self { $(Self::$kind => $error,)* }
+            }
+        }
+    };
 }
+
+// One row a kind, with only what validation needs. All else is in `backend/kinds/`.
+backend_kinds! {
+    Opencl { name: "opencl", pins_without_icd: Some(OPENCL_NEEDS_ICD) },
+    LevelZero { name: "level-zero", pins_without_icd: None },
+    Cuda { name: "cuda", pins_without_icd: None },
+    Custom { name: "custom", pins_without_icd: None },
+}
+
+const OPENCL_NEEDS_ICD: &str =
+    "an `opencl` backend with `runtimes` needs `icd`, the path or name of its one OpenCL library";
 
 /// A runtime to test on.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use super::backend::{Backend, BackendKind};
+use super::backend::Backend;
 use super::matrix::Matrix;
 use super::suite::{Suite, SuiteKind};
 use super::variables;
@@ -126,10 +126,11 @@ fn check_env(node: &Node) -> Result<(), Problem> {
 
 fn check_backend(backend: &Backend, key: &Node, node: &Node) -> Result<(), Problem> {
     check_env(node)?;
-    if backend.kind == BackendKind::Opencl && backend.icd.is_none() && !backend.runtimes.is_empty() {
-        return Err(key.problem(
-            "an `opencl` backend with `runtimes` needs `icd`, the path or name of its one OpenCL library",
-        ));
+    if let Some(error) = backend.kind.pins_without_icd()
+        && backend.icd.is_none()
+        && !backend.runtimes.is_empty()
+    {
+        return Err(key.problem(error));
     }
     let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if let Some(path) = keys(node, "files").find(|path| !Path::new(path.text()).components().all(inside)) {

@@ -2,14 +2,13 @@
 //! such tools have been seen to make a failing test pass.
 
 mod cuda;
-mod findings;
 
 use anyhow::Result;
 
 use super::installed_backend::InstalledBackend;
 use super::launch::Worker;
-pub use crate::backend::Signals;
-use crate::config::backend::BackendKind;
+pub use crate::backend::SignalScanner;
+use crate::backend::{read_tool_output, support_for};
 use crate::model::attempt::{Attempt, Status};
 use crate::model::case::Wrapper;
 
@@ -34,13 +33,14 @@ pub fn explain(
     if attempt.stuck || !matches!(attempt.status, Status::Fail | Status::Crash | Status::Timeout) {
         return None;
     }
+    let tools = support_for(installed.backend.kind).fault_tools();
     match installed.backend.diagnose.as_deref() {
         Some([]) => None,
-        None | Some(_) if attempt.status == Status::Timeout => (installed.backend.kind == BackendKind::Cuda)
-            .then(|| cuda::hung_kernel(worker, installed, attempt, rerun))?,
+        None | Some(_) if attempt.status == Status::Timeout => {
+            cuda::hung_kernel(tools?, worker, installed, attempt, rerun)
+        }
         Some(tool) => Some(under_tool(worker, tool, rerun).unwrap_or_else(|nothing| nothing)),
-        None => (installed.backend.kind == BackendKind::Cuda)
-            .then(|| cuda::device_fault(worker, installed, attempt, rerun))?,
+        None => cuda::device_fault(tools?, worker, installed, attempt, rerun),
     }
 }
 
@@ -51,7 +51,7 @@ fn under_tool(worker: &mut Worker, tool: &[String], rerun: Rerun) -> Result<Evid
     let second = rerun(worker, &Wrapper { prefix: tool.to_vec(), ..Wrapper::default() })
         .map_err(|error| nothing(format!("did not start: {error:#}"), String::new()))?;
     let text = String::from_utf8_lossy(&second.output).into_owned();
-    match findings::of_sanitizer(&text).or_else(|| findings::of_oclgrind(&text)) {
+    match read_tool_output(&text) {
         Some(finding) => Ok(Evidence { note: format!("{name}: {finding}"), text }),
         None => Err(match second.message.filter(|_| text.trim().is_empty()) {
             Some(why) => nothing(format!("printed nothing: {why}"), text),

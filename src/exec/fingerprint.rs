@@ -4,12 +4,10 @@ use std::fs;
 
 use super::installed_backend::InstalledBackend;
 use super::probe::Survey;
-use crate::backend::steers_runtime;
+use crate::backend::{loaders, steers_runtime};
 use crate::model::fingerprint::Fingerprint;
 use crate::policy::changes::library_name;
 use crate::project::Project;
-
-const LOADERS: [&str; 2] = ["libOpenCL.so", "libze_loader.so"];
 
 /// Its libraries are the probe's; a run adds those of its tests.
 pub fn of(project: &Project, installed: &InstalledBackend, survey: &Survey) -> Fingerprint {
@@ -26,7 +24,7 @@ pub fn of(project: &Project, installed: &InstalledBackend, survey: &Survey) -> F
     };
     let libraries = survey.loaded.backend.clone();
     let loaded = || survey.loaded.backend.iter().chain(&survey.loaded.own);
-    let loader = loaded().find(|(path, _)| LOADERS.contains(&library_name(path)));
+    let loader = loaded().find(|(path, _)| loaders().any(|name| name == library_name(path)));
     Fingerprint {
         pins: installed.pins.versions(),
         pins_key: installed.pins.key(),

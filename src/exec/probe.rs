@@ -12,7 +12,7 @@ use self::rules::{Moment, Try, Verdict, decide};
 use super::installed_backend::InstalledBackend;
 use super::launch::Worker;
 use super::slot::{Slot, anyone_is_testing};
-use crate::backend::protocol::Task;
+use crate::backend::protocol::ChildTask;
 use crate::backend::{Device, is_gpu};
 use crate::model::attempt::{Attempt, Loaded};
 
@@ -63,7 +63,7 @@ pub fn survey(worker: &mut Worker, installed: &InstalledBackend, skip: &[String]
     let mut first_check = None;
     let devices = if listed.is_empty() {
         let (health, once) = decide(Moment::Start, || {
-            list(&mut prober, Task::Survey { skip, busy: anyone_is_testing(project) }, &mut first_check)
+            list(&mut prober, ChildTask::Survey { skip, busy: anyone_is_testing(project) }, &mut first_check)
         })?;
         lone.extend(once);
         survey.health = health;
@@ -129,7 +129,7 @@ pub fn once(worker: &mut Worker, installed: &InstalledBackend, device: Option<&D
 
 /// One try at listing. For software that is the whole probe. A lone piece of hardware is checked by the
 /// same process, and how that went is the device's own matter, so it goes to `first_check`.
-fn list(prober: &mut Prober, task: Task<'_>, first_check: &mut Option<Try>) -> Result<Try> {
+fn list(prober: &mut Prober, task: ChildTask<'_>, first_check: &mut Option<Try>) -> Result<Try> {
     let (tried, checked) = prober.built_in(task, None)?;
     if prober.hardware().is_empty() {
         return prober.after(tried, None);

@@ -13,7 +13,7 @@ use super::gather::Task;
 use super::ledger::Ledger;
 use crate::backend::Device;
 use crate::config::backend::Backend;
-use crate::exec::diagnose::Signals;
+use crate::exec::diagnose::SignalScanner;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::Worker;
 use crate::exec::probe::Survey;
@@ -30,7 +30,7 @@ pub struct Lane {
     pub courses: Vec<Course>,
     /// The quarantine's entries for its tests.
     pub entries: Vec<Listed>,
-    pub signals: Signals,
+    pub signals: SignalScanner,
     /// How many failures a second run has explained.
     pub explained: AtomicUsize,
     /// A hash of the backend's side.
@@ -115,7 +115,7 @@ pub fn admit(
     let set_aside: Vec<&Listed> = orders.devices.iter().filter(here).collect();
     let examined = install(task, backend, orders).and_then(|installed| {
         ledger.step(&format!("probing {}", backend.name));
-        let signals = Signals::new(&installed.backend);
+        let signals = SignalScanner::new(&installed.backend);
         let skip: Vec<String> = set_aside.iter().filter_map(|entry| entry.device.clone()).collect();
         Ok((probe::survey(worker, &installed, &skip)?, installed, signals))
     });

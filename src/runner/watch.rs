@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::dispatch::Dispatcher;
 use super::lane::{Lane, Seat};
-use crate::config::backend::BackendKind;
+use crate::backend::support_for;
 use crate::exec::launch::Worker;
 use crate::exec::probe;
 use crate::exec::probe::Health;
@@ -84,7 +84,7 @@ impl Watch<'_> {
         streak.suspects.extend(item.map(|item| (self.assignment.queue, item.clone())));
         streak.failures_in_all += 1;
         let may_be_hardware =
-            self.seat().device.is_some() || self.lane().installed.backend.kind == BackendKind::Custom;
+            self.seat().device.is_some() || support_for(self.lane().installed.backend.kind).may_be_hardware();
         streak.suspects.len() >= FAILURES_IN_A_ROW
             || (may_be_hardware && streak.failures_in_all <= PROBED_FAILURES)
     }

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-use super::{Result, Trouble};
-use crate::backend::protocol::TROUBLE;
+use super::api::{ChildError, Result, say};
+use crate::backend::protocol::ERROR_MARK;
 
 /// An object of the runtime's.
 pub type Handle = *mut c_void;
@@ -23,13 +23,13 @@ pub fn load(name: &str) -> std::result::Result<&'static Library, String> {
     }
 }
 
-/// Loads the library that programs link to. Where the host lacks it, says how to `mend` that.
-pub fn load_api(name: &str, mend: &str) -> Result<&'static Library> {
+/// Loads the library that programs link to. Where the host lacks it, says how to `fix` that.
+pub fn load_api(name: &str, fix: &str) -> Result<&'static Library> {
     load(name).map_err(|error| {
         if is_not_found(&error, name) {
-            Trouble::Absent(format!("{name} is not installed; {mend}"))
+            ChildError::Absent(format!("{name} is not installed; {fix}"))
         } else {
-            Trouble::SetUp(format!("cannot load {name}: {error}"))
+            ChildError::SetUp(format!("cannot load {name}: {error}"))
         }
     })
 }
@@ -46,7 +46,7 @@ pub fn without_early_exit<T>(work: impl FnOnce() -> T) -> T {
     extern "C" fn at_exit() {
         // A runtime may fork helpers, which are free to exit.
         if WORKING.load(Ordering::SeqCst) && PROCESS.load(Ordering::SeqCst) == std::process::id() {
-            super::say(&format!("{TROUBLE}the runtime called exit() in the middle of its work"));
+            say(&format!("{ERROR_MARK}the runtime called exit() in the middle of its work"));
             // SAFETY: this only ends the process.
             unsafe { libc::_exit(1) }
         }
@@ -64,16 +64,10 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).trim().to_owned()
 }
 
-/// An NVIDIA device's UUID, as `CUDA_VISIBLE_DEVICES` takes it.
-pub fn nvidia_id(uuid: &[u8; 16], name: &str) -> String {
-    let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&uuid[part]));
-    format!("{}-{}", if name.contains(" MIG ") { "MIG" } else { "GPU" }, parts.join("-"))
-}
-
 /// Declares a C API as methods of `$api`. Each looks its function up, calls it, and gives its name and
 /// status to the `check` method of `$api`. Those after `create` return an object, and put their status in
 /// a last argument.
-macro_rules! api {
+macro_rules! c_api {
     ($api:ident { $(fn $name:ident($($arg:ident: $type:ty),*);)* }
      $(create { $(fn $create:ident($($create_arg:ident: $create_type:ty),*);)* })?) => {
         #[derive(Clone, Copy)]
@@ -85,7 +79,7 @@ macro_rules! api {
             unsafe fn find<F: Copy>(self, name: &str) -> Result<F> {
                 // SAFETY: the caller vouches for the type, and the library is never unloaded.
                 let found = unsafe { self.0.get::<F>(name) };
-                found.map(|symbol| *symbol).map_err(|_| Trouble::SetUp(format!("the runtime has no {name}")))
+                found.map(|symbol| *symbol).map_err(|_| ChildError::SetUp(format!("the runtime has no {name}")))
             }
 
             $(unsafe fn $name(self, $($arg: $type),*) -> Result<()> {
@@ -106,4 +100,4 @@ macro_rules! api {
         }
     };
 }
-pub(super) use api;
+pub(crate) use c_api;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::Trouble;
+use super::api::ChildError;
 use super::library::{is_not_found, load};
 use crate::backend::protocol::FLAG;
 
@@ -11,29 +11,29 @@ use crate::backend::protocol::FLAG;
 pub const TASK: &str = "open";
 
 /// Tells a host without the device from a set-up that lacks a file. `driver` is the one on show.
-pub fn explain(why: String, kind: &str, driver: Option<&str>, pinned: bool) -> Trouble {
-    let Some(driver) = driver else { return Trouble::Absent(why) };
+pub fn explain(why: String, kind: &str, driver: Option<&str>, pinned: bool) -> ChildError {
+    let Some(driver) = driver else { return ChildError::Absent(why) };
     match load(driver) {
         Err(error) if is_not_found(&error, driver) => {
             if pinned && Path::new(driver).is_absolute() && !driver.starts_with("/usr/") {
-                Trouble::SetUp(format!("the driver {driver} does not exist; check `icd` and `runtimes`"))
+                ChildError::SetUp(format!("the driver {driver} does not exist; check `icd` and `runtimes`"))
             } else {
-                Trouble::Absent(format!("the driver {driver} is not installed"))
+                ChildError::Absent(format!("the driver {driver} is not installed"))
             }
         }
-        Err(error) => Trouble::SetUp(format!("cannot load {driver}: {error}; {MEND}")),
+        Err(error) => ChildError::SetUp(format!("cannot load {driver}: {error}; {FIX}")),
         // The driver is here, so it is the loader that is not.
-        Ok(_) if why.contains(" is not installed") => Trouble::SetUp(why),
+        Ok(_) if why.contains(" is not installed") => ChildError::SetUp(why),
         Ok(_) => match lacking(&linker_log(kind)).into_iter().find(|(name, _)| load(name).is_err()) {
             Some((name, user)) => {
-                Trouble::SetUp(format!("{why}: {user} needs {name}, which is missing; {MEND}"))
+                ChildError::SetUp(format!("{why}: {user} needs {name}, which is missing; {FIX}"))
             }
-            None => Trouble::Absent(why),
+            None => ChildError::Absent(why),
         },
     }
 }
 
-const MEND: &str = "add its pin to `runtimes`, or its folder to `library_path`";
+const FIX: &str = "add its pin to `runtimes`, or its folder to `library_path`";
 
 /// What the dynamic linker does while the runtime starts, which shows the parts that a driver loads late.
 fn linker_log(kind: &str) -> String {

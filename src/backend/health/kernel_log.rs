@@ -24,7 +24,7 @@ impl KernelLog {
     }
 
     /// The new lines, without the device's record headers.
-    pub fn news(&mut self) -> String {
+    pub fn new_lines(&mut self) -> String {
         let (mut bytes, mut record) = (std::mem::take(&mut self.partial), [0; 8192]);
         while bytes.len() < MOST {
             match self.file.read(&mut record) {
@@ -55,13 +55,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_whole_new_lines_are_news() {
+    fn only_whole_new_lines_are_read() {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         writeln!(file, "old").unwrap();
         let mut log = KernelLog::open(file.path()).unwrap();
         write!(file, "4,812,99,-;NVRM: Xid; more\nDec 1 kernel: a; b\nhal").unwrap();
-        assert_eq!(log.news(), "NVRM: Xid; more\nDec 1 kernel: a; b\n");
+        assert_eq!(log.new_lines(), "NVRM: Xid; more\nDec 1 kernel: a; b\n");
         writeln!(file, "f").unwrap();
-        assert_eq!([log.news(), log.news()], ["half\n", ""]);
+        assert_eq!([log.new_lines(), log.new_lines()], ["half\n", ""]);
     }
 }

@@ -1,9 +1,10 @@
 //! Finds the runtimes that a project pins, and those that its host has installed.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::entry::{Entry, scalar};
+use crate::backend::{HostBackend, PinnedBackend, support_for};
+use crate::config::backend::BackendKind;
 use crate::config::pins::{MAX_FILE_BYTES, Pins};
 use crate::project::read_text;
 
@@ -34,64 +35,39 @@ pub fn pins(folder: &Path) -> FoundPins {
         // Other tools use this file name too.
         let pins = Pins::parse(&read_text(&path, MAX_FILE_BYTES).ok()?, &path).ok()?;
         let is_starter = starter.names().iter().all(|name| pins.get(name).is_some());
-        let own_backends = if is_starter { Vec::new() } else { intel_backends(&pins) };
+        let own_backends = if is_starter { Vec::new() } else { pinned_backends(&pins) };
         (is_starter || !own_backends.is_empty()).then_some(FoundPins { file, is_new: false, own_backends })
     };
     names.into_iter().chain(numbered).find_map(fits).expect("some file name is free")
 }
 
-/// The backends of pins that are named as in intel/llvm.
-fn intel_backends(pins: &Pins) -> Vec<Entry> {
-    let backend = |name: &str, needed: &str, wanted: &[&str], keys: &[String]| {
-        let present: Vec<_> = wanted.iter().copied().filter(|name| pins.get(name).is_some()).collect();
-        let runtimes = format!("runtimes: [{}]", present.join(", "));
-        let keys = [&keys[..1], &[runtimes], &keys[1..]].concat();
-        pins.get(needed).map(|_| Entry {
-            name: name.into(),
-            what: format!("the pins {}", present.join(", ")),
-            keys,
-        })
-    };
-    let opencl = |pin: &str, library: &str, more: &str| {
-        // Intel's wheels keep their libraries in lib, and its release archives in x64.
-        let is_package = pins.get(pin).is_some_and(|pin| pin.pypi.is_some() || pin.conda.is_some());
-        let icd = format!("icd: ${{backend.prefix}}/{}/{library}", if is_package { "lib" } else { "x64" });
-        ["kind: opencl".to_owned(), icd]
-            .into_iter()
-            .chain(more.lines().map(str::to_owned))
-            .collect::<Vec<_>>()
-    };
-    let emulator =
-        opencl("fpgaemu", "libintelocl_emu.so", "expect: {device: FPGA Emulation}\nfeatures: [fpga]");
-    let gpu = ["kind: level-zero", "optional: true"].map(str::to_owned);
-    [
-        backend(
-            "ocl-cpu",
-            "oclcpu",
-            &["oclcpu", "cmplr_lib", "tbb"],
-            &opencl("oclcpu", "libintelocl.so", ""),
-        ),
-        backend("fpgaemu", "fpgaemu", &["oclcpu", "fpgaemu", "cmplr_lib", "tbb"], &emulator),
-        backend("level-zero", "compute_runtime", &["compute_runtime", "igc", "cm", "level_zero"], &gpu),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+/// The backends that a project's own pins are enough for.
+fn pinned_backends(pins: &Pins) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for &kind in BackendKind::ALL {
+        for PinnedBackend { name, needs, pins: wanted, keys } in support_for(kind).pinned_backends(pins) {
+            let present: Vec<_> = wanted.iter().copied().filter(|name| pins.get(name).is_some()).collect();
+            if present.contains(&needs) {
+                let present = present.join(", ");
+                let keys =
+                    [vec![format!("kind: {}", kind.name()), format!("runtimes: [{present}]")], keys].concat();
+                entries.push(Entry { name: name.into(), what: format!("the pins {present}"), keys });
+            }
+        }
+    }
+    entries
 }
 
-/// A backend for each OpenCL runtime that is registered on this host.
-pub fn on_host() -> Vec<Entry> {
-    let folder =
-        std::env::var_os("OCL_ICD_VENDORS").map_or_else(|| "/etc/OpenCL/vendors".into(), PathBuf::from);
-    let mut files: Vec<_> =
-        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    files.sort();
-    let backend = |file: PathBuf| {
-        let name = file.file_name()?.to_str()?.strip_suffix(".icd")?;
-        let library = fs::read_to_string(&file).ok()?.lines().next()?.trim().to_owned();
-        let keys =
-            vec!["kind: opencl".into(), format!("icd: {}", scalar(file.to_str()?)), "optional: true".into()];
-        Some(Entry { name: name.into(), what: format!("OpenCL, {library}"), keys })
-    };
-    files.into_iter().filter_map(backend).collect()
+/// A backend for each runtime that is registered on this host.
+pub fn on_host() -> impl Iterator<Item = Entry> {
+    BackendKind::ALL.iter().flat_map(|&kind| {
+        support_for(kind).host_backends().into_iter().map(move |HostBackend { name, what, icd }| {
+            let keys = vec![
+                format!("kind: {}", kind.name()),
+                format!("icd: {}", scalar(&icd)),
+                "optional: true".into(),
+            ];
+            Entry { name, what, keys }
+        })
+    })
 }

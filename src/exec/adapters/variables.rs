@@ -9,17 +9,6 @@ use crate::exec::installed_backend::InstalledBackend;
 use crate::model::case::Env;
 use crate::project::Project;
 
-/// Each of these hides all devices but some, which are then numbered from zero.
-const MASKS: [&str; 5] = [
-    "CUDA_VISIBLE_DEVICES",
-    "ZE_AFFINITY_MASK",
-    "HIP_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-];
-const SELECTORS: [&str; 4] =
-    ["OCL_ICD_VENDORS", "ONEAPI_DEVICE_SELECTOR", "ZE_ENABLE_ALT_DRIVERS", "CI_ORCH_DEVICE"];
-
 /// The environment that a suite's tests get on one device.
 pub struct Shown<'a> {
     pub env: Env,
@@ -44,12 +33,13 @@ impl<'a> Shown<'a> {
     pub fn chooses_device(&self, name: &str) -> bool {
         let names_device =
             self.installed.backend.env.get(name).is_some_and(|value| value.contains("${device.id}"));
-        self.env.contains_key(name) && (names_device || MASKS.contains(&name) || SELECTORS.contains(&name))
+        let mut choosers = backend::device_masks().chain(backend::selectors()).chain(["CI_ORCH_DEVICE"]);
+        self.env.contains_key(name) && (names_device || choosers.any(|chooser| chooser == name))
     }
 
     /// The device's id as a test must name it.
     pub fn device_id(&self) -> Option<&str> {
-        let is_alone = |id: &String| MASKS.iter().any(|mask| self.env.get(*mask) == Some(id));
+        let is_alone = |id: &String| backend::device_masks().any(|mask| self.env.get(mask) == Some(id));
         self.device.map(|device| if is_alone(&device.id) { "0" } else { &device.id })
     }
 

@@ -1,4 +1,4 @@
-//! NVIDIA's tools: compute-sanitizer, and GPU core dumps read by cuda-gdb.
+//! Runs a vendor's tools: its sanitizer, and its debugger on a GPU core dump.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -7,53 +7,55 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::{Evidence, Rerun, findings, under_tool};
+use super::{Evidence, Rerun, under_tool};
+use crate::backend::{DumpTrigger, FaultTools};
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::{Launch, Worker};
 use crate::model::attempt::Attempt;
-use crate::model::case::{Command, Env, Wrapper};
+use crate::model::case::{Command, Wrapper};
 use crate::model::text::span;
 
-/// With memory, a dump is as large as what the test allocated.
-const SMALL_DUMP: &str = "skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory";
 const DEBUGGER_TIMEOUT: Duration = Duration::from_secs(60);
 /// The longest that a hung test is left to reach its hang again.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub fn device_fault(
+    tools: &'static FaultTools,
     worker: &mut Worker,
     installed: &InstalledBackend,
     attempt: &Attempt,
     rerun: Rerun,
 ) -> Option<Evidence> {
     let output = String::from_utf8_lossy(&attempt.output);
-    if let Some(note) = findings::of_device_assert(&output) {
+    if let Some(note) = (tools.read_assert)(&output) {
         return Some(Evidence { note, text: String::new() });
     }
-    if !findings::mentions_device_fault(&output) {
+    if !(tools.mentions_fault)(&output) {
         return None;
     }
     let mut nothing = None;
-    if let Some(sanitizer) = find_tool(worker, installed, "compute-sanitizer") {
-        let tool = [&sanitizer, "--print-limit=3", "--report-api-errors=no"].map(str::to_owned);
+    if let Some(sanitizer) = find_tool(tools, worker, installed, tools.sanitizer) {
+        let tool: Vec<_> =
+            std::iter::once(sanitizer).chain(tools.sanitizer_args.iter().map(ToString::to_string)).collect();
         match under_tool(worker, &tool, rerun) {
             Ok(evidence) => return Some(evidence),
             Err(evidence) => nothing = Some(evidence),
         }
     }
-    let from_dump = Dump::prepare(worker, installed).and_then(|dump| {
-        rerun(worker, &dump.wrapper("CUDA_ENABLE_COREDUMP_ON_EXCEPTION")).ok()?;
+    let from_dump = Dump::prepare(tools, worker, installed).and_then(|dump| {
+        rerun(worker, &dump.wrapper(DumpTrigger::Fault)).ok()?;
         let text = dump.read(worker, installed)?;
-        Some(Evidence { note: format!("GPU core dump: {}", findings::of_gpu_core(&text)?), text })
+        Some(Evidence { note: format!("GPU core dump: {}", (tools.read_dump)(&text)?), text })
     });
     from_dump.or(nothing).or_else(|| {
-        let note = "a kernel faulted; compute-sanitizer would name it, but is not on the PATH".to_owned();
+        let note = format!("a kernel faulted; {} would name it, but is not on the PATH", tools.sanitizer);
         Some(Evidence { note, text: String::new() })
     })
 }
 
 /// Runs a test that hung in the driver again, and dumps the GPU halfway through.
 pub fn hung_kernel(
+    tools: &'static FaultTools,
     worker: &mut Worker,
     installed: &InstalledBackend,
     attempt: &Attempt,
@@ -61,8 +63,8 @@ pub fn hung_kernel(
 ) -> Option<Evidence> {
     let mut modules =
         attempt.crash.iter().flat_map(|hang| &hang.stack).filter_map(|frame| frame.module.as_ref());
-    modules.find(|module| module.starts_with("libcuda"))?;
-    let dump = Dump::prepare(worker, installed)?;
+    modules.find(|module| module.starts_with(tools.driver_library))?;
+    let dump = Dump::prepare(tools, worker, installed)?;
     let wait = (attempt.duration / 2).min(LONGEST_WAIT);
     let (ended, has_ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
@@ -72,37 +74,31 @@ pub fn hung_kernel(
                 dump.trigger();
             }
         });
-        let second = rerun(worker, &dump.wrapper("CUDA_ENABLE_USER_TRIGGERED_COREDUMP"));
+        let second = rerun(worker, &dump.wrapper(DumpTrigger::Pipe));
         drop(ended);
         second.ok()
     })?;
     let text = dump.read(worker, installed)?;
-    let note = format!("GPU core dump, {} into a second run: {}", span(wait), findings::of_gpu_core(&text)?);
+    let note = format!("GPU core dump, {} into a second run: {}", span(wait), (tools.read_dump)(&text)?);
     Some(Evidence { note, text })
 }
 
 /// A folder for GPU core dumps. They never leave it, and it goes with this.
 struct Dump {
+    tools: &'static FaultTools,
     folder: tempfile::TempDir,
     debugger: String,
 }
 
 impl Dump {
-    fn prepare(worker: &Worker, installed: &InstalledBackend) -> Option<Self> {
-        let debugger = find_tool(worker, installed, "cuda-gdb")?;
+    fn prepare(tools: &'static FaultTools, worker: &Worker, installed: &InstalledBackend) -> Option<Self> {
+        let debugger = find_tool(tools, worker, installed, tools.debugger)?;
         let folder = tempfile::tempdir_in(worker.scratch_file("gpu").parent()?).ok()?;
-        Some(Self { folder, debugger })
+        Some(Self { tools, folder, debugger })
     }
 
-    fn wrapper(&self, switch: &str) -> Wrapper {
-        let folder = self.folder.path().display();
-        let env = [
-            (switch, "1".to_owned()),
-            ("CUDA_COREDUMP_GENERATION_FLAGS", SMALL_DUMP.to_owned()),
-            ("CUDA_COREDUMP_FILE", format!("{folder}/core.%p")),
-            ("CUDA_COREDUMP_PIPE", format!("{folder}/pipe.%p")),
-        ];
-        Wrapper { prefix: Vec::new(), env: Env::from(env.map(|(name, value)| (name.to_owned(), value))) }
+    fn wrapper(&self, trigger: DumpTrigger) -> Wrapper {
+        Wrapper { prefix: Vec::new(), env: (self.tools.dump_variables)(trigger, self.folder.path()) }
     }
 
     fn entries(&self, wanted: fn(&fs::Metadata) -> bool) -> impl Iterator<Item = PathBuf> {
@@ -122,15 +118,15 @@ impl Dump {
 
     fn read(&self, worker: &mut Worker, installed: &InstalledBackend) -> Option<String> {
         let core = self.entries(|about| about.is_file() && about.len() > 0).next()?;
-        let target = format!("target cudacore {}", core.display());
-        let steps = ["set width 0", &target, "info cuda kernels", "bt 16"];
+        let commands = (self.tools.debugger_commands)(&core);
+        let steps = std::iter::once("set width 0").chain(commands.iter().map(String::as_str));
         let start = [self.debugger.as_str(), "-nx", "-batch", "-iex", "set auto-load off"];
-        let command = Command::new(start.into_iter().chain(steps.into_iter().flat_map(|step| ["-ex", step])));
+        let command = Command::new(start.into_iter().chain(steps.flat_map(|step| ["-ex", step])));
         let launch = Launch {
             installed,
             device: None,
             suite: None,
-            name: "cuda-gdb",
+            name: self.tools.debugger,
             command: &command,
             timeout: DEBUGGER_TIMEOUT,
             sources: &[],
@@ -142,10 +138,15 @@ impl Dump {
 }
 
 /// Looks in the pins, on the tests' `PATH`, and where the toolkit usually is.
-fn find_tool(worker: &Worker, installed: &InstalledBackend, name: &str) -> Option<String> {
+fn find_tool(
+    tools: &FaultTools,
+    worker: &Worker,
+    installed: &InstalledBackend,
+    name: &str,
+) -> Option<String> {
     let env = installed.env(worker.context.project, None);
     let on_path = env.get("PATH").into_iter().flat_map(std::env::split_paths);
-    let toolkit = env.get("CUDA_HOME").map_or("/usr/local/cuda", String::as_str);
+    let toolkit = env.get(tools.toolkit.0).map_or(tools.toolkit.1, String::as_str);
     let folders = [installed.runtime.prefix.join("bin")]
         .into_iter()
         .chain(on_path)

@@ -7,9 +7,8 @@ use anyhow::{Result, ensure};
 
 use super::Survey;
 use super::rules::{Try, Verdict};
-use crate::backend::protocol::{ABSENT, Found, Listing, SET_UP, Task};
-use crate::backend::{Device, protocol};
-use crate::config::backend::BackendKind;
+use crate::backend::protocol::{ABSENT, ChildTask, DeviceInfo, DeviceList, SET_UP};
+use crate::backend::{Device, child_command, protocol, support_for};
 use crate::config::pins::satisfies;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::{Launch, Worker};
@@ -28,9 +27,9 @@ pub struct Prober<'a, 'l> {
     worker: &'a mut Worker<'l>,
     pub installed: &'a InstalledBackend,
     /// The expected devices of the latest listing.
-    found: Vec<Found>,
+    found: Vec<DeviceInfo>,
     /// The device that stands for the backend in reports, expected or not.
-    shown: Option<Found>,
+    shown: Option<DeviceInfo>,
     loaded: Loaded,
     went_badly: bool,
 }
@@ -43,18 +42,18 @@ impl<'a, 'l> Prober<'a, 'l> {
 
     /// One try of both probes.
     pub fn check(&mut self, device: Option<&Device>) -> Result<Try> {
-        let (built_in, _) = self.built_in(Task::Check, device)?;
+        let (built_in, _) = self.built_in(ChildTask::Check, device)?;
         self.after(built_in, device)
     }
 
     /// Also says whether the child went on from listing to checking a device.
-    pub fn built_in(&mut self, task: Task<'_>, device: Option<&Device>) -> Result<(Try, bool)> {
+    pub fn built_in(&mut self, task: ChildTask<'_>, device: Option<&Device>) -> Result<(Try, bool)> {
         self.found.clear();
-        let Some(command) = protocol::child_command(&self.installed.backend, task) else {
+        let Some(command) = child_command(&self.installed.backend, task) else {
             return Ok((Try::well(), false));
         };
         let tried = self.launch(&command, device, BUILT_IN_TIMEOUT)?;
-        let Some(Listing { devices, checks }) = Listing::read(&tried.attempt.output) else {
+        let Some(DeviceList { devices, checks }) = DeviceList::read(&tried.attempt.output) else {
             let quit_early = tried.verdict == Verdict::Healthy;
             let why = "the runtime ended the probe before any device was listed";
             return Ok((if quit_early { tried.unavailable(why.to_owned()) } else { tried }, false));
@@ -74,7 +73,7 @@ impl<'a, 'l> Prober<'a, 'l> {
             return Ok(built_in);
         };
         let tried = self.launch(&Command::new(probe.argv()), device, OWN_TIMEOUT)?;
-        if backend.kind != BackendKind::Custom || tried.verdict != Verdict::Healthy {
+        if !support_for(backend.kind).own_probe_describes_device() || tried.verdict != Verdict::Healthy {
             return Ok(tried);
         }
         let output = String::from_utf8_lossy(&tried.attempt.output);
@@ -88,8 +87,9 @@ impl<'a, 'l> Prober<'a, 'l> {
     /// The pieces of hardware in the latest listing.
     pub fn hardware(&self) -> Vec<Device> {
         // Without an `icd` all of the host's platforms show, and programs take the first.
-        let is_like_first = |found: &&Found| found.platform == self.found[0].platform;
-        let device = |found: &Found| Some(Device { id: found.id.clone()?, name: Some(found.device.clone()) });
+        let is_like_first = |found: &&DeviceInfo| found.platform == self.found[0].platform;
+        let device =
+            |found: &DeviceInfo| Some(Device { id: found.id.clone()?, name: Some(found.device.clone()) });
         let mut devices: Vec<_> = self.found.iter().take_while(is_like_first).filter_map(device).collect();
         devices.dedup_by(|a, b| a.id == b.id);
         devices
@@ -97,11 +97,14 @@ impl<'a, 'l> Prober<'a, 'l> {
 
     /// Hands over what was learned on the way.
     pub fn describe(self, survey: &mut Survey) {
-        let Found { platform, vendor, device, driver, .. } = self.shown.unwrap_or_default();
+        let DeviceInfo { platform, vendor, device, driver, .. } = self.shown.unwrap_or_default();
         [survey.platform, survey.vendor, survey.device, survey.driver] =
             [platform, vendor, device, driver].map(|text| Some(text).filter(|text| !text.is_empty()));
         let backend = &self.installed.backend;
-        if backend.kind == BackendKind::Custom && survey.driver.is_none() && !self.went_badly {
+        if support_for(backend.kind).own_probe_describes_device()
+            && survey.driver.is_none()
+            && !self.went_badly
+        {
             survey.warnings.extend(self.installed.pins.system_requirements().iter().map(|(pin, _)| {
                 format!(
                     "the pin `{pin}` is not checked: have the probe of {} print `driver: VERSION`",
@@ -158,7 +161,7 @@ impl<'a, 'l> Prober<'a, 'l> {
 
 /// Why a probe did not pass, in its own words where it has any.
 fn reason(verdict: Verdict, end: Option<&str>, output: &[u8]) -> String {
-    protocol::trouble(output).unwrap_or_else(|| {
+    protocol::read_error(output).unwrap_or_else(|| {
         let output = String::from_utf8_lossy(output);
         let last = output.lines().map(str::trim).rfind(|line| !line.is_empty());
         let (end, last) = (end.unwrap_or_default(), last.map(|line| format!(": {line}")).unwrap_or_default());
@@ -175,12 +178,12 @@ fn one_line(text: &str) -> String {
 }
 
 /// What a custom probe says of its device in lines such as `driver: 6.2`, and else `otherwise`.
-fn self_description(output: &str, otherwise: &str) -> Found {
+fn self_description(output: &str, otherwise: &str) -> DeviceInfo {
     let field = |name: &str| {
         let mut pairs = output.lines().filter_map(|line| line.split_once(':'));
         let value = pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(name));
         value.map_or_else(|| otherwise.to_owned(), |(_, value)| one_line(value.trim()))
     };
     let [platform, vendor, device, driver] = ["platform", "vendor", "device", "driver"].map(field);
-    Found { id: None, platform, vendor, device, driver }
+    DeviceInfo { id: None, platform, vendor, device, driver }
 }

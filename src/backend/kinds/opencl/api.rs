@@ -4,13 +4,29 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{null, null_mut};
 
-use super::library::{Handle, NULL, api, load_api, nvidia_id, text};
-use super::{Result, Runtime, Trouble, say, spirv};
-use crate::backend::environment::ICD_FILE;
-use crate::backend::protocol::Found;
-use crate::backend::selftest::{GROUP, ITEMS, Work};
+use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result, say};
+use crate::backend::child::library::{Handle, NULL, c_api, load_api, text};
+use crate::backend::child::spirv;
+use crate::backend::child::workload::{GROUP, ITEMS, Workload};
+use crate::backend::device::nvidia_id;
+use crate::backend::isolation::{ICD_FILE, ICD_VENDORS};
+use crate::backend::protocol::DeviceInfo;
 
-api!(Cl {
+pub const PROBE: BuiltInProbe = BuiltInProbe {
+    open,
+    chosen_driver,
+    selftests: &[
+        Workload::Copy,
+        Workload::Add,
+        Workload::Reverse,
+        Workload::AtomicSum,
+        Workload::AddFromSpirv,
+        Workload::Channel,
+        Workload::Pipe,
+    ],
+};
+
+c_api!(Cl {
     fn clGetPlatformIDs(room: u32, platforms: *mut Handle, count: *mut u32);
     fn clGetPlatformInfo(platform: Handle, what: u32, room: usize, value: *mut u8, size: *mut usize);
     fn clGetDeviceIDs(platform: Handle, kinds: u64, room: u32, devices: *mut Handle, count: *mut u32);
@@ -60,19 +76,18 @@ const MOST: usize = 64;
 
 const SOURCE: &str = include_str!("kernels.cl");
 
-struct OpenCl {
+struct OpenClApi {
     cl: Cl,
     /// Each with its platform.
     devices: Vec<(Handle, Handle)>,
 }
 
-/// The one ICD that ci-orch shows, if it chose one.
-pub fn chosen_driver() -> Option<String> {
-    let folder = std::path::PathBuf::from(std::env::var_os("OCL_ICD_VENDORS")?);
+fn chosen_driver() -> Option<String> {
+    let folder = std::path::PathBuf::from(std::env::var_os(ICD_VENDORS)?);
     Some(std::fs::read_to_string(folder.join(ICD_FILE)).ok()?.trim().to_owned())
 }
 
-pub fn open() -> Result<Box<dyn Runtime>> {
+fn open() -> Result<Box<dyn DeviceApi>> {
     let cl = Cl(load_api("libOpenCL.so.1", "install an OpenCL loader, such as Debian's ocl-icd-libopencl1")?);
     // SAFETY: `handles` passes room for as many as it says.
     let platforms = handles(|room, list, count| unsafe { cl.clGetPlatformIDs(room, list, count) })?;
@@ -85,17 +100,17 @@ pub fn open() -> Result<Box<dyn Runtime>> {
     }
     if devices.is_empty() {
         let what = if platforms.is_empty() { "platform" } else { "device" };
-        return Err(Trouble::Absent(format!("no OpenCL {what} was found")));
+        return Err(ChildError::Absent(format!("no OpenCL {what} was found")));
     }
-    Ok(Box::new(OpenCl { cl, devices }))
+    Ok(Box::new(OpenClApi { cl, devices }))
 }
 
 fn handles(list: impl Fn(u32, *mut Handle, *mut u32) -> Result<()>) -> Result<Vec<Handle>> {
     let (mut found, mut count) = (vec![NULL; MOST], 0);
     match list(MOST as u32, found.as_mut_ptr(), &mut count) {
         Ok(()) => found.truncate(count as usize),
-        Err(Trouble::Absent(_)) => found.clear(),
-        Err(trouble) => return Err(trouble),
+        Err(ChildError::Absent(_)) => found.clear(),
+        Err(error) => return Err(error),
     }
     Ok(found)
 }
@@ -114,7 +129,7 @@ impl Cl {
     fn check(self, function: &str, status: i32) -> Result<()> {
         let name = match status {
             0 => return Ok(()),
-            -1 | -1001 => return Err(Trouble::Absent(format!("{function} finds no device"))),
+            -1 | -1001 => return Err(ChildError::Absent(format!("{function} finds no device"))),
             -2 => " (CL_DEVICE_NOT_AVAILABLE)",
             -3 => " (CL_COMPILER_NOT_AVAILABLE)",
             -4 => " (CL_MEM_OBJECT_ALLOCATION_FAILURE)",
@@ -123,7 +138,7 @@ impl Cl {
             -11 => " (CL_BUILD_PROGRAM_FAILURE)",
             _ => "",
         };
-        Err(Trouble::Failed(format!("{function} returned {status}{name}")))
+        Err(ChildError::Failed(format!("{function} returned {status}{name}")))
     }
 
     fn device_info(self, device: Handle, what: u32) -> Vec<u8> {
@@ -131,7 +146,7 @@ impl Cl {
         info(|room, value, size| unsafe { self.clGetDeviceInfo(device, what, room, value, size) })
     }
 
-    fn describe(self, platform: Handle, device: Handle) -> Found {
+    fn describe(self, platform: Handle, device: Handle) -> DeviceInfo {
         let field = |what| text(&self.device_info(device, what));
         let (name, vendor) = (field(DEVICE_NAME), field(DEVICE_VENDOR));
         let on_cpu = self.device_info(device, DEVICE_TYPE).first().is_none_or(|kinds| kinds & TYPE_CPU != 0);
@@ -144,26 +159,26 @@ impl Cl {
         // SAFETY: as in `device_info`.
         let platform =
             info(|room, to, size| unsafe { self.clGetPlatformInfo(platform, PLATFORM_NAME, room, to, size) });
-        Found { id, platform: text(&platform), vendor, device: name, driver: field(DRIVER_VERSION) }
+        DeviceInfo { id, platform: text(&platform), vendor, device: name, driver: field(DRIVER_VERSION) }
     }
 
-    fn require(self, device: Handle, work: Work) -> Result<()> {
+    fn require(self, device: Handle, work: Workload) -> Result<()> {
         let (list, feature) = match work {
-            Work::Channel | Work::Pipe => (DEVICE_EXTENSIONS, "cl_intel_channels"),
-            Work::AddFromSpirv => (DEVICE_IL_VERSION, "SPIR-V"),
+            Workload::Channel | Workload::Pipe => (DEVICE_EXTENSIONS, "cl_intel_channels"),
+            Workload::AddFromSpirv => (DEVICE_IL_VERSION, "SPIR-V"),
             _ => return Ok(()),
         };
         let has = text(&self.device_info(device, list)).contains(feature);
-        has.then_some(()).ok_or_else(|| Trouble::Unsupported(format!("the device has no {feature}")))
+        has.then_some(()).ok_or_else(|| ChildError::Unsupported(format!("the device has no {feature}")))
     }
 
     /// `context` must be a live one for `device`.
-    unsafe fn build(self, context: Handle, device: Handle, work: Work, switch: &str) -> Result<Handle> {
-        let standard = if work == Work::Pipe { " -cl-std=CL2.0" } else { "" };
+    unsafe fn build(self, context: Handle, device: Handle, work: Workload, switch: &str) -> Result<Handle> {
+        let standard = if work == Workload::Pipe { " -cl-std=CL2.0" } else { "" };
         let mut options = format!("-D{switch} -DITEMS={ITEMS} -DGROUP={GROUP}{standard}");
         // SAFETY: each pointer is to as much as its size says, and outlives the call.
         unsafe {
-            let program = if work == Work::AddFromSpirv {
+            let program = if work == Workload::AddFromSpirv {
                 options.clear();
                 let module = spirv::add_kernel();
                 self.clCreateProgramWithIL(context, module.as_ptr().cast(), size_of_val(&*module))?
@@ -182,24 +197,24 @@ impl Cl {
     }
 }
 
-impl Runtime for OpenCl {
-    fn devices(&self) -> Vec<Found> {
+impl DeviceApi for OpenClApi {
+    fn devices(&self) -> Vec<DeviceInfo> {
         self.devices.iter().map(|&(platform, device)| self.cl.describe(platform, device)).collect()
     }
 
-    fn run(&self, device: usize, work: Work, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {
+    fn run(&self, device: usize, work: Workload, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {
         let (cl, (_, device)) = (self.cl, self.devices[device]);
         cl.require(device, work)?;
         let (switch, names): (&str, &[&CStr]) = match work {
-            Work::Copy => ("", &[]),
-            Work::Add | Work::AddFromSpirv => ("ADD", &[c"add"]),
-            Work::Reverse => ("REVERSE", &[c"reverse"]),
-            Work::AtomicSum => ("ATOMIC_SUM", &[c"atomic_sum"]),
-            Work::Channel => ("CHANNEL", &[c"send", c"receive"]),
-            Work::Pipe => ("PIPE", &[c"send", c"receive"]),
+            Workload::Copy => ("", &[]),
+            Workload::Add | Workload::AddFromSpirv => ("ADD", &[c"add"]),
+            Workload::Reverse => ("REVERSE", &[c"reverse"]),
+            Workload::AtomicSum => ("ATOMIC_SUM", &[c"atomic_sum"]),
+            Workload::Channel => ("CHANNEL", &[c"send", c"receive"]),
+            Workload::Pipe => ("PIPE", &[c"send", c"receive"]),
         };
         let items = if names.len() > 1 { 1 } else { ITEMS };
-        let group = if work == Work::Reverse { &GROUP } else { null() };
+        let group = if work == Workload::Reverse { &GROUP } else { null() };
         let (mut out, bytes) = (vec![0; ITEMS], size_of_val(a));
         // SAFETY: every object is used between its creation and its release, and all three host buffers
         // hold `bytes`. The read blocks, so the runtime is done with `out` before it is returned.
@@ -210,10 +225,10 @@ impl Runtime for OpenCl {
             let queues = queues.collect::<Result<Vec<_>>>()?;
             let buffer = |host: &[u32]| cl.clCreateBuffer(context, COPY_HOST_PTR, bytes, host.as_ptr());
             let mut buffers = vec![buffer(a)?, buffer(b)?, buffer(&out)?];
-            if work == Work::Pipe {
+            if work == Workload::Pipe {
                 buffers.push(cl.clCreatePipe(context, 0, 4, 16, NULL)?);
             }
-            if work == Work::Copy {
+            if work == Workload::Copy {
                 cl.clEnqueueCopyBuffer(queues[0], buffers[0], buffers[2], 0, 0, bytes, 0, NULL, NULL)?;
             } else {
                 let program = cl.build(context, device, work, switch)?;

@@ -4,12 +4,21 @@
 use std::ffi::{CStr, c_char};
 use std::ptr::null;
 
-use super::library::{Handle, NULL, api, load, load_api, nvidia_id, text};
-use super::{Result, Runtime, Trouble};
-use crate::backend::protocol::Found;
-use crate::backend::selftest::{GROUP, ITEMS, Work};
+use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result};
+use crate::backend::child::library::{Handle, NULL, c_api, load, load_api, text};
+use crate::backend::child::workload::{GROUP, ITEMS, Workload};
+use crate::backend::device::nvidia_id;
+use crate::backend::protocol::DeviceInfo;
 
-api!(Cu {
+pub const MASK: &str = "CUDA_VISIBLE_DEVICES";
+
+pub const PROBE: BuiltInProbe = BuiltInProbe {
+    open,
+    chosen_driver: || None,
+    selftests: &[Workload::Copy, Workload::Add, Workload::Reverse, Workload::AtomicSum],
+};
+
+c_api!(Cu {
     fn cuInit(flags: u32);
     fn cuGetErrorName(status: i32, name: *mut *const c_char);
     fn cuDriverGetVersion(version: *mut i32);
@@ -31,7 +40,7 @@ api!(Cu {
         block_z: u32, shared_bytes: u32, stream: Handle, arguments: *const *const u64, extra: Handle);
 });
 
-api!(Nvml {
+c_api!(Nvml {
     fn nvmlInit_v2();
     fn nvmlSystemGetDriverVersion(version: *mut u8, room: u32);
 });
@@ -40,12 +49,12 @@ const STUB_LIBRARY: i32 = 34;
 const NO_DEVICE: i32 = 100;
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 
-struct Cuda {
+struct CudaApi {
     cu: Cu,
-    devices: Vec<(i32, Found)>,
+    devices: Vec<(i32, DeviceInfo)>,
 }
 
-pub fn open() -> Result<Box<dyn Runtime>> {
+fn open() -> Result<Box<dyn DeviceApi>> {
     let cu = Cu(load_api("libcuda.so.1", "this host has no NVIDIA driver")?);
     let (mut count, mut version) = (0, 0);
     // SAFETY: each call writes one integer.
@@ -70,13 +79,13 @@ pub fn open() -> Result<Box<dyn Runtime>> {
         }
         let (device, platform, driver) = (text(&name), platform.clone(), driver.clone());
         let id = Some(nvidia_id(&uuid, &device));
-        Ok((handle, Found { id, platform, vendor: "NVIDIA".to_owned(), device, driver }))
+        Ok((handle, DeviceInfo { id, platform, vendor: "NVIDIA".to_owned(), device, driver }))
     };
-    Ok(Box::new(Cuda { cu, devices: (0..count).map(describe).collect::<Result<_>>()? }))
+    Ok(Box::new(CudaApi { cu, devices: (0..count).map(describe).collect::<Result<_>>()? }))
 }
 
-fn no_device() -> Trouble {
-    Trouble::Absent(match std::env::var("CUDA_VISIBLE_DEVICES") {
+fn no_device() -> ChildError {
+    ChildError::Absent(match std::env::var(MASK) {
         Ok(mask) => format!("no CUDA device was found within CUDA_VISIBLE_DEVICES=`{mask}`"),
         Err(_) => "no CUDA device was found".to_owned(),
     })
@@ -102,7 +111,7 @@ fn version_from_nvml() -> Option<String> {
 
 impl Nvml {
     fn check(self, function: &str, status: i32) -> Result<()> {
-        (status == 0).then_some(()).ok_or_else(|| Trouble::Failed(format!("{function} returned {status}")))
+        (status == 0).then_some(()).ok_or_else(|| ChildError::Failed(format!("{function} returned {status}")))
     }
 }
 
@@ -112,10 +121,12 @@ impl Cu {
             0 => Ok(()),
             NO_DEVICE => Err(no_device()),
             STUB_LIBRARY => {
-                Err(Trouble::Absent("libcuda.so.1 is the toolkit's stub, not a driver".to_owned()))
+                Err(ChildError::Absent("libcuda.so.1 is the toolkit's stub, not a driver".to_owned()))
             }
-            _ if function == "cuGetErrorName" => Err(Trouble::Failed(String::new())),
-            _ => Err(Trouble::Failed(format!("{function} returned {status} ({})", self.error_name(status)))),
+            _ if function == "cuGetErrorName" => Err(ChildError::Failed(String::new())),
+            _ => {
+                Err(ChildError::Failed(format!("{function} returned {status} ({})", self.error_name(status))))
+            }
         }
     }
 
@@ -131,18 +142,18 @@ impl Cu {
     }
 }
 
-impl Runtime for Cuda {
-    fn devices(&self) -> Vec<Found> {
+impl DeviceApi for CudaApi {
+    fn devices(&self) -> Vec<DeviceInfo> {
         self.devices.iter().map(|(_, found)| found.clone()).collect()
     }
 
-    fn run(&self, device: usize, work: Work, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {
+    fn run(&self, device: usize, work: Workload, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {
         let kernel = match work {
-            Work::Copy => None,
-            Work::Add => Some(c"add_words"),
-            Work::Reverse => Some(c"reverse"),
-            Work::AtomicSum => Some(c"atomic_sum"),
-            _ => return Err(Trouble::Unsupported("CUDA has no such feature".to_owned())),
+            Workload::Copy => None,
+            Workload::Add => Some(c"add_words"),
+            Workload::Reverse => Some(c"reverse"),
+            Workload::AtomicSum => Some(c"atomic_sum"),
+            _ => return Err(ChildError::Unsupported("CUDA has no such feature".to_owned())),
         };
         let (cu, mut out, bytes) = (self.cu, vec![0; ITEMS], size_of_val(a));
         let (mut context, mut module, mut function, mut buffers) = (NULL, NULL, NULL, [0; 3]);

@@ -4,13 +4,19 @@
 use std::ffi::c_char;
 use std::ptr::{null, null_mut};
 
-use super::library::{Handle, NULL, api, load_api, text};
-use super::{Result, Runtime, Trouble, spirv};
-use crate::backend::environment::ZE_MASK;
-use crate::backend::protocol::Found;
-use crate::backend::selftest::{GROUP, ITEMS, Work};
+use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result};
+use crate::backend::child::library::{Handle, NULL, c_api, load_api, text};
+use crate::backend::child::spirv;
+use crate::backend::child::workload::{GROUP, ITEMS, Workload};
+use crate::backend::protocol::DeviceInfo;
 
-api!(Ze {
+pub const MASK: &str = "ZE_AFFINITY_MASK";
+pub const DRIVERS: &str = "ZE_ENABLE_ALT_DRIVERS";
+
+pub const PROBE: BuiltInProbe =
+    BuiltInProbe { open, chosen_driver, selftests: &[Workload::Copy, Workload::Add] };
+
+c_api!(Ze {
     fn zeInit(flags: u32);
     fn zeDriverGet(count: *mut u32, drivers: *mut Handle);
     fn zeDriverGetProperties(driver: Handle, properties: *mut Tagged<DriverProperties>);
@@ -34,10 +40,10 @@ api!(Ze {
     fn zeMemAllocDevice(context: Handle, description: *const Words, size: usize, alignment: usize,
         device: Handle, memory: *mut *mut u32);
     fn zeMemFree(context: Handle, memory: *mut u32);
-    fn zeModuleCreate(context: Handle, device: Handle, description: *const Tagged<Module>,
+    fn zeModuleCreate(context: Handle, device: Handle, description: *const Tagged<ModuleDescription>,
         module: *mut Handle, log: Handle);
     fn zeModuleDestroy(module: Handle);
-    fn zeKernelCreate(module: Handle, description: *const Tagged<Kernel>, kernel: *mut Handle);
+    fn zeKernelCreate(module: Handle, description: *const Tagged<KernelDescription>, kernel: *mut Handle);
     fn zeKernelSetGroupSize(kernel: Handle, x: u32, y: u32, z: u32);
     fn zeKernelSetArgumentValue(kernel: Handle, index: u32, size: usize, value: *const *mut u32);
     fn zeKernelDestroy(kernel: Handle);
@@ -82,7 +88,7 @@ struct QueueGroup {
 }
 
 #[repr(C)]
-struct Module {
+struct ModuleDescription {
     format: u32,
     size: usize,
     code: *const u32,
@@ -91,7 +97,7 @@ struct Module {
 }
 
 #[repr(C)]
-struct Kernel {
+struct KernelDescription {
     flags: u32,
     name: *const c_char,
 }
@@ -110,20 +116,19 @@ const TYPE_GPU: u32 = 1;
 const CAN_COMPUTE: u32 = 1;
 const FORMAT_SPIRV: u32 = 0;
 
-struct LevelZero {
+struct LevelZeroApi {
     ze: Ze,
     /// Each with its driver.
-    devices: Vec<(Handle, Handle, Found)>,
+    devices: Vec<(Handle, Handle, DeviceInfo)>,
 }
 
-/// The one driver that ci-orch shows, if it chose one.
-pub fn chosen_driver() -> Option<String> {
-    std::env::var("ZE_ENABLE_ALT_DRIVERS").ok().filter(|drivers| !drivers.contains(','))
+fn chosen_driver() -> Option<String> {
+    std::env::var(DRIVERS).ok().filter(|drivers| !drivers.contains(','))
 }
 
-pub fn open() -> Result<Box<dyn Runtime>> {
+fn open() -> Result<Box<dyn DeviceApi>> {
     let ze = Ze(load_api("libze_loader.so.1", "this host has no Level-Zero loader")?);
-    let mask = std::env::var(ZE_MASK).unwrap_or_default();
+    let mask = std::env::var(MASK).unwrap_or_default();
     let mut devices = Vec::new();
     // SAFETY: `list` passes room for as many as it says, and the structures have the header's layout.
     unsafe {
@@ -137,7 +142,7 @@ pub fn open() -> Result<Box<dyn Runtime>> {
                 let mut about = tagged(DEVICE_PROPERTIES, empty);
                 ze.zeDeviceGetProperties(device, &mut about)?;
                 let DeviceProperties { kind, vendor, name, .. } = about.body;
-                let found = Found {
+                let found = DeviceInfo {
                     id: Some(id_within(&mask, devices.len())),
                     platform: "Level-Zero".to_owned(),
                     vendor: if vendor == 0x8086 { "Intel".to_owned() } else { format!("{vendor:#06x}") },
@@ -153,11 +158,11 @@ pub fn open() -> Result<Box<dyn Runtime>> {
     if devices.is_empty() {
         return Err(no_device());
     }
-    Ok(Box::new(LevelZero { ze, devices }))
+    Ok(Box::new(LevelZeroApi { ze, devices }))
 }
 
-fn no_device() -> Trouble {
-    Trouble::Absent("no Level-Zero driver with a GPU was found".to_owned())
+fn no_device() -> ChildError {
+    ChildError::Absent("no Level-Zero driver with a GPU was found".to_owned())
 }
 
 /// A driver renumbers the devices of a mask from 0; this undoes it. Tiles of one device stay together.
@@ -193,7 +198,7 @@ impl Ze {
             0 => return Ok(()),
             0x7800_0001 if matches!(function, "zeInit" | "zeDriverGet") => return Err(no_device()),
             0x7001_0000 => {
-                return Err(Trouble::SetUp(format!("{function}: this user may not use the device")));
+                return Err(ChildError::SetUp(format!("{function}: this user may not use the device")));
             }
             0x7000_0001 => " (ZE_RESULT_ERROR_DEVICE_LOST)",
             0x7000_0002 => " (ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY)",
@@ -203,18 +208,18 @@ impl Ze {
             0x7002_0000 => " (ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)",
             _ => "",
         };
-        Err(Trouble::Failed(format!("{function} returned {status:#x}{name}")))
+        Err(ChildError::Failed(format!("{function} returned {status:#x}{name}")))
     }
 }
 
-impl Runtime for LevelZero {
-    fn devices(&self) -> Vec<Found> {
+impl DeviceApi for LevelZeroApi {
+    fn devices(&self) -> Vec<DeviceInfo> {
         self.devices.iter().map(|(_, _, found)| found.clone()).collect()
     }
 
-    fn run(&self, device: usize, work: Work, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {
-        if !matches!(work, Work::Copy | Work::Add) {
-            return Err(Trouble::Unsupported("there is no such kernel for Level-Zero".to_owned()));
+    fn run(&self, device: usize, work: Workload, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {
+        if !matches!(work, Workload::Copy | Workload::Add) {
+            return Err(ChildError::Unsupported("there is no such kernel for Level-Zero".to_owned()));
         }
         let (ze, (driver, device, _)) = (self.ze, &self.devices[device]);
         let (zeros, mut out, bytes, code) =
@@ -239,13 +244,14 @@ impl Runtime for LevelZero {
                 copy(*buffer, host.as_ptr())?;
             }
             ze.zeCommandListAppendBarrier(commands, NULL, 0, NULL)?;
-            if work == Work::Copy {
+            if work == Workload::Copy {
                 copy(buffers[2], buffers[0])?;
             } else {
                 let (size, code) = (size_of_val(&*code), code.as_ptr());
-                let source = Module { format: FORMAT_SPIRV, size, code, options: null(), constants: NULL };
+                let source =
+                    ModuleDescription { format: FORMAT_SPIRV, size, code, options: null(), constants: NULL };
                 ze.zeModuleCreate(context, *device, &tagged(MODULE_DESC, source), &mut module, NULL)?;
-                let name = Kernel { flags: 0, name: c"add".as_ptr() };
+                let name = KernelDescription { flags: 0, name: c"add".as_ptr() };
                 ze.zeKernelCreate(module, &tagged(KERNEL_DESC, name), &mut kernel)?;
                 ze.zeKernelSetGroupSize(kernel, GROUP as u32, 1, 1)?;
                 for (index, buffer) in (0..).zip(&buffers) {
@@ -267,7 +273,7 @@ impl Runtime for LevelZero {
             ze.zeCommandQueueSynchronize(queue, u64::MAX)?;
 
             ze.zeCommandListDestroy(commands)?;
-            if work == Work::Add {
+            if work == Workload::Add {
                 ze.zeKernelDestroy(kernel)?;
                 ze.zeModuleDestroy(module)?;
             }

@@ -1,0 +1,62 @@
+//! The variables that a kind sets to hide other runtimes, and the steps that kinds share.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::config::backend::Backend;
+use crate::model::case::Env;
+use crate::model::text::short_hash;
+
+pub const ICD_VENDORS: &str = "OCL_ICD_VENDORS";
+pub const ICD_FILE: &str = "backend.icd";
+pub const SYCL_SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
+
+pub struct Isolation<'a> {
+    pub backend: &'a Backend,
+    /// The one driver to show, as a path or a bare name.
+    pub driver: Option<&'a str>,
+    /// The masks that ci-orch itself was started with.
+    pub inherited: &'a Env,
+    pub cache_dir: &'a Path,
+    pub set: Env,
+    pub unset: Vec<&'static str>,
+}
+
+impl Isolation<'_> {
+    /// SYCL loads every ICD whatever its selector says, so kinds other than OpenCL need this too.
+    pub fn hide_icds_except(&mut self, icd: Option<&str>) -> Result<()> {
+        // Older Khronos loaders add no slash of their own.
+        self.set.insert(ICD_VENDORS.into(), format!("{}/", vendors_folder(self.cache_dir, icd)?.display()));
+        self.unset.extend(["OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"]);
+        Ok(())
+    }
+
+    pub fn select_sycl_devices(&mut self, selector: &str) {
+        self.set.insert(SYCL_SELECTOR.into(), selector.into());
+        self.unset.push("SYCL_DEVICE_FILTER");
+    }
+}
+
+/// A folder that lists `icd` alone, or nothing. It is named by its content, so runs can share it.
+fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
+    let folder = cache_dir.join("icd").join(icd.map_or_else(|| "none".to_owned(), |icd| short_hash([icd])));
+    let file = folder.join(ICD_FILE);
+    let write = || -> std::io::Result<()> {
+        fs::create_dir_all(&folder)?;
+        if let Some(icd) = icd.filter(|_| !file.exists()) {
+            let mut temporary = tempfile::NamedTempFile::new_in(&folder)?;
+            writeln!(temporary, "{icd}")?;
+            temporary.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
+            temporary.persist(&file)?;
+        }
+        Ok(())
+    };
+    write().with_context(|| {
+        format!("cannot write {}; set CI_ORCH_CACHE_DIR to a writable folder", folder.display())
+    })?;
+    Ok(folder)
+}

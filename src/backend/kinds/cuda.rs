@@ -1,0 +1,103 @@
+//! NVIDIA's CUDA.
+
+mod api;
+mod faults;
+
+use anyhow::Result;
+
+use crate::backend::child::api::BuiltInProbe;
+use crate::backend::device::Device;
+use crate::backend::fault_tools::FaultTools;
+use crate::backend::isolation::Isolation;
+use crate::backend::support::{BackendSupport, KernelLogScope, SignalPatterns, VendorFacts};
+use crate::config::backend::{Backend, Suspect};
+
+pub use self::api::MASK;
+
+pub struct Cuda;
+
+impl BackendSupport for Cuda {
+    fn facts(&self) -> &'static VendorFacts {
+        &VendorFacts {
+            libraries: &["libcuda.so", "libcudart.so", "libnvidia-", "libnvrtc", "libnvJitLink"],
+            masks: &[MASK],
+            steering: &["CUDA_"],
+            // With these, a kernel that writes to an illegal address has been seen to exit 0.
+            hide_faults: &["CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "CUDA_DEVICE_WAITS_ON_EXCEPTION"],
+            caches: &[("CUDA_CACHE_PATH", "/cuda")],
+            output: OUTPUT,
+            kernel_log: KERNEL_LOG,
+            ..VendorFacts::NONE
+        }
+    }
+
+    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()> {
+        env.select_sycl_devices("cuda:*");
+        env.hide_icds_except(env.driver)
+    }
+
+    fn device_mask(&self, _: &Device) -> Option<&'static str> {
+        Some(MASK)
+    }
+
+    fn is_gpu(&self, _: &Backend) -> bool {
+        true
+    }
+
+    fn kernel_log_scope(&self, _: &Backend) -> KernelLogScope {
+        KernelLogScope::OwnVendor
+    }
+
+    fn built_in_probe(&self) -> Option<&'static BuiltInProbe> {
+        Some(&api::PROBE)
+    }
+
+    fn fault_tools(&self) -> Option<&'static FaultTools> {
+        Some(&faults::TOOLS)
+    }
+
+    fn read_tool_output(&self, output: &str) -> Option<String> {
+        faults::read_sanitizer(output)
+    }
+}
+
+/// HIP shares most of these texts.
+const OUTPUT: SignalPatterns = &[
+    (Suspect::Backend, "no (CUDA|ROCm)-capable device is detected|No CUDA GPUs are available"),
+    (
+        Suspect::Backend,
+        "driver version is insufficient for|CUDA driver is a stub library|system not yet initialized",
+    ),
+    (
+        Suspect::Backend,
+        "unsupported display driver / cuda driver combination|Driver/library version mismatch",
+    ),
+    (Suspect::Backend, "forward compatibility was attempted on non supported HW"),
+    (Suspect::Backend, "uncorrectable (ECC|NVLink) error|Unable to determine the device handle for GPU"),
+    (
+        Suspect::Backend,
+        "CUDA_ERROR_(NO_DEVICE|SYSTEM_DRIVER_MISMATCH|SYSTEM_NOT_READY|(ECC|NVLINK)_UNCORRECTABLE)",
+    ),
+    (
+        Suspect::Backend,
+        "(cuda|hip)Error(NoDevice|InsufficientDriver|SystemDriverMismatch|ECC|NvlinkUncorrectable)",
+    ),
+    (Suspect::Either, "busy or unavailable|invalid device ordinal|compiled with an unsupported toolchain"),
+    (Suspect::Either, "the launch timed out and was terminated|unspecified launch failure"),
+    (Suspect::Either, "(CUDA|cuda|HIP|hip).*(out of memory|initialization error|unknown error)"),
+    (Suspect::Either, "CUDA_ERROR_(OUT_OF_MEMORY|LAUNCH_FAILED|LAUNCH_TIMEOUT|UNKNOWN)"),
+    (
+        Suspect::Either,
+        "(cuda|hip)Error(MemoryAllocation|OutOfMemory|LaunchFailure|LaunchTime|DevicesUnavailable|Unknown)",
+    ),
+    (Suspect::Test, "an illegal (memory access|instruction) was encountered|misaligned address"),
+    (Suspect::Test, "device-side assert triggered|too many resources requested for launch"),
+    (Suspect::Test, "no kernel image is available|invalid device function|driver shutting down"),
+    (Suspect::Test, "CUDA_ERROR_(ILLEGAL_ADDRESS|MISALIGNED_ADDRESS|ASSERT|DEINITIALIZED)"),
+];
+
+const KERNEL_LOG: SignalPatterns = &[
+    (Suspect::Test, r"NVRM: Xid \([^)]*\): (13|31|43|45|68|109),"),
+    (Suspect::Backend, r"NVRM: Xid \([^)]*\): (48|64|74|79|95|119|120),|GPU has fallen off the bus"),
+    (Suspect::Either, r"NVRM: Xid \("),
+];

@@ -1,0 +1,72 @@
+//! Any runtime that the matrix sets up and probes itself. AMD's runs this way, so its facts are here.
+
+use anyhow::Result;
+
+use crate::backend::child::api::BuiltInProbe;
+use crate::backend::device::Device;
+use crate::backend::isolation::Isolation;
+use crate::backend::support::{BackendSupport, KernelLogScope, SignalPatterns, VendorFacts};
+use crate::config::backend::{Backend, Suspect};
+
+pub struct Custom;
+
+impl BackendSupport for Custom {
+    fn facts(&self) -> &'static VendorFacts {
+        &VendorFacts {
+            libraries: &[
+                "libamdhip64",
+                "libamdocl",
+                "libamd_comgr",
+                "libhsa-runtime",
+                "libhsakmt",
+                "libhiprtc",
+            ],
+            masks: &["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"],
+            steering: &["AMD_", "GPU_", "HIP_", "HSA_", "ROCR_"],
+            caches: &[("AMD_COMGR_CACHE_DIR", "/comgr")],
+            keep_temp_switches: &["AMD_COMGR_SAVE_TEMPS"],
+            output: OUTPUT,
+            kernel_log: KERNEL_LOG,
+            ..VendorFacts::NONE
+        }
+    }
+
+    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()> {
+        env.driver.map_or(Ok(()), |icd| env.hide_icds_except(Some(icd)))
+    }
+
+    fn device_mask(&self, _: &Device) -> Option<&'static str> {
+        None
+    }
+
+    fn is_gpu(&self, _: &Backend) -> bool {
+        false
+    }
+
+    fn kernel_log_scope(&self, _: &Backend) -> KernelLogScope {
+        KernelLogScope::AllVendors
+    }
+
+    fn built_in_probe(&self) -> Option<&'static BuiltInProbe> {
+        None
+    }
+
+    fn own_probe_describes_device(&self) -> bool {
+        true
+    }
+
+    fn may_be_hardware(&self) -> bool {
+        true
+    }
+}
+
+const OUTPUT: SignalPatterns = &[
+    (Suspect::Backend, "ROCk module is NOT loaded"),
+    (Suspect::Either, "(Memory access fault|HW Exception) by GPU node-"),
+];
+
+const KERNEL_LOG: SignalPatterns = &[
+    (Suspect::Backend, "MES failed to respond to msg=|MES might be in unrecoverable state"),
+    (Suspect::Either, "retry page fault|ring .* timeout, signaled seq=|GPU reset (begin|succeeded)"),
+    (Suspect::Either, "device wedged, but recovered through reset"),
+];
