@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,6 +9,7 @@ use anyhow::{Context, Result};
 use crate::config::backend::Backend;
 use crate::model::case::Env;
 use crate::model::text::short_hash;
+use crate::sys::write_atomically;
 
 pub const ICD_VENDORS: &str = "OCL_ICD_VENDORS";
 pub const ICD_FILE: &str = "backend.icd";
@@ -45,13 +45,10 @@ impl Isolation<'_> {
 fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
     let folder = cache_dir.join("icd").join(icd.map_or_else(|| "none".to_owned(), |icd| short_hash([icd])));
     let file = folder.join(ICD_FILE);
-    let write = || -> std::io::Result<()> {
+    let write = || -> Result<()> {
         fs::create_dir_all(&folder)?;
         if let Some(icd) = icd.filter(|_| !file.exists()) {
-            let mut temporary = tempfile::NamedTempFile::new_in(&folder)?;
-            writeln!(temporary, "{icd}")?;
-            temporary.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
-            temporary.persist(&file)?;
+            write_atomically(&file, |sink| Ok(writeln!(sink, "{icd}")?))?;
         }
         Ok(())
     };

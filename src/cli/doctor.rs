@@ -12,7 +12,6 @@ use crate::commands::inspect::{crash_note, evidence_folder};
 use crate::config::backend::Backend;
 use crate::config::resolve;
 use crate::config::values::Named;
-use crate::exec::adapters::files::on_path;
 use crate::exec::fingerprint::os_name;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::ExecContext;
@@ -24,6 +23,7 @@ use crate::report::terminal::Tone;
 use crate::runtime::{Condition, Installer};
 use crate::sandbox::abilities;
 use crate::sys::signals::cancel_on_signals;
+use crate::sys::which;
 
 /// Show what this host can do, and probe the backends that are installed
 #[derive(clap::Args)]
@@ -39,30 +39,30 @@ const TOOLS: [(&[&str], &str); 5] = [
     (&["sbatch"], "`--executor slurm`"),
 ];
 
-enum Finding {
+enum CheckResult {
     Good(String),
     /// Something is lost, but runs work.
     Lacking(String),
     Bad(String),
 }
 
-/// Prints each finding as it comes, since probes take a while.
+/// Prints each result as it comes, since probes take a while.
 #[derive(Default)]
-struct Chart {
+struct Checklist {
     has_bad: bool,
 }
 
-impl Chart {
+impl Checklist {
     fn heading(&self, text: &str) {
         say(|screen| screen.line(Tone::Strong, text, ""));
     }
 
-    fn add(&mut self, what: &str, finding: Finding) {
-        self.has_bad |= matches!(finding, Finding::Bad(_));
-        let (tone, word, text) = match finding {
-            Finding::Good(text) => (Tone::Good, "ok", text),
-            Finding::Lacking(text) => (Tone::Warn, "no", text),
-            Finding::Bad(text) => (Tone::Bad, "BAD", text),
+    fn add(&mut self, what: &str, result: CheckResult) {
+        self.has_bad |= matches!(result, CheckResult::Bad(_));
+        let (tone, word, text) = match result {
+            CheckResult::Good(text) => (Tone::Good, "ok", text),
+            CheckResult::Lacking(text) => (Tone::Warn, "no", text),
+            CheckResult::Bad(text) => (Tone::Bad, "BAD", text),
         };
         say(|screen| screen.line(tone, &format!("{word:>5}"), &format!("  {what:18} {text}")));
     }
@@ -71,86 +71,87 @@ impl Chart {
 /// What it finds is its result, so it exits 0 unless the matrix cannot be read.
 pub fn run(_: Args, global: &Global) -> Result<u8> {
     let cancel = cancel_on_signals()?;
-    let (env, mut chart) = (own_env(), Chart::default());
-    chart.heading(&format!("ci-orch {} on {}", env!("CARGO_PKG_VERSION"), os_name()));
+    let (env, mut checklist) = (own_env(), Checklist::default());
+    checklist.heading(&format!("ci-orch {} on {}", env!("CARGO_PKG_VERSION"), os_name()));
     for (what, ability) in abilities() {
-        chart.add(what, ability.map_or_else(Finding::Lacking, Finding::Good));
+        checklist.add(what, ability.map_or_else(CheckResult::Lacking, CheckResult::Good));
     }
     for (names, purpose) in TOOLS {
-        let missing = || Finding::Lacking(format!("not on PATH; needed only for {purpose}"));
-        chart.add(
+        let missing = || CheckResult::Lacking(format!("not on PATH; needed only for {purpose}"));
+        checklist.add(
             names[0],
             names
                 .iter()
-                .find_map(|name| on_path(&env, name))
-                .map_or_else(missing, |file| Finding::Good(file.display().to_string())),
+                .find_map(|name| which(&env, name))
+                .map_or_else(missing, |file| CheckResult::Good(file.display().to_string())),
         );
     }
-    chart.add("cache folder", writable(&cache_dir(&env), "CI_ORCH_CACHE_DIR"));
+    checklist.add("cache folder", writable(&cache_dir(&env), "CI_ORCH_CACHE_DIR"));
 
     let Some(file) = global.matrix.clone().or_else(find_matrix) else {
-        chart.add(
+        checklist.add(
             "matrix",
-            Finding::Lacking("none here or in a parent folder; `ci-orch init` writes one".into()),
+            CheckResult::Lacking("none here or in a parent folder; `ci-orch init` writes one".into()),
         );
         return Ok(exit::OK);
     };
     let project = Project::load(Some(&file))?;
-    chart.heading(&shown(&project.file));
-    chart.add("state folder", state(&project));
-    chart.add("GitHub", github(&project));
+    checklist.heading(&shown(&project.file));
+    checklist.add("state folder", state(&project));
+    checklist.add("GitHub", github(&project));
     let context = ExecContext::new(&project, &evidence_folder(&project), false, &cancel)?;
     for backend in project.matrix.backends() {
-        let finding = examine(&context, backend).unwrap_or_else(|error| Finding::Bad(format!("{error:#}")));
+        let result =
+            check_backend(&context, backend).unwrap_or_else(|error| CheckResult::Bad(format!("{error:#}")));
         if let Some(signal) = cancel.signal() {
             return Ok(exit::stopped_by(signal));
         }
-        chart.add(&backend.name, finding);
+        checklist.add(&backend.name, result);
     }
-    if chart.has_bad {
-        chart.heading("A run here cannot test everything until what is marked BAD is mended.");
+    if checklist.has_bad {
+        checklist.heading("A run here cannot test everything until what is marked BAD is fixed.");
     }
     Ok(exit::OK)
 }
 
-fn writable(folder: &Path, variable: &str) -> Finding {
+fn writable(folder: &Path, variable: &str) -> CheckResult {
     let room = fs::create_dir_all(folder)
         .and_then(|()| tempfile::tempfile_in(folder))
         .and_then(|_| Ok(nix::sys::statvfs::statvfs(folder)?));
     match room {
         Ok(room) => {
             let free = indicatif::HumanBytes(room.blocks_available() * room.fragment_size());
-            Finding::Good(format!("{}, {free} free", shown(folder)))
+            CheckResult::Good(format!("{}, {free} free", shown(folder)))
         }
-        Err(error) => Finding::Bad(format!("cannot write in {}: {error}; set {variable}", shown(folder))),
+        Err(error) => CheckResult::Bad(format!("cannot write in {}: {error}; set {variable}", shown(folder))),
     }
 }
 
-fn state(project: &Project) -> Finding {
+fn state(project: &Project) -> CheckResult {
     match project.store() {
         Ok(store) if store.is_sound() => writable(&project.state_dir, "CI_ORCH_STATE_DIR"),
-        Ok(_) => Finding::Bad(
+        Ok(_) => CheckResult::Bad(
             "its database is damaged; the first command that trips over that sets it aside".into(),
         ),
-        Err(error) => Finding::Bad(format!("{error:#}")),
+        Err(error) => CheckResult::Bad(format!("{error:#}")),
     }
 }
 
-fn github(project: &Project) -> Finding {
+fn github(project: &Project) -> CheckResult {
     let variable = |name: &str| project.env.get(name).filter(|value| !value.is_empty());
     match (project.matrix.github.repo.as_ref().or(variable("GITHUB_REPOSITORY")), variable("GITHUB_TOKEN")) {
-        (Some(repo), Some(_)) => Finding::Good(format!("issues go to {repo}; the token was not tried")),
+        (Some(repo), Some(_)) => CheckResult::Good(format!("issues go to {repo}; the token was not tried")),
         (Some(_), None) => {
-            Finding::Lacking("GITHUB_TOKEN is not set, so issues are written as drafts".into())
+            CheckResult::Lacking("GITHUB_TOKEN is not set, so issues are written as drafts".into())
         }
-        (None, _) => Finding::Lacking("`github.repo` is not set, so issues are written as drafts".into()),
+        (None, _) => CheckResult::Lacking("`github.repo` is not set, so issues are written as drafts".into()),
     }
 }
 
-fn examine(context: &ExecContext<'_>, backend: &Backend) -> Result<Finding> {
+fn check_backend(context: &ExecContext<'_>, backend: &Backend) -> Result<CheckResult> {
     let project = context.project;
     if let Some(why) = &backend.disabled {
-        return Ok(Finding::Lacking(format!("disabled: {why}")));
+        return Ok(CheckResult::Lacking(format!("disabled: {why}")));
     }
     let (pins, env) = (project.pins_of(backend), project.download_env());
     let files =
@@ -158,12 +159,12 @@ fn examine(context: &ExecContext<'_>, backend: &Backend) -> Result<Finding> {
     let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &Silent, &context.cancel);
     match installer.verify(&pins, &Named(files))? {
         Condition::NotInstalled if !backend.runtimes.is_empty() => {
-            return Ok(Finding::Lacking(
+            return Ok(CheckResult::Lacking(
                 "not installed yet; a run or `ci-orch pins install` does that".into(),
             ));
         }
         Condition::Damaged(how) => {
-            return Ok(Finding::Bad(format!("{how}; `ci-orch pins install` repairs it")));
+            return Ok(CheckResult::Bad(format!("{how}; `ci-orch pins install` repairs it")));
         }
         _ => {}
     }
@@ -175,13 +176,13 @@ fn examine(context: &ExecContext<'_>, backend: &Backend) -> Result<Finding> {
     for (place, health) in std::iter::once((String::new(), &survey.health)).chain(devices) {
         return Ok(match health {
             Health::Healthy => continue,
-            Health::Absent(why) if backend.optional => Finding::Lacking(format!("{place}{why}")),
-            Health::Absent(why) | Health::Unavailable(why) => Finding::Bad(format!("{place}{why}")),
+            Health::Absent(why) if backend.optional => CheckResult::Lacking(format!("{place}{why}")),
+            Health::Absent(why) | Health::Unavailable(why) => CheckResult::Bad(format!("{place}{why}")),
             Health::ProjectCrash(attempt) => {
-                Finding::Bad(place + &crash_note(context, attempt).unwrap_or_default())
+                CheckResult::Bad(place + &crash_note(context, attempt).unwrap_or_default())
             }
             Health::Broken { reason, attempt, .. } => {
-                Finding::Bad(place + &crash_note(context, attempt).unwrap_or_else(|| reason.clone()))
+                CheckResult::Bad(place + &crash_note(context, attempt).unwrap_or_else(|| reason.clone()))
             }
         });
     }
@@ -191,5 +192,5 @@ fn examine(context: &ExecContext<'_>, backend: &Backend) -> Result<Finding> {
         .and_then(|attempt| crash_note(context, &attempt))
         .map(|note| format!("its probe crashed once: {note}"));
     let facts: Vec<String> = facts.into_iter().chain([lone]).flatten().collect();
-    Ok(Finding::Good(if facts.is_empty() { "ready".into() } else { facts.join(", ") }))
+    Ok(CheckResult::Good(if facts.is_empty() { "ready".into() } else { facts.join(", ") }))
 }

@@ -1,11 +1,12 @@
 //! Finds out why a loader shows no device, since loaders drop a driver that fails without a word.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use super::api::ChildError;
 use super::library::{is_not_found, load};
 use crate::backend::protocol::FLAG;
+use crate::sys::run_helper_until;
 
 /// A child that only opens the runtime.
 pub const TASK: &str = "open";
@@ -40,9 +41,14 @@ fn linker_log(kind: &str) -> String {
     let output = std::env::current_exe().and_then(|program| {
         let mut command = Command::new(program);
         command.args([FLAG, kind, TASK]).env("LD_DEBUG", "files").env_remove("LD_DEBUG_OUTPUT");
-        command.stdin(Stdio::null()).output()
+        // The time limit of the probe covers this, so a hang here is not taken for an absent device.
+        run_helper_until(&mut command, || false)
     });
-    output.map(|output| String::from_utf8_lossy(&output.stderr).into_owned()).unwrap_or_default()
+    output
+        .ok()
+        .flatten()
+        .map(|output| String::from_utf8_lossy(&output.stderr).into_owned())
+        .unwrap_or_default()
 }
 
 /// Libraries that were needed and never mapped, each with the one that needed it.
