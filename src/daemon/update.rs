@@ -20,7 +20,7 @@ pub fn run(project: &Project, command: &CommandLine, cancel: &Cancel) -> Result<
         snapshot_dir: project.state_dir.join("update"),
         ..Job::default()
     };
-    let finished = Sandbox::start(Mode::Process)?.run(&job, cancel, None)?;
+    let finished = Sandbox::start(Mode::Process)?.run(&job, cancel, None, &mut |_| {})?;
     let _ = std::fs::remove_dir_all(&job.snapshot_dir);
     let how = match finished.end {
         End::Exited(0) | End::Cancelled => return Ok(()),

@@ -43,7 +43,7 @@ fn build(context: &ExecContext<'_>, suite: &Suite, argv: &[String]) -> Result<Op
     let mut env = project.caller.clone();
     env.insert("PWD".into(), project.dir.display().to_string());
     let job = Job { argv: argv.to_vec(), env, cwd: project.dir.clone(), timeout: FOREVER, ..Job::default() };
-    let finished = Sandbox::start(context.mode)?.run(&job, &context.cancel, None)?;
+    let finished = Sandbox::start(context.mode)?.run(&job, &context.cancel, None, &mut |_| {})?;
     let ended = match finished.end {
         End::Exited(0) => return Ok(None),
         End::NotStarted(why) => return Ok(Some(format!("could not start: {why}"))),

@@ -26,7 +26,7 @@ use crate::model::crash::Crash;
 use crate::model::lock::lock;
 use crate::model::text::{file_stem, shell_line, shell_word};
 use crate::project::Project;
-use crate::sandbox::{Debugger, Job, Mode, Sandbox, Watch};
+use crate::sandbox::{Debugger, End, Job, Mode, Sandbox, Watch};
 use crate::sys::Cancel;
 
 /// Reads a job's output as it comes.
@@ -182,7 +182,7 @@ impl Worker<'_> {
         let context = self.context;
         let job = self.job(launch)?;
         let visit = launch.shared_folder(context.project).map(|folder| context.strays.enter(&folder, launch));
-        let finished = self.sandbox.run(&job, &self.cancel, reader);
+        let finished = self.sandbox.run(&job, &self.cancel, reader, &mut |_| {});
         let stray_files = match visit {
             Some(visit) => visit.leave(),
             None if context.strays.is_watching(launch) => strays::files_in(&job.cwd),
@@ -192,6 +192,8 @@ impl Worker<'_> {
 
         let loaded = self.last_loaded.get(context, launch, &finished.mapped);
         let mut notes = finished.notes;
+        let unwatched = finished.unwatched.filter(|_| finished.end != End::Exited(0));
+        notes.extend(unwatched.map(|why| format!("crashes were not watched for, since {why}")));
         let snapshots = finished.snapshots;
         let mut found = evidence::Found::default();
         // A second run under gdb needs the device, so it comes first.

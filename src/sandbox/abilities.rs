@@ -32,14 +32,19 @@ pub fn abilities() -> Vec<(&'static str, Result<String, String>)> {
                 .into(),
             ..Job::default()
         };
-        let finished = Sandbox::start(mode).and_then(|mut sandbox| sandbox.run(&job, &Cancel::new(), None));
+        let finished =
+            Sandbox::start(mode).and_then(|mut sandbox| sandbox.run(&job, &Cancel::new(), None, &mut |_| {}));
         match finished.map_err(|error| format!("{error:#}"))? {
             Finished { end: End::NotStarted(why), .. } => Err(why),
             finished => Ok(finished),
         }
     };
-    let crash = run("kill -s SEGV $$", Isolation::default())
-        .and_then(|mut finished| finished.snapshots.pop().ok_or_else(|| finished.notes.join("; ")));
+    let crash = run("kill -s SEGV $$", Isolation::default()).and_then(|mut finished| {
+        finished.snapshots.pop().ok_or_else(|| match finished.unwatched {
+            Some(why) => format!("crashes were not watched for, since {why}"),
+            None => finished.notes.join("; "),
+        })
+    });
     let debugger = Debugger::new();
     let gdb = debugger.program().and_then(|program| {
         let trouble = crash.as_ref().ok().and_then(|snapshot| debugger.backtrace(snapshot).degraded);

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::job::{End, Finished, Job, Watch};
-use super::snapshot::{CoreGuard, Snapshot};
+use super::snapshot::{Cause, CoreGuard, Snapshot};
 use super::wire::{Channel, Done, Reply, Request, SUPERVISE, TRACED, UNTRACED};
 use crate::config::matrix::SandboxMode;
 use crate::sys::Cancel;
@@ -64,7 +64,14 @@ impl Sandbox {
     }
 
     /// `watch` sees all output as it comes, whatever the cap leaves out.
-    pub fn run(&mut self, job: &Job, cancel: &Cancel, watch: Watcher) -> Result<Finished> {
+    /// `on_fault` sees each crash at once, after the output before it, while the job may still run.
+    pub fn run(
+        &mut self,
+        job: &Job,
+        cancel: &Cancel,
+        watch: Watcher,
+        on_fault: &mut dyn FnMut(&Snapshot),
+    ) -> Result<Finished> {
         if cancel.signal().is_some() {
             return Ok(finished(bare(End::Cancelled, Duration::ZERO), Vec::new()));
         }
@@ -84,7 +91,7 @@ impl Sandbox {
         };
         let started = Instant::now();
         let mut snapshots = Vec::new();
-        let done = match supervisor.follow(job.timeout, cancel, watch, &mut snapshots)? {
+        let done = match supervisor.follow(job.timeout, cancel, watch, on_fault, &mut snapshots)? {
             Some(done) => {
                 *slot = (!done.stuck).then_some(supervisor);
                 done
@@ -100,13 +107,13 @@ impl Sandbox {
 
 fn bare(end: End, duration: Duration) -> Done {
     let (output, mapped, notes) = Default::default();
-    Done { end, duration, output, leaked_processes: 0, stuck: false, mapped, notes }
+    Done { end, duration, output, leaked_processes: 0, stuck: false, mapped, unwatched: None, notes }
 }
 
 fn finished(done: Done, snapshots: Vec<Snapshot>) -> Finished {
-    let Done { end, duration, output, leaked_processes, stuck, mapped, notes } = done;
+    let Done { end, duration, output, leaked_processes, stuck, mapped, unwatched, notes } = done;
     let mapped = mapped.into_iter().map(PathBuf::from).collect();
-    Finished { end, duration, output, snapshots, leaked_processes, stuck, mapped, notes }
+    Finished { end, duration, output, snapshots, leaked_processes, stuck, mapped, unwatched, notes }
 }
 
 struct Supervisor {
@@ -144,6 +151,7 @@ impl Supervisor {
         timeout: Duration,
         cancel: &Cancel,
         mut watch: Watcher,
+        on_fault: &mut dyn FnMut(&Snapshot),
         snapshots: &mut Vec<Snapshot>,
     ) -> Result<Option<Done>> {
         let (mut since, mut allowed) = (Instant::now(), timeout);
@@ -159,6 +167,12 @@ impl Supervisor {
                     Reply::Done(done) => return Ok(Some(done)),
                     Reply::Snapshot(mut snapshot) => {
                         snapshot.core_guard = snapshot.core.clone().ok().map(CoreGuard);
+                        if matches!(snapshot.cause, Cause::Fault(_)) {
+                            // The job may be waiting for us meanwhile, so this is not its time.
+                            let started = Instant::now();
+                            on_fault(&snapshot);
+                            since += started.elapsed();
+                        }
                         snapshots.push(*snapshot);
                     }
                     Reply::Output(bytes) => {

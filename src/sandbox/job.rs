@@ -73,6 +73,8 @@ pub struct Finished {
     pub stuck: bool,
     /// The programs and libraries of the whole tree, sorted. Empty without tracing.
     pub mapped: Vec<PathBuf>,
+    /// Why a job that asked for tracing was not traced.
+    pub unwatched: Option<String>,
     pub notes: Vec<String>,
 }
 

@@ -13,6 +13,8 @@ mod procfs;
 mod snapshot;
 mod supervisor;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use abilities::abilities;

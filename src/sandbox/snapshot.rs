@@ -8,8 +8,11 @@ use super::maps::Maps;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
-    /// With the signal's name.
+    /// A crash, with the signal's name. A process that ends inside the signal's handler has crashed too.
     Fault(String),
+    /// A fault whose handler never returned, and after which the process went on. It has only the thread that
+    /// faulted, and may come later than its `output_offset` says. It matters only if a test then fails.
+    Caught(String),
     Hang,
     Wrote,
 }

@@ -63,6 +63,11 @@ pub fn exit_status(tid: Pid) -> Option<c_int> {
     nix::sys::ptrace::getevent(nix::unistd::Pid::from_raw(tid)).ok().map(|status| status as c_int)
 }
 
+/// For a thread that is stopped at a signal: the kernel's reason for it.
+pub fn signal_code(tid: Pid) -> Option<c_int> {
+    nix::sys::ptrace::getsiginfo(nix::unistd::Pid::from_raw(tid)).ok().map(|info| info.si_code)
+}
+
 pub enum Resume {
     Continue(c_int),
     ToNextCall(c_int),

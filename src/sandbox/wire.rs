@@ -45,6 +45,7 @@ pub struct Done {
     pub leaked_processes: u32,
     pub stuck: bool,
     pub mapped: Vec<String>,
+    pub unwatched: Option<String>,
     pub notes: Vec<String>,
 }
 

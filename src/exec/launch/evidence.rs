@@ -63,6 +63,7 @@ impl Examiner<'_> {
         for snapshot in snapshots {
             match &snapshot.cause {
                 Cause::Fault(signal) => found.faults.push(self.fault(&snapshot, signal, end)),
+                Cause::Caught(_) => {}
                 Cause::Hang => hung.push(self.debug(&snapshot, Event::Hang)),
                 Cause::Wrote => {
                     let writer = self.debug(&snapshot, Event::Write).crash;

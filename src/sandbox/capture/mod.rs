@@ -14,14 +14,17 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use self::image::Process;
-pub use self::memory::Memory;
+pub use self::memory::{Memory, SavedStack};
 use self::unwind::Unwound;
-use super::procfs;
+pub use self::unwind::position_after_handler;
+use super::procfs::{self, Fields};
 use super::snapshot::{Cause, Frame, LIT_TEST_VARIABLE, Snapshot, Stacks, Thread};
 use super::sys::{self, Pid, Registers};
 
 /// The most that one job's cores may take on disk. Later snapshots have their stacks, and no core.
 const CORE_BUDGET: u64 = 128 << 20;
+/// The same for its caught faults, which must leave the crashes their room.
+const CAUGHT_CORE_BUDGET: u64 = 4 << 20;
 /// The most snapshots of one job's descendants.
 const MAX_SNAPSHOTS: usize = 2000;
 /// How long a thread may take to stop. One that waits inside a driver never does.
@@ -34,6 +37,14 @@ pub struct Subject {
     pub first: Option<Pid>,
     pub cause: Cause,
     pub signal: i32,
+    /// For a caught fault: `first` as it was then.
+    pub saved: Option<SavedThread>,
+}
+
+pub struct SavedThread {
+    pub registers: Registers,
+    pub stack: SavedStack,
+    pub output_offset: u64,
 }
 
 /// Takes one job's snapshots, within its limits.
@@ -42,11 +53,12 @@ pub struct Recorder<'a> {
     taken: usize,
     missed: usize,
     core_bytes: u64,
+    caught_core_bytes: u64,
 }
 
 impl<'a> Recorder<'a> {
     pub fn new(dir: &'a Path) -> Self {
-        Self { dir, taken: 0, missed: 0, core_bytes: 0 }
+        Self { dir, taken: 0, missed: 0, core_bytes: 0, caught_core_bytes: 0 }
     }
 
     pub fn notes(&self) -> Vec<String> {
@@ -55,17 +67,23 @@ impl<'a> Recorder<'a> {
     }
 
     /// Leaves the process's threads stopped; each stop is reported to the tracer as any other.
-    pub fn record(&mut self, subject: &Subject, root: Pid) -> Option<Snapshot> {
+    pub fn record(&mut self, mut subject: Subject, root: Pid) -> Option<Snapshot> {
         let is_root = subject.pid == root;
-        if self.taken >= MAX_SNAPSHOTS && !is_root {
-            self.missed += 1;
-            return None;
-        }
-        let mut threads = freeze(subject.pid);
+        let (mut threads, stack) = match subject.saved.take() {
+            Some(saved) => (vec![(subject.first?, saved.registers)], saved.stack),
+            None if self.taken >= MAX_SNAPSHOTS && !is_root => {
+                self.missed += 1;
+                return None;
+            }
+            None => {
+                self.taken += 1;
+                (freeze(subject.pid), SavedStack::default())
+            }
+        };
         threads.sort_by_key(|(tid, _)| (Some(*tid) != subject.first, *tid != subject.pid));
         let tid = threads.first()?.0;
-        self.taken += 1;
-        let process = Process::open(tid);
+        let mut process = Process::open(tid);
+        process.memory.saved = stack;
         let unwound: Vec<Unwound> = threads.iter().map(|(_, at)| unwind::unwind(&process, at)).collect();
         let variable = format!("{LIT_TEST_VARIABLE}=");
         Some(Snapshot {
@@ -79,7 +97,7 @@ impl<'a> Recorder<'a> {
                 .find_map(|v| v.strip_prefix(&variable))
                 .map(Into::into),
             output_offset: 0,
-            core: self.write_core(&process, subject, &threads, &unwound),
+            core: self.write_core(&process, &subject, &threads, &unwound),
             stacks: stacks(&process, &threads, &unwound),
             core_guard: None,
         })
@@ -94,10 +112,14 @@ impl<'a> Recorder<'a> {
     ) -> Result<PathBuf, String> {
         let ranges = pages::select(process, threads, unwound);
         let size: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        if self.core_bytes + size > CORE_BUDGET {
-            return Err(format!("this test's cores reached their limit of {} MiB", CORE_BUDGET >> 20));
+        let (used, budget, what) = match subject.cause {
+            Cause::Caught(_) => (&mut self.caught_core_bytes, CAUGHT_CORE_BUDGET, "cores of caught faults"),
+            _ => (&mut self.core_bytes, CORE_BUDGET, "cores"),
+        };
+        if *used + size > budget {
+            return Err(format!("this test's {what} reached their limit of {} MiB", budget >> 20));
         }
-        self.core_bytes += size;
+        *used += size;
         core::write(self.dir, process, subject, threads, &ranges)
             .map_err(|error| format!("no core could be written to {}: {error}", self.dir.display()))
     }
@@ -137,10 +159,15 @@ fn position_in_kernel(tid: Pid) -> Option<Registers> {
     Some(Registers::from_position(words.next()??, words.next()??))
 }
 
-/// The `(pc, sp)` at which signals interrupted a thread whose handlers still run, and whether that is all.
-pub fn interruptions(tid: Pid, registers: &Registers) -> (Vec<(u64, u64)>, bool) {
-    let stack = unwind::unwind(&Process::open(tid), registers);
-    (stack.interruptions, stack.reached_start)
+/// Of a thread's `faults`, oldest first, the signal of the outermost whose handler it has not left.
+pub fn fault_being_handled(tid: Pid, now: &Registers, faults: &[(i32, Registers)]) -> Option<i32> {
+    let stack = unwind::unwind(&Process::open(tid), now);
+    let on_stack = faults.iter().find(|(_, at)| stack.interruptions.contains(&at.position()));
+    // Where the stack cannot be read: a signal is blocked while its handler runs.
+    let blocked = || {
+        faults.last().filter(|(s, _)| !stack.reached_start && Fields::status(tid).has_signal("SigBlk", *s))
+    };
+    on_stack.or_else(blocked).map(|(signal, _)| *signal)
 }
 
 fn executable(tid: Pid) -> PathBuf {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::image::Process;
 use super::jit::JIT_BYTES;
-use super::memory::PAGE;
+use super::memory::{PAGE, RED_ZONE};
 use super::unwind::Unwound;
 use crate::sandbox::maps::VDSO;
 use crate::sandbox::sys::{Pid, Registers};
@@ -57,7 +57,6 @@ impl Pages<'_> {
     }
 
     fn stack(&mut self, sp: u64, limit: u64) {
-        const RED_ZONE: u64 = 128;
         // After an overflow, the pointer is below its stack by up to a frame.
         let mut above =
             self.process.maps.0.iter().filter(|mapping| mapping.end > sp && mapping.is_writable());

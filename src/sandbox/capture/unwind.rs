@@ -7,8 +7,9 @@ use gimli::{
 };
 
 use super::image::Process;
+use super::memory::Memory;
 use crate::sandbox::snapshot::MAX_FRAMES;
-use crate::sandbox::sys::Registers;
+use crate::sandbox::sys::{Pid, Registers};
 
 /// Registers by their DWARF numbers.
 type State = [u64; 17];
@@ -60,7 +61,7 @@ pub fn unwind(process: &Process, registers: &Registers) -> Unwound {
         stack.steps.push(Step { address, inside, is_signal });
         stack.meets_jit |= code.is_some_and(|mapping| mapping.is_anonymous());
         let caller = match code {
-            Some(_) if is_signal => interrupted(process, &state),
+            Some(_) if is_signal => interrupted(&process.memory, &state).map(Caller::Is),
             Some(_) => by_rules(process, &state, inside, &mut context)
                 .or_else(|| by_prologue(process, &state, inside)),
             None if is_return_address => None,
@@ -84,10 +85,15 @@ pub fn unwind(process: &Process, registers: &Registers) -> Unwound {
 }
 
 /// The registers that the kernel saved in the `ucontext_t` on the stack.
-fn interrupted(process: &Process, state: &State) -> Option<Caller> {
+fn interrupted(memory: &Memory, state: &State) -> Option<State> {
     const REGISTERS_IN_CONTEXT: u64 = 40;
-    let saved: State = process.memory.words(state[SP].wrapping_add(REGISTERS_IN_CONTEXT))?;
-    Some(Caller::Is([13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16].map(|index| saved[index])))
+    let saved: State = memory.words(state[SP].wrapping_add(REGISTERS_IN_CONTEXT))?;
+    Some([13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16].map(|index| saved[index]))
+}
+
+/// The `(pc, sp)` at which a thread that is entering `rt_sigreturn` will go on.
+pub fn position_after_handler(tid: Pid, registers: &Registers) -> Option<(u64, u64)> {
+    interrupted(&Memory::of(tid), &registers.by_dwarf_number()).map(|state| (state[PC], state[SP]))
 }
 
 /// The caller of a function that has only its return address on the stack.

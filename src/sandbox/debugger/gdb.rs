@@ -159,6 +159,6 @@ fn run(sandbox: &mut Sandbox, job: &Job, cancel: &Cancel) -> anyhow::Result<(End
         output.extend_from_slice(&bytes[..bytes.len().min(MAX_OUTPUT - output.len())]);
         Watch::Continue
     };
-    let finished = sandbox.run(job, cancel, Some(&mut collect))?;
+    let finished = sandbox.run(job, cancel, Some(&mut collect), &mut |_| {})?;
     Ok((finished.end, String::from_utf8_lossy(&output).into_owned()))
 }

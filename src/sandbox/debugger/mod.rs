@@ -51,6 +51,12 @@ impl Debugger {
         self.gdb.program()
     }
 
+    /// The supervisor's own stacks, at once. They lack source lines and inlined functions.
+    pub fn quick_backtrace(&self, snapshot: &Snapshot) -> Backtrace {
+        let degraded = Some("gdb did not get to read the core, so frames have no source lines".to_owned());
+        Backtrace { text: text::render(snapshot, &vec![None; snapshot.stacks.threads.len()]), degraded }
+    }
+
     pub fn backtrace(&self, snapshot: &Snapshot) -> Backtrace {
         let threads = &snapshot.stacks.threads;
         let first_key = threads.first().and_then(|thread| thread.key);
@@ -103,7 +109,7 @@ impl Debugger {
     pub fn rerun(&self, sandbox: &mut Sandbox, job: &Job, cancel: &Cancel) -> Backtrace {
         const SECOND_RUN: &str = "the crash was not traced, so this stack is from a second run";
         if !job.trace
-            && let Ok(finished) = sandbox.run(&Job { trace: true, ..job.clone() }, cancel, None)
+            && let Ok(finished) = sandbox.run(&Job { trace: true, ..job.clone() }, cancel, None, &mut |_| {})
             && let Some(crash) = finished.snapshots.iter().rfind(|s| matches!(s.cause, Cause::Fault(_)))
         {
             let Backtrace { text, degraded } = self.backtrace(crash);

@@ -72,8 +72,9 @@ pub fn parse(output: &str, stacks: &Stacks) -> HashMap<i32, Vec<Line>> {
 pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<Line>>>]) -> String {
     let stacks = &snapshot.stacks;
     let mut text = String::new();
-    if let Cause::Fault(signal) = &snapshot.cause {
-        let _ = writeln!(text, "Program terminated with signal {signal}.");
+    if let Cause::Fault(signal) | Cause::Caught(signal) = &snapshot.cause {
+        let how = if matches!(snapshot.cause, Cause::Fault(_)) { "terminated with" } else { "received" };
+        let _ = writeln!(text, "Program {how} signal {signal}.");
         let _ =
             stacks.threads.first().map(|first| writeln!(text, "[Current thread is 1 (LWP {})]", first.tid));
     }

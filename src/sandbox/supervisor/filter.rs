@@ -17,6 +17,13 @@ pub struct PtraceFilter {
     pub pass: u32,
 }
 
+/// A call to ptrace that waits for [`PtraceFilter::allow`].
+pub struct PtraceCall {
+    id: u64,
+    /// The thread that it would trace.
+    pub wanted: Option<Pid>,
+}
+
 impl PtraceFilter {
     pub fn install() -> Self {
         let pass = fastrand::u32(1 << 30..1 << 31) ^ std::process::id();
@@ -35,17 +42,18 @@ impl PtraceFilter {
         self.listener.as_ref().map(AsFd::as_fd)
     }
 
-    /// Calls `release` with the thread that a waiting call wants, and then lets that call go ahead.
-    pub fn answer(&self, release: impl FnOnce(Pid)) {
-        let Some(listener) = self.listener() else { return };
-        let Some(notice) = sys::receive_notice(listener) else { return };
+    pub fn receive(&self) -> Option<PtraceCall> {
+        let notice = sys::receive_notice(self.listener()?)?;
         let caller = notice.pid as Pid;
         let wanted = match notice.data.args {
             [request, ..] if request == libc::PTRACE_TRACEME as u64 => Some(caller),
             [_, tid, ..] => as_seen_here(caller, tid as Pid),
         };
-        wanted.map(release);
-        sys::allow_notice(listener, notice.id);
+        Some(PtraceCall { id: notice.id, wanted })
+    }
+
+    pub fn allow(&self, call: PtraceCall) {
+        self.listener().into_iter().for_each(|listener| sys::allow_notice(listener, call.id));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The process that is each test's parent and tracer. It has one thread, and serves one worker.
 
+mod caught;
 mod filter;
 mod isolation;
 mod namespaces;

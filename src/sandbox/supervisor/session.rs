@@ -12,7 +12,7 @@ use super::output::Capped;
 use super::spawn::NOT_STARTED;
 use super::tracer::{self, Tracer};
 use crate::sandbox::capture::{Recorder, Subject};
-use crate::sandbox::job::{End, Job};
+use crate::sandbox::job::{End, Job, is_fault};
 use crate::sandbox::procfs;
 use crate::sandbox::snapshot::Cause;
 use crate::sandbox::sys::{self, Pid, Registers, Waited};
@@ -31,10 +31,10 @@ const HUNG_PROCESSES: usize = 64;
 pub fn run(host: &mut Host, channel: &mut Channel, job: &Job, stream_output: bool) -> io::Result<Done> {
     let started = Instant::now();
     let tracer = Tracer::new(job);
-    let mut untraced = (job.trace && !host.traced).then(|| "this processor is not supported".to_owned());
+    let mut unwatched = (job.trace && !host.traced).then(|| "this processor is not supported".to_owned());
     let spawned = host.spawner.spawn(job, host.terminal.reset()?, |pid| {
         if host.traced {
-            untraced = tracer.attach(pid, host.filter.pass).err().map(|e| format!("ptrace is denied: {e}"));
+            unwatched = tracer.attach(pid, host.filter.pass).err();
         }
     });
     let mut session = Session {
@@ -55,16 +55,13 @@ pub fn run(host: &mut Host, channel: &mut Channel, job: &Job, stream_output: boo
     session.drain_output();
 
     let (end, ended) = session.end.unwrap_or((End::Cancelled, started));
-    let mut notes = session.recorder.notes();
-    if !matches!(end, End::Exited(0)) {
-        notes.extend(untraced.map(|why| format!("crashes were not watched for, since {why}")));
-    }
+    let notes = session.recorder.notes();
     if matches!(end, End::NotStarted(_)) {
         // They are our own.
         session.tracer.mapped.clear();
     }
     let (output, mapped) = (session.output.finish(), session.tracer.mapped.into_iter().collect());
-    Ok(Done { end, duration: ended - started, output, leaked_processes, stuck, mapped, notes })
+    Ok(Done { end, duration: ended - started, output, leaked_processes, stuck, mapped, unwatched, notes })
 }
 
 struct Session<'a> {
@@ -119,6 +116,7 @@ impl Session<'_> {
             }
             leaked = procfs::descendants().into_iter().filter_map(procfs::live_thread).count() as u32;
         }
+        self.tracer.caught.take_all().into_iter().for_each(|subject| self.record(subject));
         if end == Some(End::TimedOut) && Registers::SUPPORTED {
             self.record_hang();
         }
@@ -185,12 +183,10 @@ impl Session<'_> {
             && news.ssi_code == libc::CLD_TRAPPED
             && let Some(subject) = self.tracer.examine_announced(news.ssi_pid as Pid, news.ssi_status)
         {
-            self.record(&subject);
+            self.record(subject);
         }
         if notices {
-            let mut met = None;
-            self.host.filter.answer(|tid| met = self.tracer.release(tid).map(|status| (tid, status)));
-            met.into_iter().for_each(|(tid, status)| self.on_status(tid, status));
+            self.let_test_trace();
         }
         if children || notices {
             self.reap();
@@ -198,6 +194,16 @@ impl Session<'_> {
         if requests {
             self.read_requests(true);
         }
+    }
+
+    /// Lets go of the thread that one of the job's own wants to trace.
+    fn let_test_trace(&mut self) {
+        let Some(notice) = self.host.filter.receive() else { return };
+        if let Some(tid) = notice.wanted {
+            self.tracer.caught.take_if_handler_left(tid).into_iter().for_each(|subject| self.record(subject));
+            self.tracer.release(tid).into_iter().for_each(|status| self.on_status(tid, status));
+        }
+        self.host.filter.allow(notice);
     }
 
     fn read_requests(&mut self, readable: bool) {
@@ -246,8 +252,11 @@ impl Session<'_> {
 
     fn on_status(&mut self, tid: Pid, status: i32) {
         if libc::WIFSTOPPED(status) {
-            if let Some(subject) = self.tracer.examine(tid, status) {
-                self.record(&subject);
+            if is_fault(libc::WSTOPSIG(status)) && status >> 16 == 0 {
+                self.drain_output();
+            }
+            for subject in self.tracer.examine(tid, status, self.output.total).into_iter().flatten() {
+                self.record(subject);
             }
             return self.tracer.resume(tid, status);
         }
@@ -275,14 +284,15 @@ impl Session<'_> {
         tree.sort_by_key(|&pid| pid != self.root);
         for pid in tree.into_iter().take(HUNG_PROCESSES) {
             tracer::adopt(pid, self.host.filter.pass);
-            self.record(&Subject { pid, first: None, cause: Cause::Hang, signal: 0 });
+            self.record(Subject { pid, first: None, cause: Cause::Hang, signal: 0, saved: None });
         }
     }
 
-    fn record(&mut self, subject: &Subject) {
+    fn record(&mut self, subject: Subject) {
+        let earlier = subject.saved.as_ref().map(|saved| saved.output_offset);
         if let Some(mut snapshot) = self.recorder.record(subject, self.root) {
             self.drain_output();
-            snapshot.output_offset = self.output.total;
+            snapshot.output_offset = earlier.unwrap_or(self.output.total);
             self.send(&Reply::Snapshot(Box::new(snapshot)));
         }
     }

@@ -1,9 +1,10 @@
 //! Follows every thread of a job, and tells a crash from a fault that the program recovers from.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io;
+
 use std::time::{Duration, Instant};
 
+use super::caught::CaughtFaults;
 use super::writes;
 use crate::sandbox::capture::{self, Subject};
 use crate::sandbox::job::{Job, is_fault, signal_name};
@@ -16,6 +17,7 @@ const FOLLOW: i32 = libc::PTRACE_O_TRACEFORK
     | libc::PTRACE_O_TRACEVFORK
     | libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEEXIT
+    | libc::PTRACE_O_TRACESYSGOOD
     | libc::PTRACE_O_EXITKILL;
 /// How many handled faults are remembered for a thread; a handler can fault in turn.
 const NESTING: usize = 4;
@@ -59,18 +61,26 @@ pub struct Tracer<'a> {
     handled: HashMap<Pid, Handled>,
     /// Processes whose crash is recorded, with the signal that ends them, if one does.
     crashed: HashMap<Pid, Option<i32>>,
+    pub caught: CaughtFaults,
     pub mapped: BTreeSet<String>,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(job: &'a Job) -> Self {
-        Self { job, looking: true, handled: HashMap::new(), crashed: HashMap::new(), mapped: BTreeSet::new() }
+        let (handled, crashed, caught, mapped) = Default::default();
+        Self { job, looking: true, handled, crashed, caught, mapped }
     }
 
-    pub fn attach(&self, root: Pid, pass: u32) -> io::Result<()> {
+    /// Returns why not, where the job cannot be traced.
+    pub fn attach(&self, root: Pid, pass: u32) -> Result<(), String> {
         // Stepping from call to call can begin only at a stop, which the program's start then gives.
-        let stepping = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD;
-        sys::seize(root, FOLLOW | if self.job.watch_file.is_some() { stepping } else { 0 }, pass)
+        let stepping = if self.job.watch_file.is_some() { libc::PTRACE_O_TRACEEXEC } else { 0 };
+        sys::seize(root, FOLLOW | stepping, pass).map_err(|error| {
+            match Fields::status(root).pid("TracerPid") {
+                Some(1..) => "another program traces the test already".to_owned(),
+                _ => format!("ptrace is denied: {error}"),
+            }
+        })
     }
 
     /// From now on, no stop is worth a snapshot.
@@ -78,22 +88,31 @@ impl<'a> Tracer<'a> {
         self.looking = false;
     }
 
-    /// What to take a snapshot of, before the thread goes on from this stop.
-    pub fn examine(&mut self, tid: Pid, status: i32) -> Option<Subject> {
+    /// What to take snapshots of, before the thread goes on from this stop. `printed` counts the job's output.
+    pub fn examine(&mut self, tid: Pid, status: i32, printed: u64) -> [Option<Subject>; 2] {
         let stop = Stop::of(status);
         if stop == Stop::Exit && sys::is_main_thread(tid) {
             self.note_files(tid);
         }
         match stop {
-            _ if !self.looking => None,
-            Stop::Signal(signal) if is_fault(signal) => self.on_fault(tid, signal),
-            Stop::Exit => self.on_exit(tid),
-            Stop::Call if writes::is_about_to_write(tid, self.job.watch_file.as_deref()?) => {
-                let pid = Fields::status(tid).pid("Tgid")?;
-                Some(Subject { pid, first: Some(tid), cause: Cause::Wrote, signal: 0 })
+            _ if !self.looking => [None, None],
+            Stop::Signal(signal) => {
+                let caught = self.caught.take_if_handler_left(tid);
+                [caught, is_fault(signal).then(|| self.on_fault(tid, signal, Some(printed))).flatten()]
             }
-            _ => None,
+            Stop::Exit => {
+                let crash = self.on_exit(tid);
+                [self.caught.on_exit(tid, |pid| self.crashed.contains_key(&pid)), crash]
+            }
+            Stop::Call => [self.caught.on_call(tid), self.on_call(tid)],
+            _ => [None, None],
         }
+    }
+
+    fn on_call(&self, tid: Pid) -> Option<Subject> {
+        let writes = writes::is_about_to_write(tid, self.job.watch_file.as_deref()?);
+        let pid = writes.then(|| Fields::status(tid).pid("Tgid"))??;
+        Some(Subject { pid, first: Some(tid), cause: Cause::Wrote, signal: 0, saved: None })
     }
 
     /// The same for a signal that SIGCHLD tells of. If another thread exits before we have looked, the
@@ -101,13 +120,15 @@ impl<'a> Tracer<'a> {
     pub fn examine_announced(&mut self, tid: Pid, signal: i32) -> Option<Subject> {
         // Every ptrace event is announced as SIGTRAP. And the news may be of a fault that is long handled.
         let is_news = is_fault(signal) && signal != libc::SIGTRAP && !self.handled.contains_key(&tid);
-        (self.looking && is_news).then(|| self.on_fault(tid, signal))?
+        (self.looking && is_news).then(|| self.on_fault(tid, signal, None))?
     }
 
     pub fn resume(&self, tid: Pid, status: i32) {
         let how = match Stop::of(status) {
             Stop::JobControl => Resume::Listen,
-            stop if self.looking && self.job.watch_file.is_some() => Resume::ToNextCall(stop.signal()),
+            stop if self.looking && (self.job.watch_file.is_some() || self.caught.wants_calls_of(tid)) => {
+                Resume::ToNextCall(stop.signal())
+            }
             stop => Resume::Continue(stop.signal()),
         };
         sys::resume(tid, how);
@@ -116,11 +137,13 @@ impl<'a> Tracer<'a> {
     /// For a thread that has ended. Returns the fault that was fatal to its process, if it was the main one.
     pub fn forget(&mut self, tid: Pid) -> Option<i32> {
         self.handled.remove(&tid);
+        self.caught.take(tid);
         self.crashed.remove(&tid).flatten()
     }
 
     /// Stops tracing a thread. Returns its status if it ended instead.
     pub fn release(&mut self, tid: Pid) -> Option<i32> {
+        self.caught.take(tid);
         sys::interrupt(tid).ok()?;
         if sys::is_main_thread(tid) {
             self.note_files(tid);
@@ -149,8 +172,8 @@ impl<'a> Tracer<'a> {
     }
 
     /// A fault that nothing handles is a crash at once. The kernel has by now dropped the handler of a
-    /// thread that faults with the signal blocked.
-    fn on_fault(&mut self, tid: Pid, signal: i32) -> Option<Subject> {
+    /// thread that faults with the signal blocked. `printed` is `None` where the stop is still to be examined.
+    fn on_fault(&mut self, tid: Pid, signal: i32, printed: Option<u64>) -> Option<Subject> {
         let status = Fields::status(tid);
         let pid = status.pid("Tgid")?;
         if self.crashed.contains_key(&pid) {
@@ -159,7 +182,11 @@ impl<'a> Tracer<'a> {
         if status.has_signal("SigCgt", signal) || status.has_signal("SigIgn", signal) {
             let faults = &mut self.handled.entry(tid).or_insert(Handled { pid, faults: Vec::new() }).faults;
             faults.drain(..faults.len().saturating_sub(NESTING - 1));
-            faults.push((signal, Registers::of(tid)?));
+            let registers = Registers::of(tid)?;
+            faults.push((signal, registers));
+            if let Some(printed) = printed.filter(|_| status.has_signal("SigCgt", signal)) {
+                self.caught.follow(pid, tid, signal, registers, printed);
+            }
             return None;
         }
         self.crashed.insert(pid, Some(signal));
@@ -199,20 +226,13 @@ impl<'a> Tracer<'a> {
         found.map(|(tid, signal)| crash(pid, tid, signal))
     }
 
-    /// The signal of the outermost fault whose handler this thread has not left.
     fn fault_being_handled(&self, tid: Pid, registers: &Registers) -> Option<i32> {
-        let faults = &self.handled.get(&tid)?.faults;
-        let (interrupted, is_whole) = capture::interruptions(tid, registers);
-        let on_stack = faults.iter().find(|(_, at)| interrupted.contains(&at.position()));
-        // Where the stack cannot be read: a signal is blocked while its handler runs.
-        let blocked =
-            || faults.last().filter(|(s, _)| !is_whole && Fields::status(tid).has_signal("SigBlk", *s));
-        on_stack.or_else(blocked).map(|(signal, _)| *signal)
+        capture::fault_being_handled(tid, registers, &self.handled.get(&tid)?.faults)
     }
 }
 
 fn crash(pid: Pid, tid: Pid, signal: i32) -> Subject {
-    Subject { pid, first: Some(tid), cause: Cause::Fault(signal_name(signal)), signal }
+    Subject { pid, first: Some(tid), cause: Cause::Fault(signal_name(signal)), signal, saved: None }
 }
 
 /// Traces those threads of a process that are not traced yet, where that is allowed.
