@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use crate::config::options::Options;
-use crate::exec::adapters::Listed;
+use crate::exec::adapters::ListOutcome;
 use crate::exec::build::Builds;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::{ExecContext, file_id};
@@ -66,8 +66,8 @@ impl<'a> Lister<'a> {
             self.builds.ensure(context, &suite, self.observer)?;
             let listing =
                 match adapters::list(&mut worker, &installed, &suite, first_device(&installed).as_ref())? {
-                    Listed::Tests(listing) => listing,
-                    Listed::Broke(attempt) => match crash_note(context, &attempt) {
+                    ListOutcome::Tests(listing) => listing,
+                    ListOutcome::Broke(attempt) => match crash_note(context, &attempt) {
                         Some(note) => bail!("suite {} crashed while it listed its tests: {note}", suite.name),
                         None => bail!("{}", unlistable(&suite, &attempt, None)),
                     },

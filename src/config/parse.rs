@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use super::backend::Backend;
 use super::matrix::Matrix;
-use super::suite::{Suite, SuiteKind};
+use super::suite::{Suite, SuiteNeeds};
 use super::variables;
 use super::yaml::{self, Node, Problem, Value};
 use crate::model::exit::UsageError;
@@ -155,20 +155,22 @@ fn check_suite(suite: &Suite, key: &Node, node: &Node) -> Result<(), Problem> {
             return Err(timeout.problem("no test can end in no time; for no limit, write `never`"));
         }
     }
-    if let Some(tests) = node.get("tests").filter(|_| suite.kind != SuiteKind::Commands) {
+    if let Some(tests) = node.get("tests").filter(|_| suite.kind.needs() != SuiteNeeds::PathOrTests) {
         return Err(tests.problem("only `kind: commands` takes `tests`; use `include` to choose tests"));
     }
     if let Some(name) = keys(node, "tests").find(|name| name.text().is_empty()) {
         return Err(name.problem("this test has no name; give it one"));
     }
     let has_path = suite.path.is_some() || suite.overrides.0.iter().any(|(_, other)| other.path.is_some());
-    match suite.kind {
-        SuiteKind::Selftest | SuiteKind::Piglit => Ok(()),
+    match suite.kind.needs() {
+        SuiteNeeds::Nothing => Ok(()),
         _ if has_path || node.get("tests").is_some() => Ok(()),
-        SuiteKind::Commands => {
+        SuiteNeeds::PathOrTests => {
             Err(key.problem("this suite needs `tests`, or `path` with a glob of executables"))
         }
-        _ => Err(key.problem("this suite needs `path`: its binary, build folder or test folder")),
+        SuiteNeeds::Path => {
+            Err(key.problem("this suite needs `path`: its binary, build folder or test folder"))
+        }
     }
 }
 

@@ -6,17 +6,42 @@ use serde::Deserialize;
 use super::values::{CommandLine, Named, Pattern, Size, Span};
 use crate::model::case::Env;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum SuiteKind {
-    Selftest,
-    Commands,
-    Gtest,
-    Ctest,
-    Lit,
-    Pytest,
-    Catch2,
-    Piglit,
+macro_rules! suite_kinds {
+    ($($kind:ident => $needs:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum SuiteKind {
+            $($kind,)*
+        }
+
+        impl SuiteKind {
+            pub fn needs(self) -> SuiteNeeds {
+                match self {
+                    $(Self::$kind => SuiteNeeds::$needs,)*
+                }
+            }
+        }
+    };
+}
+
+// A row a kind. All else about a kind is in `framework/kinds/`.
+suite_kinds! {
+    Selftest => Nothing,
+    Commands => PathOrTests,
+    Gtest => Path,
+    Ctest => Path,
+    Lit => Path,
+    Pytest => Path,
+    Catch2 => Path,
+    Piglit => Nothing,
+}
+
+/// The keys by which a kind of suite finds its tests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SuiteNeeds {
+    Nothing,
+    Path,
+    PathOrTests,
 }
 
 /// Tests to run on backends.

@@ -2,24 +2,24 @@
 
 mod batch;
 pub mod files;
+mod host;
 mod listing;
-mod runner;
 mod single;
 mod variables;
 
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use anyhow::Result;
 
 pub use self::files::is_program;
+use self::host::LocalHost;
 pub use self::listing::list;
 use super::installed_backend::InstalledBackend;
 use super::launch::{Launch, Launched, Worker};
 use crate::backend::Device;
-use crate::config::suite::{ChildCrashes, KernelCache, StrayFiles, Suite, SuiteKind};
-use crate::framework::{Case, Rules, Verdict, gtest};
+use crate::config::suite::{ChildCrashes, KernelCache, StrayFiles, Suite};
+use crate::framework::{self, Case, Framework, ReportedStatus};
 use crate::model::attempt::{Attempt, Status};
 use crate::model::case::{Command, Wrapper};
 use crate::model::crash::Site;
@@ -30,18 +30,18 @@ use crate::sandbox::End;
 const MOST_IN_A_BATCH: usize = 50_000;
 
 /// The tests of one suite on one backend.
-pub struct Listing {
+pub struct TestList {
     pub cases: Vec<Case>,
-    /// The folder that holds the hooks for pytest and lit.
-    hooks: PathBuf,
+    /// What the user may have meant as a test, and is left out. Each names the suite.
+    pub warnings: Vec<String>,
     /// How many tests the next batch takes at most. It shrinks where long batches keep being cut short.
     stride: AtomicUsize,
     /// Its binary does not say where tests start and end, so each needs a process.
     silent: AtomicBool,
 }
 
-pub enum Listed {
-    Tests(Listing),
+pub enum ListOutcome {
+    Tests(TestList),
     /// The listing failed, crashed or hung.
     Broke(Box<Attempt>),
 }
@@ -52,7 +52,7 @@ pub struct Work<'a> {
     pub installed: &'a InstalledBackend,
     pub suite: &'a Suite,
     pub device: Option<&'a Device>,
-    pub listing: &'a Listing,
+    pub listing: &'a TestList,
     /// Places in the listing; several only if all are batchable.
     pub cases: &'a [usize],
     pub cold: bool,
@@ -71,23 +71,21 @@ pub enum Progress {
 pub fn run(worker: &mut Worker, work: &Work, progress: &mut dyn FnMut(Progress)) -> Result<()> {
     let mut cases = Vec::with_capacity(work.cases.len());
     for &case in work.cases {
-        match &work.case(case).plan().rules {
-            Rules::Settled(verdict) => progress(Progress::Finished(case, without_running(verdict))),
-            _ => cases.push(case),
+        match &work.case(case).plan().settled {
+            Some(reported) => progress(Progress::Finished(case, without_running(reported))),
+            None => cases.push(case),
         }
     }
-    match (work.suite.kind, cases.first()) {
+    match (work.framework().batches(), cases.first()) {
         (_, None) => Ok(()),
-        (SuiteKind::Gtest | SuiteKind::Pytest | SuiteKind::Lit, _) => {
-            batch::run(worker, work, cases, progress)
-        }
-        (_, Some(&case)) => single::run(worker, work, case, progress),
+        (Some(framework), _) => batch::run(worker, work, framework, cases, progress),
+        (None, Some(&case)) => single::run(worker, work, case, progress),
     }
 }
 
 /// The most tests that one process may run. A folder, a cache or strays of a test's own need a process too.
 pub fn batch_limit(suite: &Suite) -> usize {
-    let can = matches!(suite.kind, SuiteKind::Gtest | SuiteKind::Pytest | SuiteKind::Lit);
+    let can = framework::of(suite.kind).batches().is_some();
     let apart =
         suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
     if can && suite.batch && !apart { MOST_IN_A_BATCH } else { 1 }
@@ -95,15 +93,20 @@ pub fn batch_limit(suite: &Suite) -> usize {
 
 /// The command that runs the first of the work's tests, with no file of a worker's.
 pub fn command(project: &Project, work: &Work) -> Result<Command> {
-    let case = work.cases[0];
-    Ok(work.wrap(match work.suite.kind {
-        SuiteKind::Gtest => gtest::plain_command(work.suite, &work.case(case).name),
-        SuiteKind::Pytest | SuiteKind::Lit => runner::hooked(project, work, &[case], None)?,
-        _ => single::command(project, work, work.case(case)).map_err(anyhow::Error::msg)?.0,
-    }))
+    let test = work.framework().command(work.suite, work.case(work.cases[0]), &work.host(project))?;
+    Ok(work.wrap(test.command))
 }
 
 impl<'a> Work<'a> {
+    fn framework(&self) -> &'static dyn Framework {
+        framework::of(self.suite.kind)
+    }
+
+    fn host(&self, project: &'a Project) -> LocalHost<'a> {
+        let Self { installed, suite, device, wrapper, .. } = *self;
+        LocalHost { project, installed, suite, device, wrapper }
+    }
+
     fn case(&self, case: usize) -> &'a Case {
         &self.listing.cases[case]
     }
@@ -136,20 +139,23 @@ impl<'a> Work<'a> {
 
 /// How long a framework may take to start, list or exit. A short limit for tests must not cut that off.
 fn patience(suite: &Suite) -> Duration {
-    let is_python = matches!(suite.kind, SuiteKind::Pytest | SuiteKind::Lit);
-    suite.timeout.0.max(Duration::from_secs(if is_python { 30 } else { 10 }))
+    suite.timeout.0.max(framework::of(suite.kind).startup_time())
 }
 
-fn without_running(verdict: &Verdict) -> Attempt {
-    let output = verdict.message.iter().flat_map(|message| [message.as_bytes(), b"\n"].concat()).collect();
-    Attempt { status: verdict.status, message: verdict.message.clone(), output, ..Attempt::default() }
+fn without_running(reported: &ReportedStatus) -> Attempt {
+    let output = reported.message.iter().flat_map(|message| [message.as_bytes(), b"\n"].concat()).collect();
+    Attempt { status: reported.status, message: reported.message.clone(), output, ..Attempt::default() }
 }
 
 /// Joins what the framework says of an exit code with what the sandbox saw.
-fn judge(project: &Project, mut launched: Launched, by_exit: impl FnOnce(i32, &[u8]) -> Verdict) -> Attempt {
+fn judge(
+    project: &Project,
+    mut launched: Launched,
+    by_exit: impl FnOnce(i32, &[u8]) -> ReportedStatus,
+) -> Attempt {
     let End::Exited(code) = launched.end else { return launched.attempt(|_| Status::Fail) };
-    let verdict = by_exit(code, &launched.output);
-    let mut status = verdict.status;
+    let reported = by_exit(code, &launched.output);
+    let mut status = reported.status;
     if status == Status::XFail && launched.child_crashes == ChildCrashes::Crash {
         // A failed `assert` is how many tests fail as expected. No other crash is expected.
         for fault in &mut launched.faults {
@@ -161,8 +167,8 @@ fn judge(project: &Project, mut launched: Launched, by_exit: impl FnOnce(i32, &[
         }
     }
     let mut attempt = launched.attempt(|_| status);
-    let message = verdict.message.map(|message| project.secrets.mask(&message).into_owned());
-    match message.filter(|_| attempt.status == verdict.status) {
+    let message = reported.message.map(|message| project.secrets.mask(&message).into_owned());
+    match message.filter(|_| attempt.status == reported.status) {
         Some(note) if attempt.status == Status::Pass => attempt.notes.push(note),
         Some(message) => attempt.message = Some(message),
         None => {}

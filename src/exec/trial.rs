@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Result, bail};
 
 pub use self::rounds::Rounds;
-use super::adapters::{Listed, Listing, Progress, Work};
+use super::adapters::{ListOutcome, Progress, TestList, Work};
 use super::build::Builds;
 use super::installed_backend::InstalledBackend;
 use super::launch::{ExecContext, Worker};
@@ -34,7 +34,7 @@ pub struct Trial<'a> {
 
 pub struct ListedSuite {
     pub suite: Suite,
-    pub listing: Listing,
+    pub listing: TestList,
 }
 
 pub enum Located {
@@ -87,11 +87,11 @@ impl<'a> Trial<'a> {
             let device = self.device();
             let listed = adapters::list(&mut self.worker, self.installed, &suite, device.as_ref())?;
             match self.unless_cancelled(listed)? {
-                Listed::Tests(listing) => {
+                ListOutcome::Tests(listing) => {
                     self.suites.insert(suite_name.into(), Rc::new(ListedSuite { suite, listing }))
                 }
-                Listed::Broke(attempt) if attempt.crash.is_some() => return Ok(Located::Broke(attempt)),
-                Listed::Broke(attempt) => bail!("{}", unlistable(&suite, &attempt, None)),
+                ListOutcome::Broke(attempt) if attempt.crash.is_some() => return Ok(Located::Broke(attempt)),
+                ListOutcome::Broke(attempt) => bail!("{}", unlistable(&suite, &attempt, None)),
             };
         }
         let listed = &self.suites[suite_name];

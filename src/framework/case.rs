@@ -1,10 +1,11 @@
 //! One test of a suite, as it was listed.
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Verdict, ctest};
+use super::status::ReportedStatus;
 use crate::model::case::{Command, Constraints};
 
 /// Kept small, since a suite may list hundreds of thousands.
@@ -13,13 +14,13 @@ pub struct Case {
     /// The framework's own name for it, unique in its suite.
     pub name: String,
     family: Option<Arc<str>>,
-    plan: Option<Box<Plan>>,
+    plan: Option<Box<CasePlan>>,
     batchable: bool,
 }
 
 /// What a listing says about a test beyond its name.
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub struct CasePlan {
     /// Empty where the command follows from the name.
     pub command: Command,
     pub constraints: Constraints,
@@ -27,23 +28,13 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     /// Files that define the test, beside the programs that it runs.
     pub sources: Vec<PathBuf>,
-    pub rules: Rules,
+    /// Its status, where the listing gives that and there is nothing to run.
+    pub settled: Option<Box<ReportedStatus>>,
+    /// What else its framework needs to run and judge it, as a type of the framework's own.
+    pub rules: Option<Arc<dyn Any + Send + Sync>>,
 }
 
-/// How a test gets its verdict.
-#[derive(Clone, Debug, Default)]
-pub enum Rules {
-    /// As every test of its kind of suite does.
-    #[default]
-    Usual,
-    /// From the listing, with nothing to run.
-    Settled(Box<Verdict>),
-    /// It is meant to fail, and its framework reports a pass as a failure.
-    ShouldFail,
-    Ctest(Box<ctest::Properties>),
-}
-
-static NO_PLAN: Plan = Plan {
+static NO_PLAN: CasePlan = CasePlan {
     command: Command { argv: Vec::new(), env: Vec::new(), cwd: None },
     constraints: Constraints {
         exclusive: false,
@@ -54,7 +45,8 @@ static NO_PLAN: Plan = Plan {
     },
     timeout: None,
     sources: Vec::new(),
-    rules: Rules::Usual,
+    settled: None,
+    rules: None,
 };
 
 impl Case {
@@ -64,16 +56,16 @@ impl Case {
     }
 
     /// A test with a process of its own.
-    pub fn planned(name: String, plan: Plan) -> Self {
+    pub fn planned(name: String, plan: CasePlan) -> Self {
         Self { name, plan: Some(Box::new(plan)), ..Self::default() }
     }
 
-    /// A test whose verdict is known without running it.
-    pub fn settled(name: String, verdict: Verdict) -> Self {
-        Self::batched(name).with_plan(Plan { rules: Rules::Settled(Box::new(verdict)), ..Plan::default() })
+    /// A test whose status is known without running it.
+    pub fn settled(name: String, status: ReportedStatus) -> Self {
+        Self::batched(name).with_plan(CasePlan { settled: Some(Box::new(status)), ..CasePlan::default() })
     }
 
-    pub fn with_plan(self, plan: Plan) -> Self {
+    pub fn with_plan(self, plan: CasePlan) -> Self {
         Self { plan: Some(Box::new(plan)), ..self }
     }
 
@@ -85,8 +77,12 @@ impl Case {
         Self { family, ..self }
     }
 
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &CasePlan {
         self.plan.as_deref().unwrap_or(&NO_PLAN)
+    }
+
+    pub(super) fn rules<R: Any>(&self) -> Option<&R> {
+        self.plan().rules.as_deref()?.downcast_ref()
     }
 
     pub fn constraints(&self) -> &Constraints {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+use super::kinds::{catch2, ctest, gtest, piglit};
 use super::transcript::Transcript;
 use super::*;
 use crate::config::suite::Suite;
@@ -70,7 +71,7 @@ proptest! {
         let mut results = piglit::Results::default();
         text.lines().for_each(|line| results.line(line.as_bytes()));
         prop_assert!(results.judge(1).is_failure());
-        prop_assert!(catch2::judge(&Rules::Usual, 1, text.as_bytes()).is_failure());
+        prop_assert!(catch2::Catch2.judge(&Case::default(), 1, text.as_bytes()).is_failure());
         prop_assert_eq!(gtest::reason(text.as_bytes()).is_some() && !text.contains(": Failure"), false);
     }
 
@@ -83,9 +84,7 @@ proptest! {
         let properties = ["PASS_REGULAR_EXPRESSION", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION"]
             .map(|name| serde_json::json!({"name": name, "value": [text]}));
         let json = serde_json::json!({"tests": [{"name": "t", "command": [text], "properties": properties}]});
-        if let Rules::Ctest(properties) = &ctest::parse_list(&json.to_string()).unwrap()[0].plan().rules {
-            let _ = properties.variables(&ctest::Surroundings { env: &Default::default(), pinned: &|_| true, device: None });
-        }
+        prop_assert_eq!(ctest::parse_list(&json.to_string()).unwrap().len(), 1);
 
         let value = text.replace('"', "&quot;");
         let xml = format!(r#"<L><Test type="cl" name="t"><option name="command" value="{value}"/></Test></L>"#);

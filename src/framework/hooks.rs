@@ -1,57 +1,162 @@
-//! pytest and lit, each steered from inside by a little Python that lists tests and marks their ends.
+//! Frameworks that are steered from inside by a hook: a little Python that lists tests and marks their ends.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::case::{Case, CasePlan};
+use super::host::{Host, ListError, ListProcess};
+use super::interface::{
+    BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
+};
 use super::lines::after;
-use super::transcript::{Mark, MarkKind, Reader};
-use super::{Case, Plan, Verdict};
+use super::listing;
+use super::status::ReportedStatus;
+use super::transcript::{Mark, MarkKind, MarkReader};
 use crate::config::suite::Suite;
+use crate::config::values::CommandLine;
 use crate::model::attempt::Status;
 use crate::model::case::{Command, Constraints};
+use crate::model::text::shell_line;
 
-/// The hooks, by their paths within the folder that holds them.
-pub const FILES: [(&str, &str); 2] = [
-    ("ci_orch_pytest.py", include_str!("hooks/ci_orch_pytest.py")),
-    ("lit/lit.cfg.py", include_str!("hooks/ci_orch_lit.py")),
-];
-/// Holds a [`Request`] as JSON, or `@` and the path of a file that does.
-pub const REQUEST_VARIABLE: &str = "CI_ORCH_REQUEST";
+/// Holds a [`HookRequest`] as JSON, or `@` and the path of a file that does.
+const REQUEST_VARIABLE: &str = "CI_ORCH_REQUEST";
+/// Results are stored only when their process ends, and a first run cannot know how long tests take.
+const LONGEST_BATCH_SECONDS: u64 = 120;
+
+/// What differs between the frameworks that have a hook.
+pub trait Hook {
+    /// The framework's usual command.
+    const PROGRAM: &str;
+    /// As [`Framework::writes_in_path`].
+    const WRITES_IN_PATH: bool = false;
+    /// As [`BatchFramework::names_test_in_processes`].
+    const NAMES_TEST_IN_PROCESSES: bool = false;
+
+    /// Starts the framework with the hook, and adds what else the hook needs to the request.
+    fn start(suite: &Suite, host: &dyn Host, request: &mut HookRequest) -> Result<Command>;
+
+    /// The arguments by which a person would select this test.
+    fn plain_args(suite: &Suite, case: &Case) -> Vec<String>;
+}
+
+/// The [`Framework`] that a hook makes.
+pub struct Hooked<H>(pub H);
+
+impl<H: Hook> Framework for Hooked<H> {
+    fn list(
+        &self,
+        suite: &Suite,
+        host: &dyn Host,
+        process: &mut dyn ListProcess,
+    ) -> Result<FoundTests, ListError> {
+        let (path, file) = (listing::checked_path(suite, host, None)?, process.file("json"));
+        let (command, request) = start::<H>(suite, host, Some(&file), [])?;
+        listing::parse_output(
+            process.run(&command.env(REQUEST_VARIABLE, request), &file)?,
+            path,
+            host,
+            parse_list,
+        )
+    }
+
+    fn command(&self, suite: &Suite, case: &Case, host: &dyn Host) -> Result<TestCommand> {
+        let (command, request) = start::<H>(suite, host, None, [(0, case)])?;
+        Ok(command.env(REQUEST_VARIABLE, request).into())
+    }
+
+    fn batches(&self) -> Option<&dyn BatchFramework> {
+        Some(self)
+    }
+
+    fn startup_time(&self) -> Duration {
+        Duration::from_secs(30)
+    }
+
+    fn writes_in_path(&self) -> bool {
+        H::WRITES_IN_PATH
+    }
+}
+
+impl<H: Hook> BatchFramework for Hooked<H> {
+    fn batch_command(
+        &self,
+        suite: &Suite,
+        wanted: WantedCases,
+        files: &BatchFiles,
+        host: &dyn Host,
+    ) -> Result<BatchCommand> {
+        let tests = wanted.places.iter().map(|&place| (place, &wanted.listed[place]));
+        let (command, request) = start::<H>(suite, host, None, tests)?;
+        Ok(BatchCommand {
+            command: command.env(REQUEST_VARIABLE, format!("@{}", files.request.display())),
+            request,
+        })
+    }
+
+    fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c> {
+        reader(wanted.places)
+    }
+
+    fn plain_line(&self, suite: &Suite, case: &Case) -> String {
+        let runner = suite.runner.as_ref().map_or_else(|| H::PROGRAM.to_owned(), CommandLine::to_string);
+        format!("{runner} {}", shell_line(&[H::plain_args(suite, case), suite.args.clone()].concat()))
+    }
+
+    fn names_test_in_processes(&self) -> bool {
+        H::NAMES_TEST_IN_PROCESSES
+    }
+}
 
 /// What a hook is to do.
-#[derive(Default, Serialize)]
-pub struct Request<'a> {
+#[derive(Serialize)]
+pub struct HookRequest<'a> {
     /// Where to write the listing; `None` runs `tests`.
-    pub list: Option<&'a Path>,
-    pub tests: Vec<Wanted<'a>>,
+    list: Option<&'a Path>,
+    tests: Vec<RequestedTest<'a>>,
     /// No further test starts after this long.
-    pub seconds: u64,
-    /// For lit: the backend's and the suite's variables, which win over the configuration's.
-    pub forced: Vec<&'a str>,
-    /// For lit: the caller's own variables, which it may drop as it always does.
-    pub dropped: Vec<&'a str>,
-    /// For lit: the folder to lock while its configuration loads.
-    pub lock: Option<&'a str>,
+    seconds: u64,
+    #[serde(flatten)]
+    own: serde_json::Map<String, Value>,
+}
+
+impl HookRequest<'_> {
+    /// Adds a key that only one hook reads.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.own.insert(key.to_owned(), value.into());
+    }
 }
 
 #[derive(Serialize)]
-pub struct Wanted<'a> {
+struct RequestedTest<'a> {
     id: usize,
     name: &'a str,
     file: Option<&'a PathBuf>,
 }
 
-impl<'a> Wanted<'a> {
-    pub fn new(id: usize, case: &'a Case) -> Self {
-        Self { id, name: &case.name, file: case.plan().sources.first() }
-    }
+/// The command, and the request as JSON.
+fn start<'a, H: Hook>(
+    suite: &Suite,
+    host: &dyn Host,
+    list: Option<&'a Path>,
+    tests: impl IntoIterator<Item = (usize, &'a Case)>,
+) -> Result<(Command, String)> {
+    let requested = |(id, case): (usize, &'a Case)| RequestedTest {
+        id,
+        name: &case.name,
+        file: case.plan().sources.first(),
+    };
+    let tests = tests.into_iter().map(requested).collect();
+    let mut request = HookRequest { list, tests, seconds: LONGEST_BATCH_SECONDS, own: Default::default() };
+    Ok((H::start(suite, host, &mut request)?, serde_json::to_string(&request)?))
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct HookEntry {
     name: String,
     file: Option<PathBuf>,
     family: Option<String>,
@@ -59,43 +164,17 @@ struct Entry {
     lock: Option<String>,
 }
 
-/// `runner` starts pytest, and `python_path` is the suite's own.
-pub fn pytest_command(runner: Command, suite: &Suite, hooks: &Path, python_path: Option<&str>) -> Command {
-    let folders = python_path.into_iter().filter(|path| !path.is_empty()).map(str::to_owned);
-    let folders: Vec<_> = folders.chain([hooks.display().to_string()]).collect();
-    runner
-        .args([
-            "-p",
-            "ci_orch_pytest",
-            "-q",
-            "--no-header",
-            "--no-summary",
-            "-o",
-            "cache_dir=$TMPDIR/pytest-cache",
-        ])
-        .args(&suite.path)
-        .args(&suite.args)
-        // Captured output would be lost in a crash.
-        .args(["--capture=no", "--color=no", "--maxfail=1"])
-        .env("PYTHONPATH", folders.join(":"))
-}
-
-/// lit takes the hook's folder for a suite, and so runs it as a configuration before the real one.
-pub fn lit_command(runner: Command, suite: &Suite, hooks: &Path) -> Command {
-    runner.args([hooks.join("lit").display().to_string()]).args(&suite.path).args(&suite.args)
-}
-
 pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
-    let entries: Vec<Entry> = serde_json::from_str(json).map_err(|error| error.to_string())?;
-    let case = |entry: Entry| {
-        let plan = Plan {
+    let entries: Vec<HookEntry> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let case = |entry: HookEntry| {
+        let plan = CasePlan {
             sources: entry.file.into_iter().collect(),
             timeout: entry
                 .timeout
                 .filter(|&limit| limit > 0.0)
                 .and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
             constraints: Constraints { locks: entry.lock.into_iter().collect(), ..Constraints::default() },
-            ..Plan::default()
+            ..CasePlan::default()
         };
         let case = match plan.constraints.locks.is_empty() {
             true => Case::batched(entry.name).with_plan(plan),
@@ -107,7 +186,7 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
 }
 
 /// Reads `##ci-orch start ID` and `##ci-orch end ID STATUS [REASON]`.
-pub fn reader(wanted: &[usize]) -> Reader<'static> {
+pub fn reader(wanted: &[usize]) -> MarkReader<'static> {
     let wanted: HashSet<usize> = wanted.iter().copied().collect();
     Box::new(move |line, running| {
         let (keep, rest) = after(line, "##ci-orch ")?;
@@ -123,6 +202,9 @@ pub fn reader(wanted: &[usize]) -> Reader<'static> {
             "xpass" => Status::XPass,
             _ => Status::Fail,
         };
-        Some(Mark { keep, kind: MarkKind::End(Verdict::new(status, words.next().unwrap_or_default())) })
+        Some(Mark {
+            keep,
+            kind: MarkKind::End(ReportedStatus::new(status, words.next().unwrap_or_default())),
+        })
     })
 }

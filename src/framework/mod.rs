@@ -1,20 +1,33 @@
-//! An adapter a file: the commands that list and run a framework's tests, and how to read them. No I/O.
+//! What ci-orch knows about each kind of suite. No I/O.
+//!
+//! A [`Framework`] lists a suite's tests as [`Case`]s, gives the command for one, and reads its
+//! [`ReportedStatus`]. One that can run many tests in a process is also a [`BatchFramework`], whose output a
+//! [`transcript::Transcript`] splits among them. Files, `PATH` and the process that lists are reached through
+//! [`Host`] and [`ListProcess`], which `exec` implements. [`of`] gives the framework of a kind.
+//!
+//! A new kind takes a file in `kinds/`, its `mod` line and its arm in `kinds.rs`, and a row with its name in
+//! the table in `config/suite.rs`. The row does not compile without the arm. No other code names a kind.
 
 mod case;
-pub mod catch2;
-pub mod commands;
-pub mod ctest;
-pub mod gtest;
-pub mod hooks;
+mod hooks;
+mod host;
+mod interface;
+mod kinds;
 mod lines;
-pub mod piglit;
+mod listing;
+mod status;
 pub mod transcript;
-mod verdict;
 mod xml;
 
-pub use self::case::{Case, Plan, Rules};
-pub use self::lines::Lines;
-pub use self::verdict::Verdict;
+pub use self::case::Case;
+#[cfg(test)]
+pub use self::case::CasePlan;
+pub use self::host::{FileKind, FolderTree, Host, ListError, ListOutput, ListProcess, TestVariables};
+pub use self::interface::{
+    BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
+};
+pub use self::kinds::of;
+pub use self::status::ReportedStatus;
 
 #[cfg(test)]
 mod fuzz;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Lines, Verdict};
+use super::lines::Lines;
+use super::status::ReportedStatus;
 
 /// Of each test's output, this much of the start is kept, and as much of the end.
 const KEPT: usize = 512 << 10;
@@ -22,20 +23,22 @@ pub struct Mark {
 pub enum MarkKind {
     /// With the test's place in the listing.
     Start(usize),
-    End(Verdict),
+    End(ReportedStatus),
     /// A line about the whole batch, of no use in any log.
     Noise,
+    /// Something failed that is no one test, such as a global tear-down.
+    OutsideFailure(String),
 }
 
 /// Finds the mark in a line, given the test that is running.
-pub type Reader<'r> = Box<dyn Fn(&[u8], Option<usize>) -> Option<Mark> + 'r>;
+pub type MarkReader<'r> = Box<dyn FnMut(&[u8], Option<usize>) -> Option<Mark> + 'r>;
 
 /// One test's part of the process.
 #[derive(Debug)]
 pub struct Segment {
     pub case: usize,
     /// `None` where the process ended first.
-    pub verdict: Option<Verdict>,
+    pub status: Option<ReportedStatus>,
     pub output: Vec<u8>,
     pub started: Duration,
     pub duration: Duration,
@@ -49,25 +52,27 @@ pub struct Transcript<'r> {
 }
 
 struct State<'r> {
-    reader: Reader<'r>,
+    reader: MarkReader<'r>,
     segments: Vec<Segment>,
     seen: std::collections::HashSet<usize>,
     inside: Log,
-    /// What was printed since the last test ended.
+    /// What was printed since the last test ended, or since a failure outside the tests.
     outside: Log,
+    outside_failure: Option<String>,
     offset: u64,
     held: usize,
     in_noise: bool,
 }
 
 impl<'r> Transcript<'r> {
-    pub fn new(reader: Reader<'r>) -> Self {
+    pub fn new(reader: MarkReader<'r>) -> Self {
         let state = State {
             reader,
             segments: Vec::new(),
             seen: Default::default(),
             inside: Log::default(),
             outside: Log::default(),
+            outside_failure: None,
             offset: 0,
             held: 0,
             in_noise: false,
@@ -90,11 +95,16 @@ impl<'r> Transcript<'r> {
         self.state.running()
     }
 
+    /// The first failure that belongs to no test. It counts whatever the tests did.
+    pub fn outside_failure(&self) -> Option<&str> {
+        self.state.outside_failure.as_deref()
+    }
+
     /// The tests in the order they started, and what was printed after the last one that ended.
     pub fn finish(self, now: Duration) -> (Vec<Segment>, Vec<u8>) {
         let mut state = self.state;
         state.text(&self.lines.rest());
-        if let Some(open) = state.segments.last_mut().filter(|segment| segment.verdict.is_none()) {
+        if let Some(open) = state.segments.last_mut().filter(|segment| segment.status.is_none()) {
             open.output = [state.outside.take(KEPT), state.inside.take(KEPT)].concat();
             open.duration = now.saturating_sub(open.started);
         }
@@ -104,12 +114,15 @@ impl<'r> Transcript<'r> {
 
 impl State<'_> {
     fn running(&self) -> Option<usize> {
-        self.segments.last().filter(|segment| segment.verdict.is_none()).map(|segment| segment.case)
+        self.segments.last().filter(|segment| segment.status.is_none()).map(|segment| segment.case)
     }
 
     /// Nothing after a failure counts, since a GPU error sticks to its process.
     fn has_failed(&self) -> bool {
-        self.segments.last().and_then(|segment| segment.verdict.as_ref()).is_some_and(Verdict::is_failure)
+        self.segments
+            .last()
+            .and_then(|segment| segment.status.as_ref())
+            .is_some_and(ReportedStatus::is_failure)
     }
 
     fn text(&mut self, text: &[u8]) {
@@ -134,7 +147,7 @@ impl State<'_> {
                 let (output, offsets) = (Vec::new(), self.offset..=u64::MAX);
                 self.segments.push(Segment {
                     case,
-                    verdict: None,
+                    status: None,
                     output,
                     started: now,
                     duration: now,
@@ -143,10 +156,15 @@ impl State<'_> {
                 self.inside.push(&line[..keep]);
                 true
             }
-            Some(Mark { keep, kind: MarkKind::End(verdict) }) if running.is_some() => {
+            Some(Mark { keep, kind: MarkKind::End(status) }) if running.is_some() => {
                 self.inside.push(&line[..keep]);
-                self.end(verdict, now, self.offset - 1);
+                self.end(status, now, self.offset - 1);
                 true
+            }
+            Some(Mark { keep, kind: MarkKind::OutsideFailure(message) }) => {
+                self.outside_failure.get_or_insert(message);
+                self.text(&line[..keep]);
+                false
             }
             _ => {
                 self.text(line);
@@ -155,16 +173,19 @@ impl State<'_> {
         }
     }
 
-    fn end(&mut self, verdict: Verdict, now: Duration, offset: u64) {
+    fn end(&mut self, status: ReportedStatus, now: Duration, offset: u64) {
         let Some(segment) = self.segments.last_mut() else { return };
-        let before = self.outside.take(KEPT);
-        segment.output = match verdict.is_failure() {
+        segment.output = if status.is_failure() {
             // What a fixture printed may say why.
-            true => [before, self.inside.take(KEPT)].concat(),
-            false => self.inside.take(if self.held > BUDGET { KEPT_WHEN_FULL } else { KEPT }),
+            [self.outside.take(KEPT), self.inside.take(KEPT)].concat()
+        } else {
+            if self.outside_failure.is_none() {
+                self.outside = Log::default();
+            }
+            self.inside.take(if self.held > BUDGET { KEPT_WHEN_FULL } else { KEPT })
         };
         self.held += segment.output.len();
-        segment.verdict = Some(verdict);
+        segment.status = Some(status);
         segment.duration = now.saturating_sub(segment.started);
         segment.offsets = *segment.offsets.start()..=offset;
     }
@@ -222,7 +243,7 @@ mod tests {
         }
         let (segments, rest) = transcript.finish(Duration::ZERO);
         let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
-        let segments = segments.into_iter().map(|s| (s.case, s.verdict.map(|v| v.status), text(s.output)));
+        let segments = segments.into_iter().map(|s| (s.case, s.status.map(|v| v.status), text(s.output)));
         (segments.collect(), text(rest))
     }
 

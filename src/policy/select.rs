@@ -141,13 +141,13 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::framework::Plan;
+    use crate::framework::CasePlan;
     use crate::model::case::Constraints;
 
     fn case(name: &str, needs: &[&str]) -> Case {
         let constraints =
             Constraints { needs: needs.iter().map(|&need| need.into()).collect(), ..Constraints::default() };
-        Case::planned(name.into(), Plan { constraints, ..Plan::default() })
+        Case::planned(name.into(), CasePlan { constraints, ..CasePlan::default() })
     }
 
     fn shards(cases: &[Case], count: u32, weight: impl Fn(&str) -> u32) -> Vec<Vec<&str>> {

@@ -10,10 +10,10 @@ use super::backend_plan::BackendPlan;
 use super::gather::Task;
 use super::lane::Lane;
 use crate::config::options::Options;
-use crate::config::suite::{Suite, SuiteKind};
+use crate::config::suite::Suite;
 use crate::exec::adapters;
-use crate::exec::adapters::Listing;
-use crate::framework::{Case, gtest};
+use crate::exec::adapters::TestList;
+use crate::framework::{self, Case};
 use crate::model::attempt::{Attempt, Outcome};
 use crate::model::code::{Provenance, quick_hash};
 use crate::model::lock::lock;
@@ -29,7 +29,7 @@ pub type Done = (TestResult, Option<Provenance>);
 pub struct Course {
     pub name: Arc<str>,
     pub suite: Suite,
-    pub listing: Listing,
+    pub listing: TestList,
     pub baseline: Baseline,
     pub report: SuiteReport,
     /// This run's tests, in listed order.
@@ -81,7 +81,7 @@ pub fn deal(
 
 /// The folder in which a suite's framework writes, under names that are the same on every backend.
 pub fn shared_folder(suite: &Suite) -> Option<String> {
-    suite.path.clone().filter(|_| matches!(suite.kind, SuiteKind::Ctest | SuiteKind::Lit))
+    suite.path.clone().filter(|_| framework::of(suite.kind).writes_in_path())
 }
 
 impl Course {
@@ -91,7 +91,7 @@ impl Course {
         orders: &mut BackendPlan,
         assigner: Option<&mut ShardAssigner>,
         mut suite: Suite,
-        listing: Listing,
+        listing: TestList,
     ) -> Result<Self> {
         // The listing has them now.
         suite.tests.0 = Vec::new();
@@ -153,8 +153,10 @@ impl Course {
         let done =
             |item: &Item| results[item.case as usize].as_ref().filter(|done| !done.0.failed_on_sick_device());
         let mut waiting: Vec<Item> = self.items.iter().filter(|item| done(item).is_none()).cloned().collect();
-        // A batch is then a range of names, which a short filter can select.
-        if self.suite.kind == SuiteKind::Gtest && waiting.len() >= gtest::LONG_FILTER {
+        if framework::of(self.suite.kind)
+            .batches()
+            .is_some_and(|batches| batches.sorts_by_name(waiting.len()))
+        {
             waiting.sort_by_key(|item| &self.case(item.case).name);
         }
         let mut queue = Queue::new(waiting, adapters::batch_limit(&self.suite), shared_folder(&self.suite));

@@ -11,7 +11,7 @@ use super::ledger::Ledger;
 use super::{lane, result};
 use crate::config::options::Options;
 use crate::config::suite::{StrayFiles, Suite};
-use crate::exec::adapters::Listed;
+use crate::exec::adapters::ListOutcome;
 use crate::exec::build::Builds;
 use crate::exec::launch::{ExecContext, Worker};
 use crate::exec::trial::unlistable;
@@ -155,10 +155,11 @@ impl Planner<'_, '_> {
             ));
         }
         let attempt = match adapters::list(self.worker, &lane.installed, &suite, seat.device.as_ref())? {
-            Listed::Tests(listing) => {
+            ListOutcome::Tests(listing) => {
+                listing.warnings.iter().for_each(|warning| ledger.warn(warning.clone()));
                 return Course::plan(task, lane, orders, assigner, suite, listing).map(Some);
             }
-            Listed::Broke(attempt) => attempt,
+            ListOutcome::Broke(attempt) => attempt,
         };
         if attempt.crash.is_none() {
             let log = ledger.log(&[&lane.name, &suite.name, "listing"], &attempt.output);

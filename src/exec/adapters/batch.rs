@@ -9,7 +9,7 @@ use anyhow::Result;
 use self::round::{Ending, Round};
 use super::{MOST_IN_A_BATCH, Progress, Work};
 use crate::exec::launch::Worker;
-use crate::framework::Verdict;
+use crate::framework::{BatchFramework, ReportedStatus};
 use crate::model::attempt::{Attempt, Status};
 use crate::model::text::count;
 
@@ -20,6 +20,7 @@ const MOST_NAMED_IN_A_LOG: usize = 200;
 pub fn run(
     worker: &mut Worker,
     work: &Work,
+    framework: &'static dyn BatchFramework,
     mut cases: Vec<usize>,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<()> {
@@ -27,7 +28,7 @@ pub fn run(
     cases.truncate(if work.listing.silent.load(Ordering::Relaxed) { 1 } else { stride });
     // Frameworks run tests in the order that they list them.
     cases.sort_unstable();
-    let mut batch = Batch { worker, work, progress, next_stride: None };
+    let mut batch = Batch { worker, work, framework, progress, next_stride: None };
     batch.run(&cases)?;
     let grown = (cases.len() == stride).then_some(stride * 4);
     if let Some(next) = batch.next_stride.or(grown) {
@@ -39,13 +40,14 @@ pub fn run(
 struct Batch<'a, 'l> {
     worker: &'a mut Worker<'l>,
     work: &'a Work<'a>,
+    framework: &'static dyn BatchFramework,
     progress: &'a mut dyn FnMut(Progress),
     next_stride: Option<usize>,
 }
 
 impl Batch<'_, '_> {
     fn round(&mut self, cases: &[usize], searching: bool) -> Result<Round> {
-        Round::run(self.worker, self.work, cases, searching, &mut |case| {
+        Round::run(self.worker, self.work, self.framework, cases, searching, &mut |case| {
             (self.progress)(Progress::Started(case))
         })
     }
@@ -53,7 +55,7 @@ impl Batch<'_, '_> {
     /// `None` where it was cancelled.
     fn alone(&mut self, case: usize) -> Result<Option<Attempt>> {
         let round = self.round(&[case], false)?;
-        self.work.listing.silent.fetch_or(round.is_silent(self.worker, self.work), Ordering::Relaxed);
+        self.work.listing.silent.fetch_or(round.is_silent(), Ordering::Relaxed);
         Ok(round.sole_attempt(self.worker, self.work, case))
     }
 
@@ -68,7 +70,7 @@ impl Batch<'_, '_> {
     fn finish_ended(&mut self, round: Round, culprit: Option<usize>, cleared: impl Fn(usize) -> bool) {
         let ended = round.ended_attempts(self.worker.context, self.work);
         for (case, attempt) in ended.filter(|(case, _)| Some(*case) != culprit) {
-            if cleared(case) || Verdict::from(attempt.status).is_failure() {
+            if cleared(case) || ReportedStatus::from(attempt.status).is_failure() {
                 self.finish(case, attempt);
             }
         }
@@ -132,7 +134,7 @@ impl Batch<'_, '_> {
         // The next test's fixture is the likeliest cause.
         if let Some(next) = unstarted.filter(|_| !evidence.stuck) {
             let mut alone = self.round(&[*next], true)?;
-            let is_silent = alone.is_silent(self.worker, self.work);
+            let is_silent = alone.is_silent();
             if is_silent && evidence.status != Status::Crash {
                 // That was only some test's failure, or the time of them all.
                 return self.run(&[*next]);
@@ -178,7 +180,8 @@ impl Batch<'_, '_> {
                 evidence
             }
         };
-        attempt.command = Some(round::plain_line(self.worker.context.project, self.work, culprit));
+        attempt.command =
+            Some(round::plain_line(self.worker.context.project, self.work, self.framework, culprit));
         // Where every test has this trouble, as with a driver that crashes at exit, batches only waste time.
         self.next_stride = Some(4 * cleared.len());
         cleared.sort_unstable();

@@ -1,27 +1,29 @@
-//! The files that listing a suite reads.
+//! The files that frameworks read and write.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::framework::commands;
-use crate::model::case::Env;
-use crate::model::text::unknown_name;
+use crate::framework::{FileKind, FolderTree};
+use crate::model::text::short_hash;
 use crate::project::shown;
 
 const MAX_LISTING_BYTES: u64 = 512 << 20;
 
-pub fn is_program(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+pub fn kind(path: &Path) -> Option<FileKind> {
+    Some(match fs::metadata(path).ok()? {
+        meta if meta.is_dir() => FileKind::Folder,
+        meta if !meta.is_file() => FileKind::Special,
+        meta if meta.permissions().mode() & 0o111 != 0 => FileKind::Program,
+        _ => FileKind::Plain,
+    })
 }
 
-/// The first `program` on the `PATH` of `env`.
-pub fn on_path(env: &Env, program: &str) -> Option<PathBuf> {
-    let folders = std::env::split_paths(env.get("PATH").map_or("", String::as_str));
-    folders.map(|folder| folder.join(program)).find(|file| is_program(file))
+pub fn is_program(path: &Path) -> bool {
+    kind(path) == Some(FileKind::Program)
 }
 
 /// A list of tests, unpacked if its name ends in `.gz`.
@@ -48,56 +50,34 @@ pub fn read_listing(path: &Path) -> Result<String> {
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
-/// The programs that `glob` names, each with its path from the folder before the first wildcard.
-pub fn programs(glob: &str, matrix_dir: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let whole = Path::new(glob);
-    if whole.is_file() {
-        return Ok(vec![(
-            whole.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            whole.into(),
-        )]);
-    }
-    // The matrix's own folder may have a name that looks like a pattern.
-    let own_part = whole.strip_prefix(matrix_dir).ok().and_then(Path::to_str).unwrap_or(glob);
-    let (folder, pattern) = if whole.is_dir() { (glob, "*") } else { commands::split_glob(own_part) };
-    let folder = matrix_dir.join(folder);
-    let matcher = globset::GlobBuilder::new(pattern).literal_separator(true).build();
-    let matcher =
-        matcher.with_context(|| format!("its `path`, {own_part}, is not a glob"))?.compile_matcher();
-    let depth = if pattern.contains("**") { 64 } else { pattern.matches('/').count() + 1 };
-    let mut found = Vec::new();
-    for entry in walkdir::WalkDir::new(&folder).max_depth(depth).sort_by_file_name().into_iter().flatten() {
-        let name = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
-        if matcher.is_match(name) && is_program(entry.path()) {
-            found.push((name.to_string_lossy().into_owned(), entry.path().to_owned()));
+pub fn walk(folder: &Path, depth: usize) -> FolderTree {
+    let mut tree = FolderTree::default();
+    for entry in walkdir::WalkDir::new(folder).min_depth(1).max_depth(depth).sort_by_file_name() {
+        match entry {
+            Ok(entry) => tree.paths.push(entry.into_path()),
+            Err(error) => tree.unreadable.push(error.path().unwrap_or(folder).to_owned()),
         }
     }
-    if found.is_empty() {
-        bail!("no executable file matches {own_part}; build the tests first, or mend `path`");
-    }
-    Ok(found)
+    tree
 }
 
-/// Where distributions and `make install` put piglit.
-pub fn find_piglit() -> Option<PathBuf> {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let folders = [&multiarch, "/usr/lib64", "/usr/lib", "/usr/local/lib"];
-    folders.iter().map(|folder| Path::new(folder).join("piglit")).find(|root| root.join("tests").is_dir())
-}
-
-pub fn piglit_profile(root: &Path, profile: &str) -> Result<PathBuf> {
-    let tests = root.join("tests");
-    let named = [".xml", ".xml.gz"].map(|ending| tests.join(format!("{profile}{ending}")));
-    if let Some(file) = named.into_iter().find(|file| file.is_file()) {
-        return Ok(file);
+/// Writes `texts` into a folder below `parent` that is named by their content, so that runs can share it.
+pub fn install(parent: &Path, texts: &[(&str, &str)]) -> Result<PathBuf> {
+    let folder = parent.join(short_hash(texts.iter().map(|(_, text)| text)));
+    for (name, text) in texts {
+        let file = folder.join(name);
+        let write = |parent: &Path| -> std::io::Result<()> {
+            fs::create_dir_all(parent)?;
+            let mut temporary = tempfile::NamedTempFile::new_in(parent)?;
+            temporary.write_all(text.as_bytes())?;
+            temporary.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
+            Ok(temporary.persist(&file).map(drop)?)
+        };
+        if !fs::read(&file).is_ok_and(|found| found == text.as_bytes()) {
+            write(file.parent().unwrap_or(&folder)).with_context(|| {
+                format!("cannot write {}; set CI_ORCH_CACHE_DIR to a writable folder", file.display())
+            })?;
+        }
     }
-    let entries = fs::read_dir(&tests).with_context(|| {
-        format!("its `path`, {}, is not piglit's folder, which has `bin` and `tests`", shown(root))
-    })?;
-    let name = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        Some(name.trim_end_matches(".gz").strip_suffix(".xml")?.to_owned())
-            .filter(|name| !name.ends_with(".meta"))
-    };
-    bail!(unknown_name("piglit profile", profile, entries.flatten().filter_map(name)))
+    Ok(folder)
 }

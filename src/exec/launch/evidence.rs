@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::{ExecContext, Fault, Launch};
 use crate::backend::is_vendor_library;
-use crate::config::suite::SuiteKind;
 use crate::crash;
 use crate::crash::{Event, Owner, Scene};
+use crate::framework;
 use crate::model::crash::{Crash, Site};
 use crate::model::text::shell_line;
 use crate::sandbox::{Backtrace, Cause, End, Job, Sandbox, Snapshot, is_fault, signal_name};
@@ -77,8 +77,10 @@ impl Examiner<'_> {
     }
 
     fn fault(&self, snapshot: &Snapshot, signal: &str, end: &End) -> Fault {
-        let is_gtest = self.launch.suite.is_some_and(|suite| suite.kind == SuiteKind::Gtest);
-        let mut deliberate = !snapshot.is_root && (is_asked_for(snapshot) || is_gtest && is_fork(snapshot));
+        let has_death_tests =
+            self.launch.suite.is_some_and(|suite| framework::of(suite.kind).has_death_tests());
+        let mut deliberate =
+            !snapshot.is_root && (is_asked_for(snapshot) || has_death_tests && is_fork(snapshot));
         // A suite may hold hundreds of death tests, and one that passes has nothing to explain.
         let crash = if deliberate && *end == End::Exited(0) {
             Crash { signal: Some(signal.to_owned()), ..Crash::default() }

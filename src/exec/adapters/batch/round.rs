@@ -7,14 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::config::suite::SuiteKind;
-use crate::exec::adapters::{Work, files, judge, patience, runner};
+use crate::exec::adapters::{Work, files, judge, patience};
 use crate::exec::launch::{ExecContext, Fault, Launch, Launched, Worker};
 use crate::framework::transcript::{Segment, Transcript};
-use crate::framework::{Verdict, gtest, hooks};
+use crate::framework::{BatchCommand, BatchFiles, BatchFramework, ReportedStatus, WantedCases};
 use crate::model::attempt::{Attempt, Status};
-use crate::model::case::Command;
-use crate::model::text::{count, shell_line};
+use crate::model::text::count;
 use crate::project::Project;
 use crate::sandbox::{End, Watch};
 
@@ -22,9 +20,9 @@ use crate::sandbox::{End, Watch};
 const EXIT_WHILE_SEARCHING: Duration = Duration::from_secs(30);
 /// In a larger suite, a pass that printed nothing gets no file of its own: 200,000 would take 800 MB.
 const MOST_BARE_LOGS: usize = 10_000;
-const GTEST_REPORT: &str = "report.json";
 
 pub struct Round {
+    framework: &'static dyn BatchFramework,
     launched: Launched,
     /// The tests that ended, each with the crashes that came while it ran.
     ended: Vec<(Segment, Vec<Fault>)>,
@@ -32,6 +30,10 @@ pub struct Round {
     open: Option<Segment>,
     /// What was printed after the last test that ended.
     rest: Vec<u8>,
+    /// What the framework's report file says, where no test printed a mark.
+    unmarked: Option<ReportedStatus>,
+    /// A failure that the framework reported for no one test, such as in a global tear-down.
+    outside_failure: Option<String>,
 }
 
 pub enum Ending {
@@ -47,11 +49,22 @@ impl Round {
     pub fn run(
         worker: &mut Worker,
         work: &Work,
+        framework: &'static dyn BatchFramework,
         cases: &[usize],
         searching: bool,
         started: &mut dyn FnMut(usize),
     ) -> Result<Self> {
-        let command = work.wrap(command(worker, work, cases)?);
+        let wanted = WantedCases { listed: &work.listing.cases, places: cases };
+        let files = BatchFiles {
+            request: worker.scratch_file("request"),
+            report: worker.scratch_file("report.json"),
+        };
+        let BatchCommand { command, request } =
+            framework.batch_command(work.suite, wanted, &files, &work.host(worker.context.project))?;
+        fs::write(&files.request, request)
+            .with_context(|| format!("cannot write {}", files.request.display()))?;
+        let _ = fs::remove_file(&files.report);
+        let command = work.wrap(command);
         let sources: BTreeSet<&PathBuf> =
             cases.iter().flat_map(|&case| &work.case(case).plan().sources).collect();
         let sources: Vec<PathBuf> = sources.into_iter().cloned().collect();
@@ -68,10 +81,7 @@ impl Round {
             leave_device: work.leave_device.filter(|_| work.cases.len() == 1),
             ..work.launch(cases[0], &command)
         };
-        let mut transcript = Transcript::new(match work.suite.kind {
-            SuiteKind::Gtest => gtest::reader(&work.listing.cases, cases),
-            _ => hooks::reader(cases),
-        });
+        let mut transcript = Transcript::new(framework.reader(wanted));
         let (start, mut announced) = (Instant::now(), None);
         let mut read = |bytes: &[u8]| {
             if !transcript.feed(bytes, start.elapsed()) {
@@ -94,12 +104,15 @@ impl Round {
         let mut launched = worker.launch(&launch, Some(&mut read))?;
         launched.timeout = limit;
 
+        let outside_failure = transcript.outside_failure().map(str::to_owned);
         let (mut segments, rest) = transcript.finish(launched.duration);
-        let open = segments.pop_if(|segment| segment.verdict.is_none());
+        let report = segments.is_empty().then(|| files::read_listing(&files.report).ok()).flatten();
+        let unmarked = report.and_then(|report| framework.read_report(&report));
+        let open = segments.pop_if(|segment| segment.status.is_none());
         let mut ended: Vec<_> = segments.into_iter().map(|segment| (segment, Vec::new())).collect();
         for fault in std::mem::take(&mut launched.faults) {
             let owns = |segment: &Segment| match &fault.lit_test {
-                Some(name) if work.suite.kind == SuiteKind::Lit => *name == work.case(segment.case).name,
+                Some(name) if framework.names_test_in_processes() => *name == work.case(segment.case).name,
                 _ => segment.offsets.contains(&fault.output_offset),
             };
             match ended.iter_mut().find(|(segment, _)| !fault.is_root && owns(segment)) {
@@ -107,7 +120,7 @@ impl Round {
                 None => launched.faults.push(fault),
             }
         }
-        Ok(Self { launched, ended, open, rest })
+        Ok(Self { framework, launched, ended, open, rest, unmarked, outside_failure })
     }
 
     pub fn ended(&self) -> Vec<usize> {
@@ -117,12 +130,12 @@ impl Round {
     pub fn has_failed(&self) -> bool {
         self.ended
             .last()
-            .is_some_and(|(segment, _)| segment.verdict.as_ref().is_some_and(Verdict::is_failure))
+            .is_some_and(|(segment, _)| segment.status.as_ref().is_some_and(ReportedStatus::is_failure))
     }
 
     /// For a process of one test: whether it reported on the test without printing a mark.
-    pub fn is_silent(&self, worker: &Worker, work: &Work) -> bool {
-        self.ended.is_empty() && self.open.is_none() && reported_verdict(worker, work).is_some()
+    pub fn is_silent(&self) -> bool {
+        self.unmarked.is_some()
     }
 
     /// How the process ended, apart from the tests that ended in it.
@@ -135,9 +148,12 @@ impl Round {
         if let Some(open) = self.open.take() {
             (whole.output, whole.duration) = (project.secrets.mask_bytes(open.output), open.duration);
             let cut_short =
-                |code, _: &[u8]| Verdict::fail(format!("it ended its process, with exit code {code}"));
+                |code, _: &[u8]| ReportedStatus::fail(format!("it ended its process, with exit code {code}"));
             let mut attempt = judge(project, whole, cut_short);
-            attempt.command = Some(plain_line(project, work, open.case));
+            attempt.command = Some(plain_line(project, work, self.framework, open.case));
+            attempt
+                .notes
+                .extend(self.outside_failure.iter().map(|why| project.secrets.mask(why).into_owned()));
             return Ending::InTest(open.case, attempt);
         }
         let last = self.ended.last().map_or(&[][..], |(segment, _)| &segment.output);
@@ -146,13 +162,16 @@ impl Round {
             0 => Status::Pass.into(),
             // A leak has the exit code of a failed test, and may be another test's.
             _ if String::from_utf8_lossy(&self.rest).contains("ERROR: LeakSanitizer") => {
-                Verdict::fail("LeakSanitizer found a leak when the process ended")
+                ReportedStatus::fail("LeakSanitizer found a leak when the process ended")
             }
-            1 if self.has_failed() => Status::Pass.into(),
-            _ if self.ended.is_empty() => reported_verdict(worker, work)
-                .filter(Verdict::is_failure)
-                .unwrap_or_else(|| Verdict::fail(format!("exit code {code} outside the test"))),
-            _ => Verdict::fail(format!("exit code {code} after the test had ended")),
+            _ if self.ended.is_empty() => (self.unmarked.clone().filter(ReportedStatus::is_failure))
+                .or_else(|| self.outside_failure.as_ref().map(ReportedStatus::fail))
+                .unwrap_or_else(|| ReportedStatus::fail(format!("exit code {code} outside the test"))),
+            _ => match &self.outside_failure {
+                Some(why) => ReportedStatus::fail(why),
+                None if code == 1 && self.has_failed() => Status::Pass.into(),
+                None => ReportedStatus::fail(format!("exit code {code} after the test had ended")),
+            },
         });
         if attempt.status == Status::Pass { Ending::Clean } else { Ending::Outside(attempt) }
     }
@@ -171,17 +190,17 @@ impl Round {
                 Some((segment, faults)) => {
                     let mut whole = self.launched;
                     whole.faults.extend(faults);
-                    return Some(ended_attempt(project, work, segment, whole));
+                    return Some(ended_attempt(project, work, self.framework, segment, whole));
                 }
                 None => {
                     let whole = Launched { output: project.secrets.mask_bytes(self.rest), ..self.launched };
                     let unrun =
-                        || Verdict::fail("it was listed, but its process exited 0 without running it");
-                    judge(project, whole, |_, _| reported_verdict(worker, work).unwrap_or_else(unrun))
+                        || ReportedStatus::fail("it was listed, but its process exited 0 without running it");
+                    judge(project, whole, |_, _| self.unmarked.unwrap_or_else(unrun))
                 }
             },
         };
-        attempt.command = attempt.command.map(|_| plain_line(project, work, case));
+        attempt.command = attempt.command.map(|_| plain_line(project, work, self.framework, case));
         Some(attempt)
     }
 
@@ -191,7 +210,7 @@ impl Round {
         context: &'a ExecContext,
         work: &'a Work,
     ) -> impl Iterator<Item = (usize, Attempt)> + use<'a> {
-        let Self { mut launched, ended, .. } = self;
+        let Self { framework, mut launched, ended, .. } = self;
         let (project, total) = (context.project, ended.len());
         context.add_strays(work.installed, work.suite, std::mem::take(&mut launched.stray_files));
         let clean = matches!(launched.end, End::Exited(0 | 1));
@@ -209,59 +228,35 @@ impl Round {
                     ));
                 }
             }
-            (segment.case, ended_attempt(project, work, segment, part))
+            (segment.case, ended_attempt(project, work, framework, segment, part))
         })
     }
 }
 
-fn command(worker: &Worker, work: &Work, cases: &[usize]) -> Result<Command> {
-    let request = worker.scratch_file("request");
-    if work.suite.kind != SuiteKind::Gtest {
-        return runner::hooked(worker.context.project, work, cases, Some(&request));
-    }
-    // A pattern could match tests that the user's own filter kept out of the listing.
-    let envs = [&worker.context.project.caller, &work.installed.backend.env, &work.suite.env];
-    let is_narrowed = envs.iter().any(|env| env.contains_key("GTEST_FILTER"))
-        || work.suite.args.iter().any(|arg| arg.contains("gtest_filter") || arg.contains("gtest_flagfile"));
-    let filter = match is_narrowed {
-        true => gtest::filter(cases.iter().map(|&case| &*work.case(case).name)),
-        false => gtest::short_filter(&work.listing.cases, cases),
-    };
-    fs::write(&request, filter + "\n").with_context(|| format!("cannot write {}", request.display()))?;
-    let report = worker.scratch_file(GTEST_REPORT);
-    let _ = fs::remove_file(&report);
-    Ok(gtest::run_command(work.suite, &request, (cases.len() == 1).then_some(&report)))
-}
-
 /// What a person would type to run this test alone.
-pub fn plain_line(project: &Project, work: &Work, case: usize) -> String {
-    let line = match work.suite.kind {
-        SuiteKind::Gtest => shell_line(&gtest::plain_command(work.suite, &work.case(case).name).argv),
-        _ => runner::plain_line(work.suite, work.case(case)),
-    };
-    project.secrets.mask(&line).into_owned()
+pub fn plain_line(project: &Project, work: &Work, framework: &dyn BatchFramework, case: usize) -> String {
+    project.secrets.mask(&framework.plain_line(work.suite, work.case(case))).into_owned()
 }
 
-fn ended_attempt(project: &Project, work: &Work, segment: Segment, part: Launched) -> Attempt {
+fn ended_attempt(
+    project: &Project,
+    work: &Work,
+    framework: &dyn BatchFramework,
+    segment: Segment,
+    part: Launched,
+) -> Attempt {
     let mut output = project.secrets.mask_bytes(segment.output);
-    let mut verdict = segment.verdict.unwrap_or_else(|| Status::Fail.into());
-    if work.suite.kind == SuiteKind::Gtest {
-        if verdict.status != Status::Pass {
-            verdict = Verdict::new(verdict.status, gtest::reason(&output).unwrap_or_default());
-        } else if work.listing.cases.len() > MOST_BARE_LOGS && gtest::printed_nothing(&output) {
-            output = Vec::new();
-        }
+    let reported = framework.with_reason(segment.status.unwrap_or_else(|| Status::Fail.into()), &output);
+    if reported.status == Status::Pass
+        && work.listing.cases.len() > MOST_BARE_LOGS
+        && framework.printed_nothing(&output)
+    {
+        output = Vec::new();
     }
     let part = Launched { end: End::Exited(0), output, duration: segment.duration, ..part };
-    let mut attempt = judge(project, part, |_, _| verdict);
-    attempt.command = attempt.command.map(|_| plain_line(project, work, segment.case));
+    let mut attempt = judge(project, part, |_, _| reported);
+    attempt.command = attempt.command.map(|_| plain_line(project, work, framework, segment.case));
     attempt
-}
-
-/// What GoogleTest's own report says, where the worker's last process had one test.
-fn reported_verdict(worker: &Worker, work: &Work) -> Option<Verdict> {
-    let file = Some(worker.scratch_file(GTEST_REPORT)).filter(|_| work.suite.kind == SuiteKind::Gtest)?;
-    gtest::parse_report(&files::read_listing(&file).ok()?)
 }
 
 fn crash_note(fault: &Fault) -> Option<String> {

@@ -2,43 +2,131 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
+use anyhow::Result;
 use serde::Deserialize;
 
-use super::lines::after;
-use super::transcript::{Mark, MarkKind, Reader};
-use super::{Case, Verdict};
 use crate::config::suite::Suite;
+use crate::framework::case::Case;
+use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::interface::{
+    BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
+};
+use crate::framework::lines::after;
+use crate::framework::listing;
+use crate::framework::status::ReportedStatus;
+use crate::framework::transcript::{Mark, MarkKind, MarkReader};
 use crate::model::attempt::Status;
 use crate::model::case::Command;
+use crate::model::text::{file_name, shell_line};
 
 const ENDS: [(&str, Status); 3] =
     [("[       OK ] ", Status::Pass), ("[  FAILED  ] ", Status::Fail), ("[  SKIPPED ] ", Status::Skip)];
 
 const SIGNS: [char; 4] = [':', '-', '*', '\n'];
 /// From this many tests on, a filter's length costs time.
-pub const LONG_FILTER: usize = 2_000;
+const LONG_FILTER: usize = 2_000;
 /// Every pattern is tried on every test of the binary, while plain names are looked up.
 const LEAST_FOR_A_PATTERN: usize = 50;
 
-#[derive(Deserialize)]
-struct Report<'t> {
-    #[serde(borrow, default)]
-    testsuites: Vec<Group<'t>>,
+pub struct GoogleTest;
+
+impl Framework for GoogleTest {
+    fn list(
+        &self,
+        suite: &Suite,
+        host: &dyn Host,
+        process: &mut dyn ListProcess,
+    ) -> Result<FoundTests, ListError> {
+        let (path, file) =
+            (listing::checked_path(suite, host, Some(FileKind::Program))?, process.file("json"));
+        let command =
+            base(suite).args(["--gtest_list_tests", &format!("--gtest_output=json:{}", file.display())]);
+        listing::parse_output(process.run(&command, &file)?, path, host, |list| parse_list(list, suite))
+    }
+
+    fn command(&self, suite: &Suite, case: &Case, _: &dyn Host) -> Result<TestCommand> {
+        Ok(plain_command(suite, &case.name).into())
+    }
+
+    fn batches(&self) -> Option<&dyn BatchFramework> {
+        Some(self)
+    }
+
+    fn has_death_tests(&self) -> bool {
+        true
+    }
+}
+
+impl BatchFramework for GoogleTest {
+    fn batch_command(
+        &self,
+        suite: &Suite,
+        wanted: WantedCases,
+        files: &BatchFiles,
+        host: &dyn Host,
+    ) -> Result<BatchCommand> {
+        // A pattern could match tests that the user's own filter kept out of the listing.
+        let is_narrowed = host.variables().env.contains_key("GTEST_FILTER")
+            || suite.args.iter().any(|arg| arg.contains("gtest_filter") || arg.contains("gtest_flagfile"));
+        let filter = match is_narrowed {
+            true => filter(wanted.places.iter().map(|&place| &*wanted.listed[place].name)),
+            false => short_filter(wanted.listed, wanted.places),
+        };
+        let report =
+            (wanted.places.len() == 1).then(|| format!("--gtest_output=json:{}", files.report.display()));
+        let command =
+            base(suite).args([format!("--gtest_flagfile={}", files.request.display())]).args(report);
+        Ok(BatchCommand { command, request: filter + "\n" })
+    }
+
+    fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c> {
+        reader(wanted.listed, wanted.places)
+    }
+
+    fn plain_line(&self, suite: &Suite, case: &Case) -> String {
+        shell_line(&plain_command(suite, &case.name).argv)
+    }
+
+    /// A short filter can select a range of names.
+    fn sorts_by_name(&self, waiting: usize) -> bool {
+        waiting >= LONG_FILTER
+    }
+
+    fn with_reason(&self, reported: ReportedStatus, output: &[u8]) -> ReportedStatus {
+        match reported.status {
+            Status::Pass => reported,
+            status => ReportedStatus::new(status, reason(output).unwrap_or_default()),
+        }
+    }
+
+    fn printed_nothing(&self, output: &[u8]) -> bool {
+        let mut lines = output.split_inclusive(|&byte| byte == b'\n').skip(1);
+        lines.next().is_some_and(|line| line.starts_with(ENDS[0].0.as_bytes())) && lines.next().is_none()
+    }
+
+    fn read_report(&self, report: &str) -> Option<ReportedStatus> {
+        parse_report(report)
+    }
 }
 
 #[derive(Deserialize)]
-struct Group<'t> {
+struct GtestJson<'t> {
+    #[serde(borrow, default)]
+    testsuites: Vec<GtestGroup<'t>>,
+}
+
+#[derive(Deserialize)]
+struct GtestGroup<'t> {
     #[serde(borrow)]
     name: Cow<'t, str>,
     #[serde(borrow, default)]
-    testsuite: Vec<Test<'t>>,
+    testsuite: Vec<GtestEntry<'t>>,
 }
 
 #[derive(Deserialize)]
-struct Test<'t> {
+struct GtestEntry<'t> {
     #[serde(borrow)]
     name: Cow<'t, str>,
 }
@@ -51,19 +139,7 @@ fn base(suite: &Suite) -> Command {
     command.args(["--gtest_color=no"])
 }
 
-pub fn list_command(suite: &Suite, json: &Path) -> Command {
-    base(suite).args(["--gtest_list_tests".to_owned(), format!("--gtest_output=json:{}", json.display())])
-}
-
-/// `report` is for a binary that prints no `RUN` lines.
-pub fn run_command(suite: &Suite, flag_file: &Path, report: Option<&Path>) -> Command {
-    base(suite)
-        .args([format!("--gtest_flagfile={}", flag_file.display())])
-        .args(report.map(|report| format!("--gtest_output=json:{}", report.display())))
-}
-
-/// What a person would type to run one test.
-pub fn plain_command(suite: &Suite, name: &str) -> Command {
+fn plain_command(suite: &Suite, name: &str) -> Command {
     Command::new(&suite.path).args(&suite.args).args([filter([name])])
 }
 
@@ -73,7 +149,7 @@ fn pattern_for(name: &str) -> String {
 }
 
 /// The flag that selects these tests.
-pub fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
+fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
     let patterns: Vec<_> = names.into_iter().map(pattern_for).collect();
     format!("--gtest_filter={}", patterns.join(":"))
 }
@@ -82,7 +158,7 @@ pub fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
 ///
 /// GoogleTest copies its filter for every test, so a long one takes quadratic time. A prefix that only
 /// wanted tests have becomes one pattern, so a range of sorted names needs a few dozen.
-pub fn short_filter(cases: &[Case], wanted: &[usize]) -> String {
+fn short_filter(cases: &[Case], wanted: &[usize]) -> String {
     if wanted.len() < LONG_FILTER {
         return filter(wanted.iter().map(|&case| cases[case].name.as_str()));
     }
@@ -116,7 +192,7 @@ fn own_prefix<'n, 'o>(name: &'n str, others: impl Iterator<Item = &'o str>) -> O
 }
 
 pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
-    let report: Report<'_> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let report: GtestJson<'_> = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let run_disabled = suite.args.iter().any(|arg| arg.starts_with("--gtest_also_run_disabled_tests"))
         || suite.env.get("GTEST_ALSO_RUN_DISABLED_TESTS").is_some_and(|value| value != "0");
     let mut cases = Vec::with_capacity(report.testsuites.iter().map(|group| group.testsuite.len()).sum());
@@ -132,7 +208,7 @@ pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
             let is_disabled = |name: &str| name.starts_with("DISABLED_") || name.contains("/DISABLED_");
             let name = [&*group_name, ".", &*test_name].concat();
             let case = if !run_disabled && (is_disabled(&group_name) || is_disabled(&test_name)) {
-                Case::settled(name, Verdict::new(Status::Skip, "disabled"))
+                Case::settled(name, ReportedStatus::new(Status::Skip, "disabled"))
             } else {
                 Case::batched(name)
             };
@@ -161,16 +237,27 @@ pub(super) fn family(group: &str, test: &str) -> Option<String> {
 }
 
 /// Reads the lines of a process that was asked for `wanted`, which are places in `cases`.
-pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> Reader<'r> {
+pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> MarkReader<'r> {
     let places: HashMap<&str, usize> = wanted.iter().map(|&case| (&*cases[case].name, case)).collect();
+    // An old GoogleTest goes on after a failure, with tests that no longer count.
+    let mut in_some_test = false;
     Box::new(move |line, running| {
         let mark = |kind| Some(Mark { keep: line.len(), kind });
         let Some(running) = running else {
-            return match after(line, "[ RUN      ] ") {
-                Some((_, name)) => mark(MarkKind::Start(*places.get(&*name)?)),
-                None if line.starts_with(b"Note: Google Test filter = ") => mark(MarkKind::Noise),
-                None => None,
-            };
+            if let Some((_, name)) = after(line, "[ RUN      ] ") {
+                in_some_test = true;
+                return mark(MarkKind::Start(*places.get(&*name)?));
+            }
+            if line.starts_with(b"Note: Google Test filter = ") {
+                return mark(MarkKind::Noise);
+            }
+            in_some_test = in_some_test && ENDS.iter().all(|(words, _)| after(line, words).is_none());
+            let place = line.trim_ascii_end().strip_suffix(b": Failure").filter(|_| !in_some_test)?;
+            let place = String::from_utf8_lossy(place);
+            return mark(MarkKind::OutsideFailure(format!(
+                "a set-up or tear-down failed outside any test, at {}",
+                file_name(&place)
+            )));
         };
         let (_, status) = ENDS.iter().find(|(words, _)| {
             after(line, words).is_some_and(|(_, rest)| {
@@ -180,14 +267,9 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> Reader<'r> {
                 })
             })
         })?;
+        in_some_test = false;
         mark(MarkKind::End((*status).into()))
     })
-}
-
-/// Whether a test's output is only the two lines that say that it ran and passed.
-pub fn printed_nothing(output: &[u8]) -> bool {
-    let mut lines = output.split_inclusive(|&byte| byte == b'\n').skip(1);
-    lines.next().is_some_and(|line| line.starts_with(ENDS[0].0.as_bytes())) && lines.next().is_none()
 }
 
 /// The first failed assertion or skip in a test's output.
@@ -205,14 +287,14 @@ pub fn reason(output: &[u8]) -> Option<String> {
 }
 
 /// The verdict on the one test of a process, from its JSON report.
-pub fn parse_report(json: &str) -> Option<Verdict> {
+fn parse_report(json: &str) -> Option<ReportedStatus> {
     let report: serde_json::Value = serde_json::from_str(json).ok()?;
     let test = report.pointer("/testsuites/0/testsuite/0")?;
     // A test that never began has the date of second zero.
     let began = !test["timestamp"].as_str().is_some_and(|date| date.starts_with("19"));
     Some(match test.pointer("/failures/0/failure").and_then(|failure| failure.as_str()) {
-        Some(failure) => Verdict::fail(failure.replace('\n', " ")),
-        None if !began => Verdict::new(Status::Skip, "the binary's global set-up skipped it"),
+        Some(failure) => ReportedStatus::fail(failure.replace('\n', " ")),
+        None if !began => ReportedStatus::new(Status::Skip, "the binary's global set-up skipped it"),
         None if test["result"] == "SKIPPED" || test["status"] != "RUN" => Status::Skip.into(),
         None => Status::Pass.into(),
     })
@@ -235,7 +317,7 @@ mod tests {
     #[test]
     fn a_word_of_the_tests_own_is_something() {
         let quiet = |own: &str| {
-            printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes())
+            GoogleTest.printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes())
         };
         assert_eq!([quiet(""), quiet("word"), quiet("line\n")], [true, false, false]);
     }
@@ -265,8 +347,8 @@ mod tests {
     #[test]
     fn only_the_running_test_can_end() {
         let cases = [Case::batched("A.b".into())];
-        let read = reader(&cases, &[0]);
-        let kind = |line: &str| read(line.as_bytes(), Some(0)).map(|mark| mark.kind);
+        let mut read = reader(&cases, &[0]);
+        let mut kind = |line: &str| read(line.as_bytes(), Some(0)).map(|mark| mark.kind);
         assert_eq!(kind("no newline[       OK ] A.b (0 ms)\n"), Some(MarkKind::End(Status::Pass.into())));
         assert_eq!(
             kind("[  FAILED  ] A.b, where GetParam() = 1 (0 ms)\n"),

@@ -5,13 +5,13 @@ use crate::model::attempt::Status;
 const MAX_MESSAGE_CHARS: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ReportedStatus {
     pub status: Status,
     /// The reason, in a line; for a pass, something worth knowing.
     pub message: Option<String>,
 }
 
-impl Verdict {
+impl ReportedStatus {
     pub fn new(status: Status, message: impl AsRef<str>) -> Self {
         let line = message.as_ref().lines().map(str::trim).find(|line| !line.is_empty());
         Self { status, message: line.map(|line| line.chars().take(MAX_MESSAGE_CHARS).collect()) }
@@ -26,7 +26,7 @@ impl Verdict {
     }
 }
 
-impl From<Status> for Verdict {
+impl From<Status> for ReportedStatus {
     fn from(status: Status) -> Self {
         Self { status, message: None }
     }

@@ -1,15 +1,74 @@
 //! piglit: listed from a profile's XML, run a process a test, read by its `PIGLIT:` lines.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::lines::after;
-use super::{Case, Plan, Verdict};
+use anyhow::{Context, Result, anyhow, bail};
+
+use crate::config::suite::Suite;
+use crate::framework::case::{Case, CasePlan};
+use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::interface::{FoundTests, Framework, StreamJudge};
+use crate::framework::lines::{Lines, after};
+use crate::framework::status::ReportedStatus;
+use crate::framework::xml;
 use crate::model::attempt::Status;
 use crate::model::case::{Command, Constraints};
+use crate::model::text::unknown_name;
+
+/// Where distributions and `make install` put it.
+const INSTALLED: [&str; 4] = [
+    if cfg!(target_arch = "aarch64") {
+        "/usr/lib/aarch64-linux-gnu/piglit"
+    } else {
+        "/usr/lib/x86_64-linux-gnu/piglit"
+    },
+    "/usr/lib64/piglit",
+    "/usr/lib/piglit",
+    "/usr/local/lib/piglit",
+];
+
+pub struct Piglit;
+
+impl Framework for Piglit {
+    fn list(&self, suite: &Suite, host: &dyn Host, _: &mut dyn ListProcess) -> Result<FoundTests, ListError> {
+        let has_tests = |root: &&Path| host.file_kind(&root.join("tests")) == Some(FileKind::Folder);
+        let root =
+            suite.path.as_deref().map(Path::new).or_else(|| INSTALLED.iter().map(Path::new).find(has_tests));
+        let root =
+            root.context("piglit is not installed; install it, or give its folder as the suite's `path`")?;
+        if !has_tests(&root) {
+            return Err(anyhow!(
+                "its `path`, {}, is not piglit's folder, which has `bin` and `tests`",
+                host.display(root)
+            )
+            .into());
+        }
+        let file = profile_file(&root.join("tests"), suite.profile.as_deref().unwrap_or("cl"), host)?;
+        let cases = parse_list(&host.read_list(&file)?, root, &suite.args);
+        Ok(cases.map_err(|why| anyhow!("{}: {why}", host.display(&file)))?.into())
+    }
+
+    fn stream_judge<'c>(&self, _: &'c Case) -> Option<Box<dyn StreamJudge + 'c>> {
+        Some(Box::<ResultJudge>::default())
+    }
+}
+
+fn profile_file(tests: &Path, profile: &str, host: &dyn Host) -> Result<PathBuf> {
+    let named = [".xml", ".xml.gz"].map(|ending| tests.join(format!("{profile}{ending}")));
+    if let Some(file) = named.into_iter().find(|file| host.file_kind(file).is_some()) {
+        return Ok(file);
+    }
+    let files = host.walk(tests, 1).paths;
+    let names = files
+        .iter()
+        .filter_map(|file| file.file_name()?.to_str()?.trim_end_matches(".gz").strip_suffix(".xml"));
+    bail!(unknown_name("piglit profile", profile, names.filter(|name| !name.ends_with(".meta"))))
+}
 
 /// `root` is the folder that holds piglit's `bin` and `tests`.
-pub fn parse_list(xml: &str, root: &Path, args: &[String]) -> Result<Vec<Case>, String> {
-    let document = super::xml::parse(xml)?;
+pub fn parse_list(text: &str, root: &Path, args: &[String]) -> Result<Vec<Case>, String> {
+    let document = xml::parse(text)?;
     let tests = document.root_element().children().filter(|node| node.has_tag_name("Test"));
     tests.map(|test| case(test, root, args)).collect()
 }
@@ -47,7 +106,7 @@ fn case(test: roxmltree::Node<'_, '_>, root: &Path, args: &[String]) -> Result<C
         }
     }
     let constraints = Constraints { exclusive, ..Constraints::default() };
-    Ok(Case::planned(name.to_owned(), Plan { command, constraints, sources, ..Plan::default() }))
+    Ok(Case::planned(name.to_owned(), CasePlan { command, constraints, sources, ..CasePlan::default() }))
 }
 
 /// The strings in a Python literal such as `['a', "it's"]`. Text without quotes stands for itself.
@@ -68,6 +127,24 @@ fn python_strings(literal: &str) -> Vec<String> {
         strings.push(string);
     }
     strings
+}
+
+#[derive(Default)]
+struct ResultJudge {
+    lines: Lines,
+    results: Results,
+}
+
+impl StreamJudge for ResultJudge {
+    fn feed(&mut self, bytes: &[u8]) -> Option<Duration> {
+        self.lines.feed(bytes, |line| self.results.line(line));
+        None
+    }
+
+    fn finish(mut self: Box<Self>, code: i32) -> ReportedStatus {
+        self.results.line(&self.lines.rest());
+        self.results.judge(code)
+    }
 }
 
 /// What a test's `PIGLIT:` lines have said so far.
@@ -105,20 +182,22 @@ impl Results {
     }
 
     /// The worst that the test, its subtests and its exit code say.
-    pub fn judge(&self, code: i32) -> Verdict {
+    pub fn judge(&self, code: i32) -> ReportedStatus {
         if let Some(subtest) = &self.first_failed {
-            return Verdict::fail(format!("the subtest `{subtest}` failed"));
+            return ReportedStatus::fail(format!("the subtest `{subtest}` failed"));
         }
         match self.overall.as_deref() {
-            None => Verdict::fail(format!("it exited with code {code} and no PIGLIT result")),
+            None => ReportedStatus::fail(format!("it exited with code {code} and no PIGLIT result")),
             Some(said @ ("pass" | "warn" | "skip")) if code != 0 => {
-                Verdict::fail(format!("it said `{said}`, and then exited with code {code}"))
+                ReportedStatus::fail(format!("it said `{said}`, and then exited with code {code}"))
             }
-            Some("pass" | "warn" | "skip") if self.warned => Verdict::new(Status::Pass, "piglit says `warn`"),
+            Some("pass" | "warn" | "skip") if self.warned => {
+                ReportedStatus::new(Status::Pass, "piglit says `warn`")
+            }
             Some("pass" | "skip") if self.passed_subtest => Status::Pass.into(),
             Some("pass") if !self.skipped_subtest => Status::Pass.into(),
             Some("pass" | "skip") => Status::Skip.into(),
-            Some(said) => Verdict::fail(format!("piglit says `{said}`")),
+            Some(said) => ReportedStatus::fail(format!("piglit says `{said}`")),
         }
     }
 }

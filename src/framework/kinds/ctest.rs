@@ -5,40 +5,93 @@ mod pattern;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use self::environment::Surroundings;
+use self::environment::EnvironmentProperties;
 use self::pattern::{Compiler, Patterns};
-use super::{Case, Plan, Rules, Verdict};
+use super::gtest;
+use crate::config::suite::Suite;
+use crate::framework::case::{Case, CasePlan};
+use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::interface::{FoundTests, Framework, StreamJudge, TestCommand};
+use crate::framework::listing;
+use crate::framework::status::ReportedStatus;
 use crate::model::attempt::Status;
 use crate::model::case::{Command, Constraints, FOREVER};
 
+pub struct Ctest;
+
+impl Framework for Ctest {
+    fn list(
+        &self,
+        suite: &Suite,
+        host: &dyn Host,
+        process: &mut dyn ListProcess,
+    ) -> Result<FoundTests, ListError> {
+        let (path, file) =
+            (listing::checked_path(suite, host, Some(FileKind::Folder))?, process.file("json"));
+        let command = listing::runner(suite, host, "ctest", &[], "CMake")?
+            .args(&suite.args)
+            .args(["--show-only=json-v1"]);
+        let command = Command { cwd: Some(path.to_owned()), ..listing::redirected(command, &file) };
+        let mut found = listing::parse_output(process.run(&command, &file)?, path, host, parse_list)?;
+        listing::add_named_sources(&mut found.cases, suite, host);
+        Ok(found)
+    }
+
+    fn command(&self, _: &Suite, case: &Case, host: &dyn Host) -> Result<TestCommand> {
+        let Some(properties) = case.rules::<Properties>() else {
+            bail!(case.plan().settled.as_ref().and_then(|status| status.message.clone()).unwrap_or_default());
+        };
+        let command = case.plan().command.clone();
+        let folder = command.cwd.as_deref().unwrap_or(host.matrix_dir());
+        if let Some(missing) =
+            properties.required_files.iter().find(|file| host.file_kind(&folder.join(file)).is_none())
+        {
+            bail!("{missing} is among its REQUIRED_FILES, and is missing");
+        }
+        let (env, refused) = properties.environment.changes(&host.variables()).map_err(anyhow::Error::msg)?;
+        let note = |name| format!("its ENVIRONMENT sets {name}, but the backend's value was kept");
+        Ok(TestCommand {
+            command: Command { env, ..command },
+            notes: refused.into_iter().map(note).collect(),
+        })
+    }
+
+    fn stream_judge<'c>(&self, case: &'c Case) -> Option<Box<dyn StreamJudge + 'c>> {
+        Some(Box::new(PatternJudge::new(case.rules()?)))
+    }
+
+    fn writes_in_path(&self) -> bool {
+        true
+    }
+}
+
 /// The properties of one test that matter when it runs.
 #[derive(Clone, Debug, Default)]
-pub struct Properties {
+struct Properties {
     will_fail: bool,
     skip_code: Option<i64>,
     pass: Patterns,
     fail: Patterns,
     skip: Patterns,
     timeout_after: Option<(Patterns, Duration)>,
-    pub required_files: Vec<String>,
-    environment: Vec<String>,
-    modifications: Vec<String>,
-    /// Each group's kinds of resource, with their slots.
-    resources: Vec<Vec<(String, u64)>>,
+    required_files: Vec<String>,
+    environment: EnvironmentProperties,
 }
 
 #[derive(Deserialize)]
-struct Listing {
-    tests: Vec<Test>,
+struct CtestJson {
+    tests: Vec<CtestEntry>,
 }
 
 #[derive(Deserialize)]
-struct Test {
+struct CtestEntry {
     name: String,
     #[serde(default)]
     command: Vec<String>,
@@ -52,7 +105,7 @@ struct Property {
     value: Value,
 }
 
-impl Test {
+impl CtestEntry {
     fn get(&self, name: &str) -> &Value {
         self.properties
             .iter()
@@ -78,7 +131,7 @@ fn timeout(seconds: &Value) -> Option<Duration> {
 pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
     // A project's `TEST_INCLUDE_FILES` may print before the JSON starts.
     let start = if json.starts_with('{') { 0 } else { json.find("\n{").unwrap_or_default() };
-    let Listing { mut tests } = serde_json::from_str(&json[start..]).map_err(|error| error.to_string())?;
+    let CtestJson { mut tests } = serde_json::from_str(&json[start..]).map_err(|error| error.to_string())?;
     // Tests in different folders may share a name.
     let mut uses = HashMap::new();
     for test in &mut tests {
@@ -98,13 +151,13 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
     };
     let (setups, cleanups) = (by_fixture("FIXTURES_SETUP"), by_fixture("FIXTURES_CLEANUP"));
     let compiler = Compiler::default();
-    let case = |test: &Test| {
+    let case = |test: &CtestEntry| {
         let fixtures = test.list("FIXTURES_REQUIRED");
         let of = |role: &HashMap<String, Vec<String>>| {
             fixtures.iter().filter_map(|fixture| role.get(fixture)).flatten().cloned().collect()
         };
         let resources = resources(test.get("RESOURCE_GROUPS"));
-        let mut plan = Plan {
+        let mut plan = CasePlan {
             command: Command {
                 cwd: test.get("WORKING_DIRECTORY").as_str().map(PathBuf::from),
                 ..Command::new(&test.command)
@@ -118,29 +171,33 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
                 cleanups: of(&cleanups),
             },
             timeout: timeout(test.get("TIMEOUT")),
-            ..Plan::default()
+            ..CasePlan::default()
         };
-        plan.rules = match properties(test, &compiler, resources) {
+        let settled = match properties(test, &compiler, resources) {
             _ if test.get("DISABLED") == true => {
                 plan.constraints = Constraints::default();
-                Rules::Settled(Box::new(Verdict::new(Status::Skip, "disabled")))
+                Some(ReportedStatus::new(Status::Skip, "disabled"))
             }
             _ if test.command.is_empty() => {
-                Rules::Settled(Box::new(Verdict::fail("CTest cannot find its executable; build it first")))
+                Some(ReportedStatus::fail("CTest cannot find its executable; build it first"))
             }
-            Ok(properties) => Rules::Ctest(Box::new(properties)),
-            Err(mistake) => Rules::Settled(Box::new(Verdict::fail(mistake))),
+            Err(mistake) => Some(ReportedStatus::fail(mistake)),
+            Ok(properties) => {
+                plan.rules = Some(Arc::new(properties));
+                None
+            }
         };
+        plan.settled = settled.map(Box::new);
         Case::planned(test.name.clone(), plan).in_family(family(&test.command))
     };
     Ok(tests.iter().map(case).collect())
 }
 
 /// `gtest_discover_tests` makes a test of each instance of a parameterised one.
-fn family(command: &[String]) -> Option<std::sync::Arc<str>> {
+fn family(command: &[String]) -> Option<Arc<str>> {
     let (group, test) =
         command.iter().find_map(|arg| arg.strip_prefix("--gtest_filter="))?.split_once('.')?;
-    super::gtest::family(group, test).map(Into::into)
+    gtest::family(group, test).map(Into::into)
 }
 
 fn resources(groups: &Value) -> Vec<Vec<(String, u64)>> {
@@ -151,7 +208,7 @@ fn resources(groups: &Value) -> Vec<Vec<(String, u64)>> {
 }
 
 fn properties(
-    test: &Test,
+    test: &CtestEntry,
     compiler: &Compiler,
     resources: Vec<Vec<(String, u64)>>,
 ) -> Result<Properties, String> {
@@ -165,14 +222,16 @@ fn properties(
         timeout_after: Some(compiler.compile(strings(&after_match["regex"]))?)
             .zip(timeout(&after_match["timeout"])),
         required_files: test.list("REQUIRED_FILES"),
-        environment: test.list("ENVIRONMENT"),
-        modifications: test.list("ENVIRONMENT_MODIFICATION"),
-        resources,
+        environment: EnvironmentProperties {
+            entries: test.list("ENVIRONMENT"),
+            modifications: test.list("ENVIRONMENT_MODIFICATION"),
+            resources,
+        },
     })
 }
 
 /// Matches a test's output against its patterns as it arrives, in bounded memory.
-pub struct Judge<'p> {
+struct PatternJudge<'p> {
     properties: &'p Properties,
     output: Vec<u8>,
     /// Whether the start of the output has been searched and dropped.
@@ -184,8 +243,8 @@ pub struct Judge<'p> {
 /// No one match may span more output than this.
 const WINDOW: usize = 8 << 20;
 
-impl<'p> Judge<'p> {
-    pub fn new(properties: &'p Properties) -> Self {
+impl<'p> PatternJudge<'p> {
+    fn new(properties: &'p Properties) -> Self {
         Self { properties, output: Vec::new(), slid: false, found: [None; 3], retimed: false }
     }
 
@@ -193,8 +252,15 @@ impl<'p> Judge<'p> {
         [&self.properties.pass, &self.properties.fail, &self.properties.skip]
     }
 
-    /// Returns the test's new time limit, where this output sets one.
-    pub fn feed(&mut self, bytes: &[u8]) -> Option<Duration> {
+    fn search(&mut self, at_end: bool) {
+        for (patterns, found) in self.patterns().into_iter().zip(&mut self.found) {
+            *found = found.or_else(|| patterns.find(&self.output, usize::from(self.slid), at_end));
+        }
+    }
+}
+
+impl StreamJudge for PatternJudge<'_> {
+    fn feed(&mut self, bytes: &[u8]) -> Option<Duration> {
         let waiting = self.properties.timeout_after.as_ref().filter(|_| !self.retimed);
         if waiting.is_none() && self.patterns().iter().all(|patterns| patterns.is_empty()) {
             return None;
@@ -212,14 +278,8 @@ impl<'p> Judge<'p> {
         new_limit.map(|(_, limit)| *limit)
     }
 
-    fn search(&mut self, at_end: bool) {
-        for (patterns, found) in self.patterns().into_iter().zip(&mut self.found) {
-            *found = found.or_else(|| patterns.find(&self.output, usize::from(self.slid), at_end));
-        }
-    }
-
     /// CTest's own order of rules, for a test that exited.
-    pub fn judge(mut self, code: i32) -> Verdict {
+    fn finish(mut self: Box<Self>, code: i32) -> ReportedStatus {
         self.search(true);
         let ([pass, fail, skip], properties) = (self.found, self.properties);
         if skip.is_some() || properties.skip_code == Some(code.into()) {
@@ -232,9 +292,9 @@ impl<'p> Judge<'p> {
         };
         match (failure, properties.will_fail) {
             (None, false) => Status::Pass.into(),
-            (None, true) => Verdict::new(Status::XPass, "it has WILL_FAIL, and passed"),
-            (Some(why), false) => Verdict::fail(why),
-            (Some(why), true) => Verdict::new(Status::XFail, why),
+            (None, true) => ReportedStatus::new(Status::XPass, "it has WILL_FAIL, and passed"),
+            (Some(why), false) => ReportedStatus::fail(why),
+            (Some(why), true) => ReportedStatus::new(Status::XFail, why),
         }
     }
 }
@@ -250,12 +310,12 @@ mod tests {
             [("ERROR", Status::Fail), ("^x", Status::Pass), ("x$", Status::Pass), ("end$", Status::Fail)]
         {
             let properties = Properties { fail: patterns(fail), ..Properties::default() };
-            let mut judge = Judge::new(&properties);
+            let mut judge = PatternJudge::new(&properties);
             let flood = vec![b'x'; WINDOW];
             for bytes in [b"start", &flood[..], b"ERROR", &flood, &flood, b"end"] {
                 judge.feed(bytes);
             }
-            assert_eq!(judge.judge(0).status, status, "{fail}");
+            assert_eq!(Box::new(judge).finish(0).status, status, "{fail}");
         }
     }
 }

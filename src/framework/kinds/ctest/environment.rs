@@ -2,26 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use super::Properties;
+use crate::framework::host::TestVariables;
 use crate::model::case::Env;
 
-/// Where a test is about to run.
-pub struct Surroundings<'a> {
-    /// What it would see without its properties.
-    pub env: &'a Env,
-    /// The variables that choose its runtime and device.
-    pub pinned: &'a dyn Fn(&str) -> bool,
-    /// Its device, by the id that it has in the test's eyes.
-    pub device: Option<&'a str>,
+#[derive(Clone, Debug, Default)]
+pub struct EnvironmentProperties {
+    pub entries: Vec<String>,
+    pub modifications: Vec<String>,
+    /// Each group's kinds of resource, with their slots.
+    pub resources: Vec<Vec<(String, u64)>>,
 }
 
 type Changes = Vec<(String, Option<String>)>;
 
-impl Properties {
+impl EnvironmentProperties {
     /// The variables to set or remove, and the names of those that were refused.
-    pub fn variables(&self, around: &Surroundings<'_>) -> Result<(Changes, Vec<String>), String> {
+    pub fn changes(&self, around: &TestVariables) -> Result<(Changes, Vec<String>), String> {
         let mut set: BTreeMap<String, Option<String>> = BTreeMap::new();
-        for entry in &self.environment {
+        for entry in &self.entries {
             let (name, value) =
                 entry.split_once('=').map_or((&**entry, None), |(name, value)| (name, Some(value)));
             set.insert(name.to_owned(), value.map(str::to_owned));
@@ -58,7 +56,7 @@ impl Properties {
         let mut refused = Vec::new();
         set.retain(|name, value| {
             // An empty mask hides every device, which takes none from another test.
-            let moves = (around.pinned)(name)
+            let moves = around.choose_device.contains(name)
                 && value.as_ref() != around.env.get(name)
                 && value.as_deref() != Some("");
             refused.extend(moves.then(|| name.clone()));
@@ -76,7 +74,9 @@ impl Properties {
                 .join(":");
         }
         set.extend(
-            self.resource_variables(around.device).into_iter().map(|(name, value)| (name, Some(value))),
+            self.resource_variables(around.device_id.as_deref())
+                .into_iter()
+                .map(|(name, value)| (name, Some(value))),
         );
         Ok((set.into_iter().collect(), refused))
     }

@@ -1,0 +1,163 @@
+//! The traits that a kind of suite implements.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::case::Case;
+use super::host::{Host, ListError, ListProcess};
+use super::status::ReportedStatus;
+use super::transcript::MarkReader;
+use crate::config::suite::Suite;
+use crate::model::attempt::Status;
+use crate::model::case::Command;
+
+/// One kind of suite. The defaults suit tests that are plain commands.
+pub trait Framework {
+    fn list(
+        &self,
+        suite: &Suite,
+        host: &dyn Host,
+        process: &mut dyn ListProcess,
+    ) -> Result<FoundTests, ListError>;
+
+    /// Whether a suite with no tests is in order.
+    fn may_be_empty(&self) -> bool {
+        false
+    }
+
+    /// The command that runs one test, with no file of a worker's; or why the test cannot start.
+    fn command(&self, _suite: &Suite, case: &Case, _host: &dyn Host) -> Result<TestCommand> {
+        Ok(case.plan().command.clone().into())
+    }
+
+    /// Judges a test that had its own process, unless it has a [`Self::stream_judge`].
+    fn judge(&self, _case: &Case, code: i32, _output: &[u8]) -> ReportedStatus {
+        match code {
+            0 => Status::Pass.into(),
+            77 => Status::Skip.into(),
+            _ => Status::Fail.into(),
+        }
+    }
+
+    /// For a test that is judged by all of its output, of which a log keeps only the start and the end.
+    fn stream_judge<'c>(&self, _case: &'c Case) -> Option<Box<dyn StreamJudge + 'c>> {
+        None
+    }
+
+    /// Where there is one, every test runs through it, even alone.
+    fn batches(&self) -> Option<&dyn BatchFramework> {
+        None
+    }
+
+    /// The least time that it gets to start, list or exit, however short the limit for tests.
+    fn startup_time(&self) -> Duration {
+        Duration::from_secs(10)
+    }
+
+    /// Whether tests write in the suite's `path`, under names that are the same on every backend.
+    fn writes_in_path(&self) -> bool {
+        false
+    }
+
+    /// Whether a test forks children in order to see them crash.
+    fn has_death_tests(&self) -> bool {
+        false
+    }
+}
+
+/// Reads one test's output as it comes.
+pub trait StreamJudge {
+    /// Returns the test's new time limit, where this output sets one.
+    fn feed(&mut self, bytes: &[u8]) -> Option<Duration>;
+    fn finish(self: Box<Self>, code: i32) -> ReportedStatus;
+}
+
+/// A framework that runs many tests in one process, in the order that it lists them.
+pub trait BatchFramework {
+    fn batch_command(
+        &self,
+        suite: &Suite,
+        wanted: WantedCases,
+        files: &BatchFiles,
+        host: &dyn Host,
+    ) -> Result<BatchCommand>;
+
+    fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c>;
+
+    /// What a person would type to run this test alone.
+    fn plain_line(&self, suite: &Suite, case: &Case) -> String;
+
+    /// Whether so many waiting tests should be batched as ranges of sorted names.
+    fn sorts_by_name(&self, _waiting: usize) -> bool {
+        false
+    }
+
+    /// Adds the reason to a status, where only the test's output gives it.
+    fn with_reason(&self, status: ReportedStatus, _output: &[u8]) -> ReportedStatus {
+        status
+    }
+
+    /// Whether a passing test's output is only the framework's own marks.
+    fn printed_nothing(&self, _output: &[u8]) -> bool {
+        false
+    }
+
+    /// The status of a process's one test by [`BatchFiles::report`], for a program that prints no marks.
+    fn read_report(&self, _report: &str) -> Option<ReportedStatus> {
+        None
+    }
+
+    /// Whether a crash belongs to the test that its process's variables name, whatever was printed by then.
+    fn names_test_in_processes(&self) -> bool {
+        false
+    }
+}
+
+pub struct FoundTests {
+    pub cases: Vec<Case>,
+    /// What the user may have meant as a test, and is left out.
+    pub warnings: Vec<String>,
+}
+
+impl From<Vec<Case>> for FoundTests {
+    fn from(cases: Vec<Case>) -> Self {
+        Self { cases, warnings: Vec::new() }
+    }
+}
+
+pub struct TestCommand {
+    pub command: Command,
+    /// For the test's result.
+    pub notes: Vec<String>,
+}
+
+impl From<Command> for TestCommand {
+    fn from(command: Command) -> Self {
+        Self { command, notes: Vec::new() }
+    }
+}
+
+/// The tests of one batch.
+#[derive(Clone, Copy)]
+pub struct WantedCases<'c> {
+    /// All that the suite has.
+    pub listed: &'c [Case],
+    /// Places in `listed`.
+    pub places: &'c [usize],
+}
+
+/// A worker's files for one batch.
+pub struct BatchFiles {
+    /// Will hold [`BatchCommand::request`].
+    pub request: PathBuf,
+    /// Does not exist when the process starts.
+    pub report: PathBuf,
+}
+
+pub struct BatchCommand {
+    pub command: Command,
+    /// Names the tests, since arguments are limited in size.
+    pub request: String,
+}

@@ -1,0 +1,26 @@
+//! The registry: the only match on a suite's kind.
+
+pub(super) mod catch2;
+pub(super) mod commands;
+pub(super) mod ctest;
+pub(super) mod gtest;
+pub(super) mod lit;
+pub(super) mod piglit;
+pub(super) mod pytest;
+pub(super) mod selftest;
+
+use super::interface::Framework;
+use crate::config::suite::SuiteKind;
+
+pub fn of(kind: SuiteKind) -> &'static dyn Framework {
+    match kind {
+        SuiteKind::Selftest => &selftest::Selftest,
+        SuiteKind::Commands => &commands::Commands,
+        SuiteKind::Gtest => &gtest::GoogleTest,
+        SuiteKind::Ctest => &ctest::Ctest,
+        SuiteKind::Lit => &lit::LIT,
+        SuiteKind::Pytest => &pytest::PYTEST,
+        SuiteKind::Catch2 => &catch2::Catch2,
+        SuiteKind::Piglit => &piglit::Piglit,
+    }
+}

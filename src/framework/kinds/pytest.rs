@@ -1,0 +1,41 @@
+//! pytest: steered by a plugin.
+
+use anyhow::Result;
+
+use crate::config::suite::Suite;
+use crate::framework::case::Case;
+use crate::framework::hooks::{Hook, HookRequest, Hooked};
+use crate::framework::host::Host;
+use crate::framework::listing;
+use crate::model::case::Command;
+
+pub struct Plugin;
+
+pub const PYTEST: Hooked<Plugin> = Hooked(Plugin);
+
+impl Hook for Plugin {
+    const PROGRAM: &str = "pytest";
+
+    fn start(suite: &Suite, host: &dyn Host, _: &mut HookRequest) -> Result<Command> {
+        let runner =
+            listing::runner(suite, host, Self::PROGRAM, &["pytest-3"], "pytest (pip install pytest)")?;
+        let plugin = host.install(&[("ci_orch_pytest.py", include_str!("../hooks/ci_orch_pytest.py"))])?;
+        let own_path = host.variables().env.remove("PYTHONPATH").filter(|path| !path.is_empty());
+        let folders: Vec<_> = own_path.into_iter().chain([plugin.display().to_string()]).collect();
+        Ok(runner
+            .args(["-p", "ci_orch_pytest", "-q", "--no-header", "--no-summary"])
+            .args(["-o", "cache_dir=$TMPDIR/pytest-cache"])
+            .args(&suite.path)
+            .args(&suite.args)
+            // Captured output would be lost in a crash.
+            .args(["--capture=no", "--color=no", "--maxfail=1"])
+            .env("PYTHONPATH", folders.join(":")))
+    }
+
+    fn plain_args(_: &Suite, case: &Case) -> Vec<String> {
+        match (case.plan().sources.first(), case.name.split_once("::")) {
+            (Some(file), Some((_, within))) => vec![format!("{}::{within}", file.display())],
+            _ => vec![case.name.clone()],
+        }
+    }
+}
