@@ -17,3 +17,4 @@ mod reports;
 mod run;
 mod suites;
 mod support;
+mod test_script;

@@ -24,26 +24,41 @@ pub fn runtime_cache() -> PathBuf {
         .map_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("runtimes"), PathBuf::from)
 }
 
-/// Says that this test skipped, past the harness's capture.
+/// Has `scripts/test` count this test as skipped, even if a part of it ran. In CI it fails the test.
+#[track_caller]
 pub fn skip(why: &str) {
-    let thread = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or_default());
+    assert!(std::env::var_os("CI").is_none_or(|ci| ci.is_empty()), "in CI this test may not skip: {why}");
+    record_skip(why);
 }
 
-/// Third-party data beside the checkout; says that the test skipped where it is absent.
-pub fn outside_data(path: &str) -> Option<PathBuf> {
-    let full = repo("../shared/data").join(path);
-    if !full.exists() {
-        skip(&format!("the outside data {path} is absent"));
+fn record_skip(why: &str) {
+    let line = format!("<{}> {why}\n", std::thread::current().name().unwrap());
+    match std::env::var_os("CI_ORCH_TEST_SKIPS") {
+        Some(file) => {
+            fs::File::options().create(true).append(true).open(file).unwrap().write_all(line.as_bytes())
+        }
+        // Past the harness's capture.
+        None => write!(std::io::stderr(), "SKIPPED {line}"),
     }
-    full.exists().then_some(full)
+    .unwrap();
 }
 
-/// Whether tests that download gigabytes were asked for; says that the test skipped if not.
+/// Third-party data, to which one opts in by laying it beside the checkout. Skips where it is absent.
+pub fn outside_data(path: &str) -> Option<PathBuf> {
+    let folder = repo("../shared/data");
+    if !folder.exists() {
+        record_skip(&format!("opt-in; it reads ../shared/data/{path}"));
+    } else if !folder.join(path).exists() {
+        skip(&format!("../shared/data lacks {path}"));
+    }
+    Some(folder.join(path)).filter(|full| full.exists())
+}
+
+/// Whether tests that download gigabytes were asked for. Skips if not.
 pub fn opted_in() -> bool {
     let asked = std::env::var_os("CI_ORCH_TEST_ALL").is_some();
     if !asked {
-        skip("opt-in; run scripts/test --all");
+        record_skip("opt-in; run scripts/test --all");
     }
     asked
 }
@@ -178,15 +193,34 @@ impl Project {
         command
     }
 
+    /// The same, started by `wrapper`: a program and its first arguments.
+    pub fn command_under(&self, wrapper: &[&str], args: &[&str]) -> Command {
+        let mut command = Command::new(wrapper[0]);
+        command.args(&wrapper[1..]).arg(BIN).args(args).current_dir(&self.dir).stdin(Stdio::null());
+        for (name, value) in self.command(&[]).get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
     /// Any ci-orch command.
     pub fn ci(&self, args: &[&str]) -> Ran {
         Ran::new(self.command(args).output().unwrap(), PathBuf::new())
     }
 
+    /// A command that writes its reports into the folder `out` beside the project.
+    pub fn ci_into(&self, out: &str, args: &[&str]) -> Ran {
+        let out = self.beside(out);
+        Ran::new(self.command(args).arg("--out").arg(&out).output().unwrap(), out)
+    }
+
     /// `ci-orch run`, into a new report folder.
     pub fn run(&self, args: &[&str]) -> Ran {
-        let out = (1..).map(|n| self.beside(&format!("out-{n}"))).find(|out| !out.exists()).unwrap();
-        Ran::new(self.command(&["run", "--out"]).arg(&out).args(args).output().unwrap(), out)
+        let out = (1..).map(|n| format!("out-{n}")).find(|out| !self.beside(out).exists()).unwrap();
+        self.ci_into(&out, &[&["run"], args].concat())
     }
 }
 
