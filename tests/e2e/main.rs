@@ -18,3 +18,4 @@ mod run;
 mod suites;
 mod support;
 mod test_script;
+mod verdict;

@@ -1,0 +1,40 @@
+//! A recheck runs a test as the run did, so it releases what is fixed and nothing else.
+
+use std::process::Command;
+
+use super::*;
+use crate::support::{must, repo};
+
+/// The backends that are quarantined after one more recheck.
+fn after_recheck(project: &Project) -> Vec<String> {
+    project.ci(&["quarantine", "recheck"]).exits(0);
+    let entries = project.ci(&["quarantine", "list", "--json"]).exits(0).json();
+    entries.as_array().unwrap().iter().map(|entry| text(&entry["backend"]).to_owned()).collect()
+}
+
+#[test]
+fn a_failure_that_the_baseline_expects_does_not_hold_a_fixed_backend() {
+    let tests = "{a: [./app, scan], b: [./app, scan], known: './app scan; exit 1'}";
+    let project = acme("", &format!("baseline: known.csv, tests: {tests}"));
+    project.write("known.csv", "known,Fail\n").run(&[]).exits(0);
+    build_driver(&project, &["-DREGRESSED"]);
+    assert_eq!(outcomes(&project.run(&[]).exits(3)), ["a=crash", "b=crash", "known=crash"]);
+    assert_eq!(after_recheck(&project), ["acme"]);
+
+    build_driver(&project, &[]);
+    assert_eq!(after_recheck(&project), [""; 0]);
+}
+
+#[test]
+fn a_crash_that_needs_a_batch_holds_its_backend_until_it_is_fixed() {
+    let project = Project::new(&matrix("", "path: unit").replace("kind: commands", "kind: gtest"));
+    build_driver(&project, &["-DREGRESSED"]);
+    let mut compile = Command::new("c++");
+    compile.current_dir(&project.dir).arg(repo("tests/fixtures/verdict/second_use.cpp")).args(["-o", "unit"]);
+    must(compile.args(["-lgtest", "-lgtest_main", "-pthread", "-L.", "-lacme", "-Wl,-rpath,$ORIGIN"]));
+    project.run(&["-j1"]).exits(3).says("acme_scan");
+    assert_eq!(after_recheck(&project), ["acme"]);
+
+    build_driver(&project, &[]);
+    assert_eq!(after_recheck(&project), [""; 0]);
+}
