@@ -67,7 +67,7 @@ impl Daemon {
     }
 
     #[track_caller]
-    fn api(&self, path: &str) -> Value {
+    pub fn api(&self, path: &str) -> Value {
         self.get(&format!("/api/v1/{path}")).json()
     }
 

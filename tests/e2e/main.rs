@@ -4,6 +4,7 @@ mod action;
 mod backends;
 mod bisect;
 mod capture;
+mod compatibility;
 mod config;
 mod daemon;
 mod fake_github;
