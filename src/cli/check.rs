@@ -45,7 +45,7 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
             screen.line(Tone::Warn, "warning: ", &format!("suite {} runs on no backend", suite.name));
         }
         let (backends, suites) =
-            (count(matrix.backends.0.len(), "backend"), count(matrix.suites.0.len(), "suite"));
+            (count(matrix.backends.len(), "backend"), count(matrix.suites.len(), "suite"));
         screen.line(Tone::Good, "ok: ", &format!("{} has {backends} and {suites}", shown(&project.file)));
     });
     Ok(exit::OK)

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 use super::global::Global;
-use crate::daemon::{self, Listen};
+use crate::daemon::{self, ListenOptions};
 use crate::model::exit;
 use crate::project::Project;
 use crate::sys::signals::cancel_on_signals;
@@ -34,7 +34,8 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
     let project = Project::load(global.matrix.as_deref())?;
-    let listen = Listen { address: args.listen, hosts: args.allow_host, public_read: args.public_read };
+    let listen =
+        ListenOptions { address: args.listen, hosts: args.allow_host, public_read: args.public_read };
     daemon::serve(project, listen, cancel_on_signals()?)?;
     Ok(exit::OK)
 }

@@ -11,7 +11,6 @@ use crate::commands::inspect;
 use crate::commands::inspect::{crash_note, evidence_folder};
 use crate::config::backend::Backend;
 use crate::config::resolve;
-use crate::config::values::Named;
 use crate::exec::fingerprint::os_name;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::launch::ExecContext;
@@ -20,7 +19,7 @@ use crate::model::event::Silent;
 use crate::model::exit;
 use crate::project::{Project, cache_dir, find_matrix, own_env, shown};
 use crate::report::terminal::Tone;
-use crate::runtime::{Condition, Installer};
+use crate::runtime::{InstallState, Installer};
 use crate::sandbox::abilities;
 use crate::sys::signals::cancel_on_signals;
 use crate::sys::which;
@@ -129,7 +128,7 @@ fn writable(folder: &Path, variable: &str) -> CheckResult {
 
 fn state(project: &Project) -> CheckResult {
     match project.store() {
-        Ok(store) if store.is_sound() => writable(&project.state_dir, "CI_ORCH_STATE_DIR"),
+        Ok(store) if store.is_intact() => writable(&project.state_dir, "CI_ORCH_STATE_DIR"),
         Ok(_) => CheckResult::Bad(
             "its database is damaged; the first command that trips over that sets it aside".into(),
         ),
@@ -157,13 +156,13 @@ fn check_backend(context: &ExecContext<'_>, backend: &Backend) -> Result<CheckRe
     let files =
         resolve::files(backend, &project.variables(&backend.name, None)).map_err(anyhow::Error::msg)?;
     let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &Silent, &context.cancel);
-    match installer.verify(&pins, &Named(files))? {
-        Condition::NotInstalled if !backend.runtimes.is_empty() => {
+    match installer.verify(&pins, &files)? {
+        InstallState::NotInstalled if !backend.runtimes.is_empty() => {
             return Ok(CheckResult::Lacking(
                 "not installed yet; a run or `ci-orch pins install` does that".into(),
             ));
         }
-        Condition::Damaged(how) => {
+        InstallState::Damaged(how) => {
             return Ok(CheckResult::Bad(format!("{how}; `ci-orch pins install` repairs it")));
         }
         _ => {}

@@ -16,11 +16,11 @@ use crate::quarantine::QuarantineService;
 #[command(after_help = "Example:\n  ci-orch issues sync")]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: IssuesAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum IssuesAction {
     /// Send what is waiting in the outbox
     #[command(after_help = "Example:\n  ci-orch issues sync reports/fpgaemu")]
     Sync {
@@ -31,7 +31,7 @@ enum Action {
 }
 
 pub fn run(args: Args, global: &Global) -> anyhow::Result<u8> {
-    let Action::Sync { reports } = args.action;
+    let IssuesAction::Sync { reports } = args.action;
     let project = Project::load(global.matrix.as_deref())?;
     let mut quarantine = QuarantineService::open(&project, false, &Silent)?;
     let synced = reports.iter().try_for_each(|path| quarantine.import(path)).and_then(|()| quarantine.sync());

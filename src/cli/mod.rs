@@ -123,8 +123,8 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<u8> {
 fn set_database_aside(global: &Global) -> anyhow::Result<()> {
     let project = Project::load(global.matrix.as_deref())?;
     let store = project.store()?;
-    if !store.is_sound() {
-        store.condemn();
+    if !store.is_intact() {
+        store.mark_damaged();
     }
     Ok(())
 }

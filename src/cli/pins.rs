@@ -6,21 +6,23 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 use indicatif::HumanBytes;
 
 use super::global::Global;
 use super::output::{print, warn};
 use super::progress::Progress;
+use crate::sys::write_atomically;
 
 use crate::config::pins::{Pin, Pins, with_checksum};
 
 use crate::commands::prune::{files_of, prune_cache};
-use crate::config::values::{Named, Span};
+use crate::config::values::Span;
 use crate::model::exit::{self, UsageError};
 use crate::model::text::unknown_name;
 use crate::project::{Project, shown};
 use crate::report::text::for_log;
-use crate::runtime::{Condition, Installer, Litter};
+use crate::runtime::{InstallState, Installer, Pruned};
 use crate::sys::signals::cancel_on_signals;
 
 /// Install, lock, verify or prune the pinned runtimes
@@ -28,14 +30,14 @@ use crate::sys::signals::cancel_on_signals;
 #[command(after_help = "Example:\n  ci-orch pins install --backend fpgaemu")]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    action: PinsAction,
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum PinsAction {
     /// Download and unpack runtimes, and repair damaged ones
     #[command(after_help = "Example:\n  ci-orch pins install --backend fpgaemu")]
-    Install(Chosen),
+    Install(BackendArgs),
     /// Write each pin's sha256 into the pin file, and change nothing else
     #[command(after_help = "Example:\n  ci-orch pins lock\n  ci-orch pins lock --update oclcpu")]
     Lock {
@@ -47,7 +49,7 @@ enum Action {
     },
     /// Check every installed file against its hash, with no network
     #[command(after_help = "Example:\n  ci-orch pins verify")]
-    Verify(Chosen),
+    Verify(BackendArgs),
     /// Remove from the cache what this matrix does not need
     #[command(after_help = "Example:\n  ci-orch pins prune --older-than 30d --dry-run")]
     Prune {
@@ -61,13 +63,13 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Chosen {
+struct BackendArgs {
     /// Only this backend; may be repeated [default: all that are not disabled]
     #[arg(long = "backend", value_name = "NAME")]
     backends: Vec<String>,
 }
 
-struct Session<'a> {
+struct PinsCommand<'a> {
     project: &'a Project,
     installer: Installer<'a>,
     progress: &'a Progress,
@@ -78,32 +80,34 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let (progress, cancel) = (Progress::new(), cancel_on_signals()?);
     let env = project.download_env();
     let installer = Installer::new(project.pins_dir(), &project.cache_dir, &env, &progress, &cancel);
-    let session = Session { project: &project, installer, progress: &progress };
+    let command = PinsCommand { project: &project, installer, progress: &progress };
     let result = match args.action {
-        Action::Install(chosen) => session.each(&chosen, |pins, files| {
-            Ok(format!("in {}", session.installer.install(pins, files)?.prefix.display()))
+        PinsAction::Install(chosen) => command.each(&chosen, |pins, files| {
+            Ok(format!("in {}", command.installer.install(pins, files)?.prefix.display()))
         }),
-        Action::Verify(chosen) => session.each(&chosen, |pins, files| {
-            Ok(match session.installer.verify(pins, files)? {
-                Condition::Intact => "is intact".into(),
-                Condition::NotInstalled => "is not installed".into(),
-                Condition::OnHost => "is the host's own".into(),
-                Condition::Damaged(how) => anyhow::bail!("damaged: {how}; `ci-orch pins install` repairs it"),
+        PinsAction::Verify(chosen) => command.each(&chosen, |pins, files| {
+            Ok(match command.installer.verify(pins, files)? {
+                InstallState::Intact => "is intact".into(),
+                InstallState::NotInstalled => "is not installed".into(),
+                InstallState::OnHost => "is the host's own".into(),
+                InstallState::Damaged(how) => {
+                    anyhow::bail!("damaged: {how}; `ci-orch pins install` repairs it")
+                }
             })
         }),
-        Action::Lock { names, update } => session.lock(&names, update),
-        Action::Prune { older_than, dry_run } => {
+        PinsAction::Lock { names, update } => command.lock(&names, update),
+        PinsAction::Prune { older_than, dry_run } => {
             prune_cache(&project, older_than.map_or(Duration::ZERO, |it| it.0), dry_run, &progress, &cancel)
-                .map(|litter| session.tell_pruned(&litter, dry_run))
+                .map(|pruned| command.print_pruned(&pruned, dry_run))
         }
     };
     progress.clear();
     cancel.signal().map_or(result, |signal| Ok(exit::stopped_by(signal)))
 }
 
-impl Session<'_> {
+impl PinsCommand<'_> {
     /// Prints a line for each result, once the bars are gone. One failure does not stop the others.
-    fn tell(&self, results: Vec<(&str, Result<String>)>) -> u8 {
+    fn print_results(&self, results: Vec<(&str, Result<String>)>) -> u8 {
         self.progress.clear();
         let mut code = exit::OK;
         for (name, result) in results {
@@ -118,19 +122,23 @@ impl Session<'_> {
         code
     }
 
-    fn each(&self, chosen: &Chosen, act: impl Fn(&Pins, &Named<String>) -> Result<String>) -> Result<u8> {
+    fn each(
+        &self,
+        chosen: &BackendArgs,
+        act: impl Fn(&Pins, &IndexMap<String, String>) -> Result<String>,
+    ) -> Result<u8> {
         let mut results = Vec::new();
         for backend in self.project.backends(&chosen.backends)? {
             let (pins, files) = (self.project.pins_of(backend), files_of(self.project, backend)?);
             let versions: Vec<_> = pins.iter().map(Pin::label).collect();
             let result = match &backend.disabled {
                 Some(why) if chosen.backends.is_empty() => Ok(format!("disabled ({why})")),
-                _ if versions.is_empty() && files.0.is_empty() => Ok("has no pins".into()),
+                _ if versions.is_empty() && files.is_empty() => Ok("has no pins".into()),
                 _ => act(&pins, &files).map(|state| format!("{state}\n  {}", versions.join(", "))),
             };
             results.push((&*backend.name, result));
         }
-        Ok(self.tell(results))
+        Ok(self.print_results(results))
     }
 
     fn lock(&self, names: &[String], update: bool) -> Result<u8> {
@@ -157,15 +165,15 @@ impl Session<'_> {
         if results.is_empty() {
             print("no backend names a pin in `runtimes`, so there is nothing to lock\n");
         }
-        Ok(self.tell(results))
+        Ok(self.print_results(results))
     }
 
-    fn tell_pruned(&self, litter: &[Litter], dry_run: bool) -> u8 {
+    fn print_pruned(&self, pruned: &[Pruned], dry_run: bool) -> u8 {
         self.progress.clear();
-        for item in litter {
+        for item in pruned {
             print(&format!("{:>11}  {}\n", HumanBytes(item.bytes).to_string(), for_log(&item.what)));
         }
-        let total = HumanBytes(litter.iter().map(|item| item.bytes).sum());
+        let total = HumanBytes(pruned.iter().map(|item| item.bytes).sum());
         let verb = if dry_run { "would free" } else { "freed" };
         print(&format!("{verb} {total} in {}\n", self.project.cache_dir.display()));
         exit::OK
@@ -177,9 +185,5 @@ fn rewrite(file: &Path, edit: impl FnOnce(&str) -> Option<String>) -> Result<()>
     let file = file.canonicalize()?;
     let text = String::from_utf8(fs::read(&file)?).ok().and_then(|text| edit(&text));
     let text = text.context("it is not plain JSON in UTF-8; save it as that")?;
-    let mut new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(&file))?;
-    new.write_all(text.as_bytes())?;
-    new.as_file().set_permissions(fs::metadata(&file)?.permissions())?;
-    new.persist(&file)?;
-    Ok(())
+    write_atomically(&file, |sink| Ok(sink.write_all(text.as_bytes())?))
 }

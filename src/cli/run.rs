@@ -10,7 +10,7 @@ use super::progress::Progress;
 use crate::commands::run;
 use crate::commands::run::Ran;
 use crate::config::options::Options;
-use crate::config::slurm::Executor;
+use crate::config::slurm::ExecutorKind;
 use crate::forge::actions;
 use crate::model::exit;
 use crate::model::report::Shard;
@@ -62,7 +62,7 @@ pub struct Args {
     strict: bool,
     /// Where the tests run
     #[arg(long, value_name = "local|slurm", default_value = "local", value_parser = executor)]
-    executor: Executor,
+    executor: ExecutorKind,
     /// Go on with the last unfinished run
     #[arg(long)]
     resume: bool,
@@ -108,10 +108,10 @@ fn shard(text: &str) -> Result<Shard, String> {
         .ok_or_else(|| format!("write K/N, such as 2/8, with K from 1 to N and N at most {MAX_SHARDS}"))
 }
 
-fn executor(text: &str) -> Result<Executor, &'static str> {
+fn executor(text: &str) -> Result<ExecutorKind, &'static str> {
     match text {
-        "local" => Ok(Executor::Local),
-        "slurm" => Ok(Executor::Slurm),
+        "local" => Ok(ExecutorKind::Local),
+        "slurm" => Ok(ExecutorKind::Slurm),
         _ => Err("write local or slurm"),
     }
 }

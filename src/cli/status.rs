@@ -8,7 +8,7 @@ use super::global::Global;
 use super::output::{print, print_json, wants_colour};
 use crate::daemon::lock;
 use crate::daemon::overview::{self, BackendState, RunSummary};
-use crate::daemon::state::State;
+use crate::daemon::state::DaemonState;
 use crate::model::exit;
 use crate::model::quarantine::Listed;
 use crate::model::text::count;
@@ -37,7 +37,7 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     let (runs, daemon) = (store.past_runs(RUNS, None)?, lock::running(&project.state_dir));
     if args.json {
         let runs: Vec<_> = runs.iter().map(RunSummary::of).collect();
-        let daemon = daemon.as_ref().map(State::shown);
+        let daemon = daemon.as_ref().map(DaemonState::shown);
         print_json(&json!({"daemon": daemon, "backends": backends, "quarantine": quarantine, "runs": runs}))?;
         return Ok(exit::OK);
     }
@@ -118,7 +118,7 @@ fn show_quarantine(screen: &mut Screen, entries: &[Listed], now: Timestamp) {
     }
 }
 
-fn show_daemon(screen: &mut Screen, daemon: &State, now: Timestamp) {
+fn show_daemon(screen: &mut Screen, daemon: &DaemonState, now: Timestamp) {
     let up = rough(now.duration_since(daemon.started).unsigned_abs());
     screen.line(
         Tone::Strong,

@@ -138,7 +138,7 @@ fn check_suite(project: &Project, backend: &Backend, test: &str) -> Result<(), U
 
 /// The quarantine that the request is about: one on the pins in use, and else the newest.
 fn entry_for(project: &Project, request: &Request, pins: &str) -> Result<Option<Entry>> {
-    let bugs = store::quarantine::standing(project.store()?.db())?.into_iter().map(|record| record.bug);
+    let bugs = store::quarantine::active(project.store()?.db())?.into_iter().map(|record| record.bug);
     let entries =
         bugs.filter(|bug| bug.backend == request.backend).flat_map(|bug| bug.entries).filter(|entry| {
             !entry.manual

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::conclude;
 use super::resume::Session;
 pub use crate::config::options::Options;
-use crate::config::slurm::Executor;
+use crate::config::slurm::ExecutorKind;
 use crate::exec::launch::ExecContext;
 use crate::forge::actions;
 use crate::model::event::{Event, Observer};
@@ -98,7 +98,7 @@ fn execute(
     session: &Session,
 ) -> Result<Record> {
     let (project, options) = (task.context.project, task.options);
-    let remote = options.executor == Executor::Slurm;
+    let remote = options.executor == ExecutorKind::Slurm;
     let mut news = Report::default();
     let mut all = Vec::new();
     for backend in backend_plan::backends(project, options)? {

@@ -1,10 +1,11 @@
 //! A backend's entry in the matrix.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::slurm::SlurmJob;
-use super::values::{CommandLine, Glob, Named, Pattern, Span};
+use super::values::{CommandLine, Glob, Pattern, Span};
 use crate::model::case::Env;
 
 macro_rules! backend_kinds {
@@ -95,7 +96,8 @@ pub struct Backend {
     pub library_path: Vec<String>,
     /// Files to write into the prefix, by relative path.
     #[serde(default)]
-    pub files: Named<String>,
+    #[schemars(skip_serializing_if = "IndexMap::is_empty")]
+    pub files: IndexMap<String, String>,
     pub fallback: Option<Fallback>,
     /// Labels for this backend's issues.
     #[serde(default)]

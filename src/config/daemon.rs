@@ -4,13 +4,16 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use croner::Cron;
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::slurm::Executor;
-use super::values::{CommandLine, Named, Size, Span, scalar};
+use super::slurm::ExecutorKind;
+use super::values::{CommandLine, Size, Span, scalar};
+
+pub const DEFAULT_KEEP_RUNS: u32 = 1000;
 
 /// What `ci-orch daemon` does by itself.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -22,16 +25,19 @@ pub struct DaemonSettings {
     pub update: Option<CommandLine>,
     pub update_timeout: Span,
     /// Where the tests run.
-    pub executor: Executor,
+    pub executor: ExecutorKind,
     /// Tests at once, as `-j`.
     pub jobs: Option<NonZeroU32>,
     /// When new pins break a backend, find the first bad version.
     pub bisect: bool,
     /// The versions that bisection may try, by pin, oldest first; else it follows the pin file's commits.
-    pub releases: Named<Vec<String>>,
+    #[schemars(skip_serializing_if = "IndexMap::is_empty")]
+    pub releases: IndexMap<String, Vec<String>>,
     /// The room for history and reports; past it, the oldest runs go.
     pub disk: Size,
-    pub keep_runs: NonZeroU32,
+    // `None` where it is not set: then the daemon keeps its default, and plain runs keep everything.
+    #[schemars(with = "NonZeroU32", extend("default" = DEFAULT_KEEP_RUNS))]
+    pub keep_runs: Option<NonZeroU32>,
     /// Remove a runtime from the cache when this matrix does not need it, and no project has for so long.
     pub keep_runtimes: Span,
 }
@@ -42,12 +48,12 @@ impl Default for DaemonSettings {
             schedule: Schedule::Never,
             update: None,
             update_timeout: Span::secs(2 * 3600),
-            executor: Executor::Local,
+            executor: ExecutorKind::Local,
             jobs: None,
             bisect: false,
-            releases: Named::default(),
+            releases: IndexMap::new(),
             disk: Size(5 << 30),
-            keep_runs: const { NonZeroU32::new(1000).expect("not zero") },
+            keep_runs: None,
             keep_runtimes: Span::secs(30 * 86_400),
         }
     }
@@ -80,9 +86,7 @@ impl Schedule {
         let schedule = Self::Cron(Box::new(cron));
         match schedule.after(Timestamp::UNIX_EPOCH, &TimeZone::UTC) {
             Some(_) => Ok(schedule),
-            None => {
-                Err(format!("the cron line `{text}` names a day that never comes; mend its day or month"))
-            }
+            None => Err(format!("the cron line `{text}` names a day that never comes; fix its day or month")),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,7 +11,7 @@ use super::daemon::DaemonSettings;
 use super::quarantine::{GitHubSettings, QuarantineRules};
 use super::slurm::SlurmSettings;
 use super::suite::Suite;
-use super::values::{Glob, Named};
+use super::values::Glob;
 
 /// Which suites ci-orch runs on which backends.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -25,9 +26,9 @@ pub struct Matrix {
     pub sandbox: SandboxMode,
     #[serde(default)]
     pub project: ProjectSettings,
-    pub backends: Named<Backend>,
+    pub backends: IndexMap<String, Backend>,
     #[serde(default)]
-    pub suites: Named<Suite>,
+    pub suites: IndexMap<String, Suite>,
     #[serde(default)]
     pub quarantine: QuarantineRules,
     #[serde(default)]
@@ -60,10 +61,10 @@ pub struct ProjectSettings {
 
 impl Matrix {
     pub fn backends(&self) -> impl Iterator<Item = &Backend> {
-        self.backends.0.iter().map(|(_, backend)| backend)
+        self.backends.values()
     }
 
     pub fn suites(&self) -> impl Iterator<Item = &Suite> {
-        self.suites.0.iter().map(|(_, suite)| suite)
+        self.suites.values()
     }
 }

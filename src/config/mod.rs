@@ -1,4 +1,7 @@
 //! The matrix and the pins: raw text to validated types. No I/O.
+//!
+//! [`parse`] gives a [`matrix::Matrix`], which holds each [`backend::Backend`] and [`suite::Suite`] as written.
+//! [`resolve`] applies one backend's overrides and variables to them. [`pins::Pins`] is the pin file.
 
 pub mod backend;
 pub mod daemon;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::slurm::Executor;
+use super::slurm::ExecutorKind;
 use crate::model::report::Shard;
 use crate::model::text::shell_line;
 
@@ -28,7 +28,7 @@ pub struct Options {
     pub ignore_quarantine: bool,
     pub strict: bool,
     pub fail_fast: bool,
-    pub executor: Executor,
+    pub executor: ExecutorKind,
     pub resume: bool,
 }
 

@@ -6,7 +6,7 @@ use super::backend::Backend;
 use super::matrix::Matrix;
 use super::suite::{Suite, SuiteNeeds};
 use super::variables;
-use super::yaml::{self, Node, Problem, Value};
+use super::yaml::{self, Problem, YamlNode, YamlValue};
 use crate::model::exit::UsageError;
 use crate::model::text::{short_hash, unknown_name};
 
@@ -31,7 +31,7 @@ const MANAGEMENT_KEYS: [&str; 12] = [
 /// A matrix, and where its backends name their pins, which are checked once the pin file is read.
 pub struct Parsed<'a> {
     pub matrix: Matrix,
-    runtimes: Vec<Node>,
+    runtimes: Vec<YamlNode>,
     file: &'a str,
     text: &'a str,
 }
@@ -51,9 +51,9 @@ pub fn parse<'a>(text: &'a str, file: &'a str) -> Result<Parsed<'a>, UsageError>
     Ok(Parsed { matrix, runtimes, file, text })
 }
 
-fn read(text: &str) -> Result<(Matrix, Vec<Node>), Problem> {
+fn read(text: &str) -> Result<(Matrix, Vec<YamlNode>), Problem> {
     let mut root = yaml::parse(text)?;
-    if let Value::Map(entries) = &mut root.value {
+    if let YamlValue::Map(entries) = &mut root.value {
         // These hold anchors, as in Compose and GitLab files.
         entries.retain(|(key, _)| !key.text().starts_with("x-") && !key.text().starts_with('.'));
     }
@@ -66,14 +66,14 @@ fn read(text: &str) -> Result<(Matrix, Vec<Node>), Problem> {
     }
     check_scalars(&root)?;
     let mut matrix: Matrix = root.typed()?;
-    if matrix.backends.0.is_empty() {
+    if matrix.backends.is_empty() {
         let backends = root.get("backends").unwrap_or(&root);
         return Err(backends.problem("there are no backends; add one, such as `host: {kind: custom}`"));
     }
 
-    let section = |name| root.get(name).map(Node::entries).unwrap_or_default();
+    let section = |name| root.get(name).map(YamlNode::entries).unwrap_or_default();
     let mut runtimes = Vec::new();
-    for ((name, backend), (key, node)) in matrix.backends.0.iter_mut().zip(section("backends")) {
+    for ((name, backend), (key, node)) in matrix.backends.iter_mut().zip(section("backends")) {
         check_name(key)?;
         check_backend(backend, key, node)?;
         backend.name.clone_from(name);
@@ -81,8 +81,8 @@ fn read(text: &str) -> Result<(Matrix, Vec<Node>), Problem> {
         backend.disabled.take_if(|reason| ["false", "no", "off"].contains(&reason.to_lowercase().as_str()));
         runtimes.extend_from_slice(items(node, "runtimes"));
     }
-    let backends: Vec<&Backend> = matrix.backends.0.iter().map(|(_, backend)| backend).collect();
-    for ((name, suite), (key, node)) in matrix.suites.0.iter_mut().zip(section("suites")) {
+    let backends: Vec<&Backend> = matrix.backends.values().collect();
+    for ((name, suite), (key, node)) in matrix.suites.iter_mut().zip(section("suites")) {
         check_name(key)?;
         check_suite(suite, key, node)?;
         check_references(node, &backends)?;
@@ -92,15 +92,15 @@ fn read(text: &str) -> Result<(Matrix, Vec<Node>), Problem> {
     Ok((matrix, runtimes))
 }
 
-fn items<'a>(node: &'a Node, key: &str) -> &'a [Node] {
-    node.get(key).map(Node::items).unwrap_or_default()
+fn items<'a>(node: &'a YamlNode, key: &str) -> &'a [YamlNode] {
+    node.get(key).map(YamlNode::items).unwrap_or_default()
 }
 
-fn keys<'a>(node: &'a Node, key: &str) -> impl Iterator<Item = &'a Node> + use<'a> {
-    node.get(key).map(Node::entries).unwrap_or_default().iter().map(|(key, _)| key)
+fn keys<'a>(node: &'a YamlNode, key: &str) -> impl Iterator<Item = &'a YamlNode> + use<'a> {
+    node.get(key).map(YamlNode::entries).unwrap_or_default().iter().map(|(key, _)| key)
 }
 
-fn check_scalars(node: &Node) -> Result<(), Problem> {
+fn check_scalars(node: &YamlNode) -> Result<(), Problem> {
     if node.text().contains('\0') {
         return Err(node.problem("text cannot hold a NUL character; remove it"));
     }
@@ -108,7 +108,7 @@ fn check_scalars(node: &Node) -> Result<(), Problem> {
     node.items().iter().chain(node.entries().iter().map(|(_, value)| value)).try_for_each(check_scalars)
 }
 
-fn check_name(key: &Node) -> Result<(), Problem> {
+fn check_name(key: &YamlNode) -> Result<(), Problem> {
     let name = key.text();
     if name.is_empty() || name.starts_with(['-', '.']) || name.contains(|c: char| c == '/' || c.is_control())
     {
@@ -117,14 +117,14 @@ fn check_name(key: &Node) -> Result<(), Problem> {
     Ok(())
 }
 
-fn check_env(node: &Node) -> Result<(), Problem> {
+fn check_env(node: &YamlNode) -> Result<(), Problem> {
     match keys(node, "env").find(|key| key.text().is_empty() || key.text().contains(['=', '\0'])) {
         Some(key) => Err(key.problem("this is no name of a variable; write `NAME: value`")),
         None => Ok(()),
     }
 }
 
-fn check_backend(backend: &Backend, key: &Node, node: &Node) -> Result<(), Problem> {
+fn check_backend(backend: &Backend, key: &YamlNode, node: &YamlNode) -> Result<(), Problem> {
     check_env(node)?;
     if let Some(error) = backend.kind.pins_without_icd()
         && backend.icd.is_none()
@@ -145,8 +145,8 @@ fn check_backend(backend: &Backend, key: &Node, node: &Node) -> Result<(), Probl
     Ok(())
 }
 
-fn check_suite(suite: &Suite, key: &Node, node: &Node) -> Result<(), Problem> {
-    let overrides = node.get("overrides").map(Node::entries).unwrap_or_default();
+fn check_suite(suite: &Suite, key: &YamlNode, node: &YamlNode) -> Result<(), Problem> {
+    let overrides = node.get("overrides").map(YamlNode::entries).unwrap_or_default();
     for settings in std::iter::once(node).chain(overrides.iter().map(|(_, settings)| settings)) {
         check_env(settings)?;
         if let Some(timeout) = settings.get("timeout")
@@ -161,7 +161,7 @@ fn check_suite(suite: &Suite, key: &Node, node: &Node) -> Result<(), Problem> {
     if let Some(name) = keys(node, "tests").find(|name| name.text().is_empty()) {
         return Err(name.problem("this test has no name; give it one"));
     }
-    let has_path = suite.path.is_some() || suite.overrides.0.iter().any(|(_, other)| other.path.is_some());
+    let has_path = suite.path.is_some() || suite.overrides.values().any(|other| other.path.is_some());
     match suite.kind.needs() {
         SuiteNeeds::Nothing => Ok(()),
         _ if has_path || node.get("tests").is_some() => Ok(()),
@@ -174,7 +174,7 @@ fn check_suite(suite: &Suite, key: &Node, node: &Node) -> Result<(), Problem> {
     }
 }
 
-fn check_references(suite: &Node, backends: &[&Backend]) -> Result<(), Problem> {
+fn check_references(suite: &YamlNode, backends: &[&Backend]) -> Result<(), Problem> {
     let names: Vec<&str> = backends.iter().map(|backend| backend.name.as_str()).collect();
     for name in items(suite, "backends").iter().chain(keys(suite, "overrides")) {
         if !names.contains(&name.text()) {

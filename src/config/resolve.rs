@@ -1,5 +1,7 @@
 //! Backends and suites as one backend sees them: overrides applied, names replaced, paths absolute.
 
+use indexmap::IndexMap;
+
 use super::backend::Backend;
 use super::suite::Suite;
 use super::variables::Variables;
@@ -23,8 +25,8 @@ pub fn backend(backend: &Backend, variables: &Variables<'_>) -> Result<Backend, 
 }
 
 /// The files to write into a backend's prefix.
-pub fn files(backend: &Backend, variables: &Variables<'_>) -> Result<Vec<(String, String)>, String> {
-    backend.files.0.iter().map(|(path, content)| Ok((path.clone(), variables.text(content)?))).collect()
+pub fn files(backend: &Backend, variables: &Variables<'_>) -> Result<IndexMap<String, String>, String> {
+    backend.files.iter().map(|(path, content)| Ok((path.clone(), variables.text(content)?))).collect()
 }
 
 pub fn runs_on(suite: &Suite, backend: &Backend) -> bool {
@@ -38,9 +40,7 @@ pub fn suite(suite: &Suite, variables: &Variables<'_>) -> Result<Suite, String> 
     let paths = [&mut suite.path, &mut suite.cwd, &mut suite.baseline].into_iter().flatten();
     each(paths.chain(&mut suite.isolate.writable), |text| variables.path(text))?;
     each(suite.env.values_mut().chain(&mut suite.args), |text| variables.text(text))?;
-    for command in
-        suite.tests.0.iter_mut().map(|(_, command)| command).chain(&mut suite.build).chain(&mut suite.runner)
-    {
+    for command in suite.tests.values_mut().chain(&mut suite.build).chain(&mut suite.runner) {
         *command = variables.command(command)?;
     }
     Ok(suite)

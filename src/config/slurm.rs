@@ -10,7 +10,8 @@ use super::values::Span;
 /// Where tests run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Executor {
+#[schemars(rename = "Executor")]
+pub enum ExecutorKind {
     #[default]
     Local,
     Slurm,

@@ -1,9 +1,10 @@
 //! A suite's entry in the matrix.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{CommandLine, Named, Pattern, Size, Span};
+use super::values::{CommandLine, Pattern, Size, Span};
 use crate::model::case::Env;
 
 macro_rules! suite_kinds {
@@ -56,7 +57,7 @@ pub struct Suite {
     pub build: Option<CommandLine>,
     /// Commands by test name, for `kind: commands`.
     #[serde(default)]
-    pub tests: Named<CommandLine>,
+    pub tests: IndexMap<String, CommandLine>,
     /// The binary, build folder or test folder; for `kind: commands`, a glob of executables.
     pub path: Option<String>,
     /// piglit's profile.
@@ -117,7 +118,7 @@ pub struct Suite {
     pub isolate: Isolation,
     /// Keys to change for one backend, by its name.
     #[serde(default)]
-    pub overrides: Named<Overrides>,
+    pub overrides: IndexMap<String, Overrides>,
 }
 
 fn default_timeout() -> Span {

@@ -1,30 +1,17 @@
 //! Text files as people save them.
 
-/// The text of a file in UTF-8 or UTF-16, without its byte-order mark and with `\n` ending its lines.
+/// The text of a file in UTF-8, or in UTF-16 with a byte-order mark, with `\n` ending its lines.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, ..] => return Err("it is UTF-32 or binary; save it as UTF-8".into()),
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [_, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0, _, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => match std::str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(error) => {
-                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                return Err(format!("line {line} is not UTF-8; save the file as UTF-8"));
-            }
-        },
-    };
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err("it is binary, UTF-32, or UTF-16 with no byte-order mark; save it as UTF-8".into());
+    }
+    if malformed {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
+        return Err(format!("line {line} is not {}; save the file as UTF-8", encoding.name()));
+    }
     // DOS editors end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok();
-    text.filter(|_| odd.is_empty()).ok_or_else(|| "it is damaged UTF-16; save it as UTF-8".into())
+    Ok(text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]
@@ -36,9 +23,10 @@ mod tests {
         let windows = "\u{feff}a: é\r\nb: 2\r\n";
         let little: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [windows.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+        for bytes in [windows.as_bytes(), &little, &big] {
             assert_eq!(decode(bytes).unwrap(), "a: é\nb: 2\n");
         }
+        assert!(decode(&little[2..]).unwrap_err().contains("no byte-order mark"));
     }
 
     #[test]

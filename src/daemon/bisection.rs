@@ -1,7 +1,8 @@
 //! Decides what to bisect after new pins broke a backend.
 
+use indexmap::IndexMap;
+
 use crate::commands::bisect::Range;
-use crate::config::values::Named;
 use crate::model::fingerprint::ChangeKind;
 use crate::model::quarantine::Movement;
 use crate::model::report::{BackendReport, Report};
@@ -27,7 +28,10 @@ fn moved(backend: &BackendReport) -> impl Iterator<Item = (&String, &String, &St
 
 /// The pins to move and where: over known `releases`, else over the commits since the healthy run.
 /// Failing both, the two versions are compared, which still shows whether the pin is the cause.
-pub fn plan(backend: &BackendReport, releases: &Named<Vec<String>>) -> Option<(Vec<String>, Range)> {
+pub fn plan(
+    backend: &BackendReport,
+    releases: &IndexMap<String, Vec<String>>,
+) -> Option<(Vec<String>, Range)> {
     let in_step = |old: &String, new: &String| {
         moved(backend)
             .filter(|&(_, before, after)| (before, after) == (old, new))
@@ -63,7 +67,7 @@ mod tests {
             before: Some(before.into()),
             after: Some(after.into()),
         };
-        let releases = Named(vec![("rt".into(), ["1", "2", "3", "4", "5"].map(String::from).into())]);
+        let releases = IndexMap::from([("rt".into(), ["1", "2", "3", "4", "5"].map(String::from).into())]);
         let backend = BackendReport {
             pins: ["lib", "rt", "tbb"].map(|name| (name.into(), String::new())).into(),
             changes: changes.iter().map(change).collect(),

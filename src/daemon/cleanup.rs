@@ -35,7 +35,7 @@ impl Sweeper {
     ///
     /// The newest run stays, and so does one that holds the evidence for a `standing` quarantine.
     pub fn sweep(&mut self, project: &Project, standing: &[Listed]) -> Result<u64> {
-        let (store, settings) = (project.store()?, &project.matrix.daemon);
+        let (store, config) = (project.store()?, &project.matrix.daemon);
         let folder = project.state_dir.join("runs");
         // A folder that was named with `--out` is the user's.
         let is_ours = |run: &RunStamp| run.out.parent() == Some(&folder);
@@ -46,7 +46,9 @@ impl Sweeper {
 
         let mut kept = runs.len();
         for run in runs.iter().skip(1).rev() {
-            if kept <= settings.keep_runs.get() as usize && reports + store.bytes()? <= settings.disk.0 {
+            if kept <= config.keep_runs.map_or(crate::config::daemon::DEFAULT_KEEP_RUNS, u32::from) as usize
+                && reports + store.bytes()? <= config.disk.0
+            {
                 break;
             }
             if holds_evidence(&store, run, standing)? {
@@ -72,8 +74,8 @@ impl Sweeper {
 pub fn prune_runtimes(project: &Project, cancel: &Cancel) -> Result<()> {
     let recent = project.matrix.daemon.keep_runtimes;
     if recent != Span::NEVER && project.pins.iter().next().is_some() {
-        for litter in prune_cache(project, recent.0, false, &Silent, cancel)? {
-            log::info("pruned", json!({"what": litter.what, "bytes": litter.bytes}));
+        for pruned in prune_cache(project, recent.0, false, &Silent, cancel)? {
+            log::info("pruned", json!({"what": pruned.what, "bytes": pruned.bytes}));
         }
     }
     Ok(())

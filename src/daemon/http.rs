@@ -1,41 +1,34 @@
-//! The server: its routes, and what they share.
+//! The server's routes, and the check that comes before each.
 
+pub mod access;
 mod api;
 mod dashboard;
+mod error;
 mod files;
-pub mod guard;
 mod metrics;
+mod server;
 
 use std::sync::Arc;
 
-use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router, middleware};
-use serde_json::json;
+use axum::{Router, middleware};
 
-use self::guard::Access;
-use super::Shared;
-use crate::model::exit::UsageError;
-use crate::store::Store;
-use crate::store::history::PastRun;
-
-struct Server {
-    shared: Arc<Shared>,
-    access: Access,
-    pages: minijinja::Environment<'static>,
-}
-
-type App = axum::extract::State<Arc<Server>>;
+use self::access::{Access, MAX_BODY, is_read};
+use self::error::HttpError;
+use self::server::{App, Server};
+use super::context::DaemonContext;
 
 /// Serves on the current runtime until that ends.
 pub(super) fn spawn(
     listener: std::net::TcpListener,
-    shared: Arc<Shared>,
+    daemon: Arc<DaemonContext>,
     access: Access,
 ) -> anyhow::Result<()> {
-    let server = Arc::new(Server { shared, access, pages: dashboard::pages() });
+    let server = Arc::new(Server { daemon, access, pages: dashboard::pages() });
     let api = Router::new()
         .route("/status", get(api::status))
         .route("/backends", get(api::backends))
@@ -50,62 +43,36 @@ pub(super) fn spawn(
         .route("/quarantine/release", post(api::release))
         .route("/quarantine/recheck", post(api::recheck))
         .route("/events", get(api::events))
-        .fallback(async || Refusal::not_found("there is no such route"));
+        .fallback(async || HttpError::not_found("there is no such route"));
     let routes = dashboard::routes()
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(metrics::metrics))
         .route("/runs/{id}/rows", get(files::rows))
         .route("/runs/{id}/files/{*path}", get(files::file))
         .nest("/api/v1", api)
-        .layer(DefaultBodyLimit::max(guard::MAX_BODY))
-        .layer(middleware::from_fn_with_state(Arc::clone(&server), guard::check))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(middleware::from_fn_with_state(Arc::clone(&server), check))
         .with_state(server);
     listener.set_nonblocking(true)?;
     tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future());
     Ok(())
 }
 
-/// An answer that is not the one asked for.
-#[derive(Debug, thiserror::Error)]
-#[error("{1}")]
-struct Refusal(StatusCode, String);
-
-impl Refusal {
-    fn not_found(message: impl Into<String>) -> Self {
-        Self(StatusCode::NOT_FOUND, message.into())
+async fn check(State(server): App, request: Request, next: Next) -> Response {
+    let challenge = if is_read(request.method()) { "Basic realm=\"ci-orch\"" } else { "Bearer" };
+    let mut response = match server.access.judge(request.method(), request.uri().path(), request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(error @ HttpError(StatusCode::UNAUTHORIZED, _)) => {
+            ([(header::WWW_AUTHENTICATE, challenge)], error).into_response()
+        }
+        Err(error) => error.into_response(),
+    };
+    for (name, value) in [
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
-}
-
-impl From<anyhow::Error> for Refusal {
-    fn from(error: anyhow::Error) -> Self {
-        error.downcast().unwrap_or_else(|error| {
-            let status = if error.is::<UsageError>() {
-                StatusCode::BAD_REQUEST
-            } else {
-                StatusCode::INTERNAL_SERVER_ERROR
-            };
-            Self(status, format!("{error:#}"))
-        })
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({"error": self.1}))).into_response()
-    }
-}
-
-/// Does `work` where it may wait for the disk or for GitHub.
-async fn blocking<T: Send + 'static>(
-    server: &Arc<Server>,
-    work: impl FnOnce(&Server) -> anyhow::Result<T> + Send + 'static,
-) -> Result<T, Refusal> {
-    let server = Arc::clone(server);
-    Ok(tokio::task::spawn_blocking(move || work(&server)).await.map_err(anyhow::Error::from)??)
-}
-
-fn find_run(store: &Store, id: &str) -> anyhow::Result<PastRun> {
-    let missing =
-        || Refusal::not_found(format!("there is no finished run `{id}`; old ones are cleaned away"));
-    Ok(store.past_run(id)?.ok_or_else(missing)?)
+    response
 }

@@ -10,14 +10,15 @@ use nix::fcntl::{FcntlArg, fcntl};
 use serde_json::{Value, json};
 
 use super::log;
-use super::state::{State, VERSION};
+use super::state::{DaemonState, VERSION};
 use crate::model::exit::UsageError;
+use crate::sys::write_atomically;
 
 const LOCK: &str = "daemon.lock";
 const STATE: &str = "daemon.json";
 
 /// A POSIX lock: children do not inherit it, it ends with the process, and it can be tested without being taken.
-pub struct Lock {
+pub struct DaemonLock {
     _held: File,
     file: PathBuf,
 }
@@ -26,7 +27,7 @@ fn whole_file() -> libc::flock {
     libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
 }
 
-impl Lock {
+impl DaemonLock {
     pub fn take(state_dir: &Path) -> Result<Self> {
         let path = state_dir.join(LOCK);
         let cannot = || format!("cannot lock {}", path.display());
@@ -47,10 +48,10 @@ impl Lock {
     }
 
     /// What the last daemon left. A damaged file is set aside.
-    pub fn recall(&self) -> Result<State> {
+    pub fn load_state(&self) -> Result<DaemonState> {
         let shown = self.file.display();
         let bytes = match fs::read(&self.file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::default()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(DaemonState::default()),
             other => other.with_context(|| format!("cannot read {shown}"))?,
         };
         let value: Value = serde_json::from_slice(&bytes).unwrap_or_default();
@@ -65,20 +66,18 @@ impl Lock {
             fs::rename(&self.file, &aside)
                 .with_context(|| format!("cannot set the damaged {shown} aside"))?;
             log::warn("state-damaged", json!({"kept_as": aside.to_string_lossy()}));
-            Ok(State::default())
+            Ok(DaemonState::default())
         })
     }
 
-    pub fn save(&self, state: &State) -> Result<()> {
-        let draft = self.file.with_extension("new");
-        fs::write(&draft, serde_json::to_vec(state)?)
-            .and_then(|()| fs::rename(&draft, &self.file))
+    pub fn save(&self, state: &DaemonState) -> Result<()> {
+        write_atomically(&self.file, |sink| Ok(serde_json::to_writer(sink, state)?))
             .with_context(|| format!("cannot write {}", self.file.display()))
     }
 }
 
 /// The state of another process's daemon, if one is running. Closing the file would drop a lock of our own.
-pub fn running(state_dir: &Path) -> Option<State> {
+pub fn running(state_dir: &Path) -> Option<DaemonState> {
     let mut found = whole_file();
     fcntl(File::open(state_dir.join(LOCK)).ok()?, FcntlArg::F_GETLK(&mut found)).ok()?;
     if i32::from(found.l_type) == libc::F_UNLCK {

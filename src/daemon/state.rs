@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::live::Progress;
 use super::log;
+use super::progress::JobProgress;
 use crate::sys::Cancel;
 
 pub const VERSION: u32 = 1;
@@ -21,7 +21,7 @@ const MAX_DEATHS: u32 = 3;
 /// Which tests to run; the body of `POST /api/v1/runs`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Selection {
+pub struct RunRequest {
     pub backends: Vec<String>,
     pub suites: Vec<String>,
     pub filter: Option<String>,
@@ -32,15 +32,15 @@ pub struct Selection {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Work {
-    Run(Selection),
+pub enum JobKind {
+    Run(RunRequest),
     Recheck { backend: Option<String> },
     Bisect { run: String, backend: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Cause {
+pub enum JobCause {
     Schedule,
     /// The matrix or the pins changed.
     Change,
@@ -52,7 +52,7 @@ pub enum Cause {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Phase {
+pub enum JobPhase {
     Queued,
     Running,
     Done,
@@ -60,11 +60,11 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Job {
+pub struct DaemonJob {
     pub id: u64,
-    pub state: Phase,
-    pub work: Work,
-    pub cause: Cause,
+    pub state: JobPhase,
+    pub work: JobKind,
+    pub cause: JobCause,
     /// When it entered its state.
     pub since: Timestamp,
     /// The id of its run, once that has started.
@@ -78,23 +78,23 @@ pub struct Job {
     pub cancel: Cancel,
 }
 
-impl Job {
+impl DaemonJob {
     /// For example `run of cuda, after a change to the configuration`.
     pub fn in_words(&self) -> String {
         let what = match &self.work {
-            Work::Run(selection) if selection.backends.is_empty() => "run of all backends".to_owned(),
-            Work::Run(selection) => format!("run of {}", selection.backends.join(", ")),
-            Work::Recheck { backend } => {
+            JobKind::Run(selection) if selection.backends.is_empty() => "run of all backends".to_owned(),
+            JobKind::Run(selection) => format!("run of {}", selection.backends.join(", ")),
+            JobKind::Recheck { backend } => {
                 format!("recheck of {}", backend.as_deref().unwrap_or("all quarantines"))
             }
-            Work::Bisect { backend, .. } => format!("bisection of {backend}"),
+            JobKind::Bisect { backend, .. } => format!("bisection of {backend}"),
         };
         let why = match self.cause {
-            Cause::Schedule => "as scheduled",
-            Cause::Change => "after a change to the configuration",
-            Cause::Request => "on request",
-            Cause::Release => "after its release from quarantine",
-            Cause::Breakage => "since new pins broke it",
+            JobCause::Schedule => "as scheduled",
+            JobCause::Change => "after a change to the configuration",
+            JobCause::Request => "on request",
+            JobCause::Release => "after its release from quarantine",
+            JobCause::Breakage => "since new pins broke it",
         };
         format!("{what}, {why}")
     }
@@ -102,7 +102,7 @@ impl Job {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct State {
+pub struct DaemonState {
     pub version: u32,
     pub pid: u32,
     pub address: String,
@@ -111,11 +111,11 @@ pub struct State {
     pub next_run: Option<Timestamp>,
     /// What is wrong now, by topic.
     pub problems: BTreeMap<String, String>,
-    pub current: Option<Job>,
-    pub progress: Progress,
-    pub queue: VecDeque<Job>,
+    pub current: Option<DaemonJob>,
+    pub progress: JobProgress,
+    pub queue: VecDeque<DaemonJob>,
     /// The newest first.
-    pub ended: VecDeque<Job>,
+    pub ended: VecDeque<DaemonJob>,
     pub last_job: u64,
     /// A hash of each backend's configuration when it last ran; `None` before the first start.
     pub tested: Option<BTreeMap<String, String>>,
@@ -126,9 +126,9 @@ pub struct State {
     pub disk_bytes: u64,
 }
 
-impl State {
+impl DaemonState {
     /// Takes over from the last daemon. A job that it died in goes on first.
-    pub fn wake(&mut self, address: SocketAddr, now: Timestamp) {
+    pub fn take_over(&mut self, address: SocketAddr, now: Timestamp) {
         (self.version, self.pid, self.address, self.started) =
             (VERSION, std::process::id(), address.to_string(), now);
         self.problems.retain(|topic, _| topic == "update");
@@ -138,13 +138,13 @@ impl State {
             self.put_back();
         } else {
             let error = format!("gave up the {}: the daemon died in it {MAX_DEATHS} times", job.in_words());
-            self.note("job", Some(error.clone()));
-            self.end(Phase::Done, Some(error), now);
+            self.set_problem("job", Some(error.clone()));
+            self.end(JobPhase::Done, Some(error), now);
         }
     }
 
-    pub fn note(&mut self, topic: &str, trouble: Option<String>) {
-        match trouble {
+    pub fn set_problem(&mut self, topic: &str, problem: Option<String>) {
+        match problem {
             Some(message) if self.problems.get(topic) != Some(&message) => {
                 log::warn("problem", json!({"topic": topic, "message": message}));
                 self.problems.insert(topic.to_owned(), message);
@@ -157,8 +157,8 @@ impl State {
     }
 
     /// The job that will do `work`: one that already waits for the same, or a new one. `None` if the queue is full.
-    pub fn enqueue(&mut self, work: Work, cause: Cause, now: Timestamp) -> Option<Job> {
-        let same = |job: &&Job| job.work == work && job.cause == cause && job.run.is_none();
+    pub fn enqueue(&mut self, work: JobKind, cause: JobCause, now: Timestamp) -> Option<DaemonJob> {
+        let same = |job: &&DaemonJob| job.work == work && job.cause == cause && job.run.is_none();
         if let Some(job) = self.queue.iter().find(same) {
             return Some(job.clone());
         }
@@ -166,9 +166,9 @@ impl State {
             return None;
         }
         self.last_job += 1;
-        self.queue.push_back(Job {
+        self.queue.push_back(DaemonJob {
             id: self.last_job,
-            state: Phase::Queued,
+            state: JobPhase::Queued,
             work,
             cause,
             since: now,
@@ -182,39 +182,44 @@ impl State {
         self.queue.back().cloned()
     }
 
-    pub fn begin(&mut self, stop: &Cancel, now: Timestamp) -> Option<Job> {
-        let job = Job { state: Phase::Running, since: now, cancel: stop.child(), ..self.queue.pop_front()? };
+    pub fn begin(&mut self, stop: &Cancel, now: Timestamp) -> Option<DaemonJob> {
+        let job = DaemonJob {
+            state: JobPhase::Running,
+            since: now,
+            cancel: stop.child(),
+            ..self.queue.pop_front()?
+        };
         self.current = Some(job.clone());
         Some(job)
     }
 
     /// Makes the current job the next one.
     pub fn put_back(&mut self) {
-        self.progress = Progress::default();
+        self.progress = JobProgress::default();
         if let Some(job) = self.current.take() {
-            self.queue.push_front(Job { state: Phase::Queued, exit_code: None, ..job });
+            self.queue.push_front(DaemonJob { state: JobPhase::Queued, exit_code: None, ..job });
         }
     }
 
-    pub fn end(&mut self, state: Phase, error: Option<String>, now: Timestamp) {
-        self.progress = Progress::default();
+    pub fn end(&mut self, state: JobPhase, error: Option<String>, now: Timestamp) {
+        self.progress = JobProgress::default();
         if let Some(job) = self.current.take() {
-            self.remember(Job { state, error, since: now, ..job });
+            self.remember(DaemonJob { state, error, since: now, ..job });
         }
     }
 
     /// Drops a waiting job, or stops the current one. `None` if it is neither.
-    pub fn cancel(&mut self, id: u64, now: Timestamp) -> Option<Job> {
+    pub fn cancel(&mut self, id: u64, now: Timestamp) -> Option<DaemonJob> {
         if let Some(job) = self.current.as_ref().filter(|job| job.id == id) {
             job.cancel.cancel(libc::SIGINT as u8);
             return Some(job.clone());
         }
         let job = self.queue.remove(self.queue.iter().position(|job| job.id == id)?)?;
-        self.remember(Job { state: Phase::Cancelled, since: now, ..job });
+        self.remember(DaemonJob { state: JobPhase::Cancelled, since: now, ..job });
         self.ended.front().cloned()
     }
 
-    fn remember(&mut self, job: Job) {
+    fn remember(&mut self, job: DaemonJob) {
         self.ended.push_front(job);
         self.ended.truncate(REMEMBERED);
     }
@@ -233,7 +238,7 @@ impl State {
         })
     }
 
-    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+    pub fn jobs(&self) -> impl Iterator<Item = &DaemonJob> {
         self.current.iter().chain(&self.queue).chain(&self.ended)
     }
 }
@@ -247,28 +252,28 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-    fn recheck(n: usize) -> Work {
-        Work::Recheck { backend: Some(n.to_string()) }
+    fn recheck(n: usize) -> JobKind {
+        JobKind::Recheck { backend: Some(n.to_string()) }
     }
 
-    fn restart(state: &State) -> State {
-        let mut state: State = serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap();
-        state.wake(([127, 0, 0, 1], 1).into(), NOW);
+    fn restart(state: &DaemonState) -> DaemonState {
+        let mut state: DaemonState = serde_json::from_str(&serde_json::to_string(state).unwrap()).unwrap();
+        state.take_over(([127, 0, 0, 1], 1).into(), NOW);
         state
     }
 
     #[test]
     fn the_same_request_waits_once_and_the_queue_has_an_end() {
-        let mut state = State::default();
-        let mut ask = |n| state.enqueue(recheck(n), Cause::Request, NOW).map(|job| job.id);
+        let mut state = DaemonState::default();
+        let mut ask = |n| state.enqueue(recheck(n), JobCause::Request, NOW).map(|job| job.id);
         assert_eq!([ask(0), ask(1), ask(0)], [Some(1), Some(2), Some(1)]);
         assert_eq!((2..200).filter_map(ask).count(), MAX_QUEUED - 2);
     }
 
     #[test]
     fn a_job_that_keeps_killing_the_daemon_is_given_up_aloud() {
-        let mut state = State::default();
-        state.enqueue(recheck(0), Cause::Request, NOW);
+        let mut state = DaemonState::default();
+        state.enqueue(recheck(0), JobCause::Request, NOW);
         let mut tries = 0;
         while state.begin(&Cancel::new(), NOW).is_some() {
             (state, tries) = (restart(&state), tries + 1);
@@ -284,12 +289,12 @@ mod tests {
 
         #[test]
         fn no_job_is_lost_or_doubled(steps in prop::collection::vec((0..6, 0..4_usize), 0..REMEMBERED)) {
-            let mut state = State::default();
+            let mut state = DaemonState::default();
             for (step, n) in steps {
                 match step {
-                    0 | 1 => drop(state.enqueue(recheck(n), Cause::Request, NOW)),
+                    0 | 1 => drop(state.enqueue(recheck(n), JobCause::Request, NOW)),
                     2 if state.current.is_none() => drop(state.begin(&Cancel::new(), NOW)),
-                    3 => state.end(Phase::Done, None, NOW),
+                    3 => state.end(JobPhase::Done, None, NOW),
                     4 => drop(state.cancel(n as u64, NOW)),
                     _ => state = restart(&state),
                 }

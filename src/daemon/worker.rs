@@ -10,14 +10,15 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::cleanup::{self, Sweeper};
-use super::state::{Cause, Job, Phase, Selection, Work};
-use super::{Shared, TICK, agenda, bisection, keeping, log, update};
+use super::context::{DaemonContext, TICK};
+use super::state::{DaemonJob, JobCause, JobKind, JobPhase, RunRequest};
+use super::{bisection, log, quarantine_actions, schedule, update};
 use crate::commands::bisect::Request;
 use crate::commands::{bisect, run};
 use crate::config::backend::Backend;
 use crate::config::options::Options;
 use crate::config::resolve;
-use crate::config::slurm::Executor;
+use crate::config::slurm::ExecutorKind;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::UsageError;
 use crate::model::lock::lock;
@@ -31,42 +32,44 @@ use crate::report::verdict;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How often the issues are read while idle, and the longest wait before trying again what did not work.
-const PATIENCE: Duration = Duration::from_secs(600);
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const DAY: Duration = Duration::from_secs(86_400);
 
-struct Worker<'a> {
-    shared: &'a Shared,
+struct JobWorker<'a> {
+    daemon: &'a DaemonContext,
     sweeper: Sweeper,
     /// When each chore was last done.
-    chores: HashMap<String, Instant>,
+    last_done: HashMap<String, Instant>,
     /// The wait before the outbox is tried again, which doubles while GitHub fails.
     outbox_wait: Duration,
 }
 
 /// Works until the daemon is told to stop.
-pub fn work(shared: &Shared) {
+pub fn work(daemon: &DaemonContext) {
     let mut worker =
-        Worker { shared, sweeper: Sweeper::default(), chores: HashMap::new(), outbox_wait: SECOND };
-    let keys = backend_keys(&shared.project());
-    shared.change(|state| {
+        JobWorker { daemon, sweeper: Sweeper::default(), last_done: HashMap::new(), outbox_wait: SECOND };
+    let keys = backend_keys(&daemon.project());
+    daemon.change(|state| {
         state.tested.get_or_insert(keys);
     });
-    while shared.stop.signal().is_none() {
-        let project = shared.project();
+    while daemon.stop.signal().is_none() {
+        let project = daemon.project();
         worker.plan_runs(&project);
-        if !lock(&shared.state).queue.is_empty() {
+        if !lock(&daemon.state).queue.is_empty() {
             worker.next_job();
             continue;
         }
         if worker.is_time_for("upkeep", SECOND) {
-            shared.note("upkeep", trouble(&project, || worker.idle_chores(&project)));
+            daemon.set_problem("upkeep", catch_problem(&project, || worker.idle_tasks(&project)));
         }
-        let _ = shared.bell.wait_timeout_while(lock(&shared.state), TICK, |state| state.queue.is_empty());
+        let _ = daemon
+            .state_changed
+            .wait_timeout_while(lock(&daemon.state), TICK, |state| state.queue.is_empty());
     }
 }
 
 /// What went wrong in `act`. A fault in ci-orch itself must not end a daemon that nobody watches.
-fn trouble(project: &Project, act: impl FnOnce() -> Result<()>) -> Option<String> {
+fn catch_problem(project: &Project, act: impl FnOnce() -> Result<()>) -> Option<String> {
     let fault = |_| Err(anyhow!("ci-orch met a fault of its own; its log has the place"));
     let error = catch_unwind(AssertUnwindSafe(act)).unwrap_or_else(fault).err()?;
     Some(project.secrets.mask(format!("{error:#}").trim_end()).into_owned())
@@ -87,187 +90,197 @@ fn backend_keys(project: &Project) -> BTreeMap<String, String> {
     project.matrix.backends().map(key).collect()
 }
 
-impl Worker<'_> {
+impl JobWorker<'_> {
     fn plan_runs(&mut self, project: &Project) {
         let (now, schedule) = (Timestamp::now(), &project.matrix.daemon.schedule);
-        let state = lock(&self.shared.state);
+        let state = lock(&self.daemon.state);
         let mut last = state.last_scheduled;
-        let (due, next) = agenda::scheduled(schedule, &mut last, now, &TimeZone::system());
+        let (due, next) = schedule::scheduled(schedule, &mut last, now, &TimeZone::system());
         let moved = (last, next) != (state.last_scheduled, state.next_run);
         drop(state);
         if due || moved {
-            self.shared.change(|state| {
+            self.daemon.change(|state| {
                 (state.last_scheduled, state.next_run) = (last, next);
                 if due {
                     state.enqueue(
-                        Work::Run(Selection { update: true, ..Selection::default() }),
-                        Cause::Schedule,
+                        JobKind::Run(RunRequest { update: true, ..RunRequest::default() }),
+                        JobCause::Schedule,
                         now,
                     );
                 }
             });
         }
 
-        let (keys, state) = (backend_keys(project), lock(&self.shared.state));
+        let (keys, state) = (backend_keys(project), lock(&self.daemon.state));
         // A run that waits may cover the change.
         let Some(tested) = state.tested.as_ref().filter(|tested| state.queue.is_empty() && **tested != keys)
         else {
             return;
         };
-        let mut backends = agenda::affected(tested, &keys);
+        let mut backends = schedule::affected(tested, &keys);
         backends.retain(|name| project.backend(name).is_ok_and(|backend| backend.disabled.is_none()));
         drop(state);
-        self.shared.change(|state| {
+        self.daemon.change(|state| {
             state.tested = Some(keys);
             if !backends.is_empty() {
-                state.enqueue(Work::Run(Selection { backends, ..Selection::default() }), Cause::Change, now);
+                state.enqueue(
+                    JobKind::Run(RunRequest { backends, ..RunRequest::default() }),
+                    JobCause::Change,
+                    now,
+                );
             }
         });
     }
 
-    /// Whether `chore` has rested for `wait`. If so, it counts as done now.
-    fn is_time_for(&mut self, chore: &str, wait: Duration) -> bool {
-        let rested = self.chores.get(chore).is_none_or(|last| last.elapsed() >= wait);
+    /// Whether `task` has rested for `wait`. If so, it counts as done now.
+    fn is_time_for(&mut self, task: &str, wait: Duration) -> bool {
+        let rested = self.last_done.get(task).is_none_or(|last| last.elapsed() >= wait);
         if rested {
-            self.chores.insert(chore.to_owned(), Instant::now());
+            self.last_done.insert(task.to_owned(), Instant::now());
         }
         rested
     }
 
-    fn idle_chores(&mut self, project: &Project) -> Result<()> {
-        let shared = self.shared;
+    fn idle_tasks(&mut self, project: &Project) -> Result<()> {
+        let daemon = self.daemon;
         // A recheck that cannot decide stays due, so each rests; on a cluster for longer, since it costs a run.
         let interval = project.matrix.quarantine.recheck.0.max(SECOND);
         let (due, rest) = match project.matrix.daemon.executor {
-            Executor::Local => (quarantine::due_backends(project)?, interval.min(PATIENCE)),
-            Executor::Slurm => (keeping::due_on_nodes(project)?, interval),
+            ExecutorKind::Local => (quarantine::due_backends(project)?, interval.min(LONGEST_WAIT)),
+            ExecutorKind::Slurm => (quarantine_actions::due_on_nodes(project)?, interval),
         };
         for backend in due {
             if self.is_time_for(&format!("recheck {backend}"), rest) {
-                let work = Work::Recheck { backend: Some(backend) };
-                shared.change(|state| state.enqueue(work, Cause::Schedule, Timestamp::now()));
+                let work = JobKind::Recheck { backend: Some(backend) };
+                daemon.change(|state| state.enqueue(work, JobCause::Schedule, Timestamp::now()));
             }
         }
         let waiting = quarantine::outbox_len(project)? > 0;
-        if self.is_time_for("github", if waiting { self.outbox_wait } else { PATIENCE }) {
-            let warnings = keeping::sync(project, &shared.stop)?;
-            shared.note("github", Some(warnings.join("\n")).filter(|warnings| !warnings.is_empty()));
-            self.outbox_wait = (self.outbox_wait * 2).min(PATIENCE);
+        if self.is_time_for("github", if waiting { self.outbox_wait } else { LONGEST_WAIT }) {
+            let warnings = quarantine_actions::sync(project, &daemon.stop)?;
+            daemon.set_problem("github", Some(warnings.join("\n")).filter(|warnings| !warnings.is_empty()));
+            self.outbox_wait = (self.outbox_wait * 2).min(LONGEST_WAIT);
         }
         if !waiting {
             self.outbox_wait = SECOND;
         }
         // Runs of commands beside the daemon take room too.
-        if self.is_time_for("sweep", PATIENCE) {
+        if self.is_time_for("sweep", LONGEST_WAIT) {
             self.sweep(project);
         }
         Ok(())
     }
 
     fn sweep(&mut self, project: &Project) {
-        let problem = trouble(project, || {
+        let problem = catch_problem(project, || {
             let bytes = self.sweeper.sweep(project, &quarantine::listed(project)?)?;
-            lock(&self.shared.state).disk_bytes = bytes;
+            lock(&self.daemon.state).disk_bytes = bytes;
             if self.is_time_for("cache", DAY) {
-                cleanup::prune_runtimes(project, &self.shared.stop)?;
+                cleanup::prune_runtimes(project, &self.daemon.stop)?;
             }
             Ok(())
         });
-        self.shared.note("clean-up", problem);
+        self.daemon.set_problem("clean-up", problem);
         crate::sandbox::release_memory();
     }
 
     fn next_job(&mut self) {
-        let shared = self.shared;
-        let Some(job) = shared.change(|state| state.begin(&shared.stop, Timestamp::now())) else { return };
-        shared.announce("job-started", json!({"job": job.id, "what": job.in_words()}));
-        let error = trouble(&shared.project(), || self.perform(&job));
+        let daemon = self.daemon;
+        let Some(job) = daemon.change(|state| state.begin(&daemon.stop, Timestamp::now())) else { return };
+        daemon.announce("job-started", json!({"job": job.id, "what": job.in_words()}));
+        let error = catch_problem(&daemon.project(), || self.perform(&job));
         let finished =
-            lock(&shared.state).current.as_ref().and_then(|job| job.exit_code).is_some_and(|code| code < 128);
-        if shared.stop.signal().is_some() && !finished {
-            return shared.change(|state| state.put_back());
+            lock(&daemon.state).current.as_ref().and_then(|job| job.exit_code).is_some_and(|code| code < 128);
+        if daemon.stop.signal().is_some() && !finished {
+            return daemon.change(|state| state.put_back());
         }
-        self.sweep(&shared.project());
-        let phase = if job.cancel.signal().is_some() && !finished { Phase::Cancelled } else { Phase::Done };
-        let error = error.filter(|_| phase == Phase::Done);
-        shared.announce("job-ended", json!({"job": job.id, "state": phase, "error": error}));
-        shared.change(|state| {
+        self.sweep(&daemon.project());
+        let phase =
+            if job.cancel.signal().is_some() && !finished { JobPhase::Cancelled } else { JobPhase::Done };
+        let error = error.filter(|_| phase == JobPhase::Done);
+        daemon.announce("job-ended", json!({"job": job.id, "state": phase, "error": error}));
+        daemon.change(|state| {
             // A failed update has a topic of its own, which outlasts other jobs.
             let news = error.clone().filter(|error| state.problems.get("update") != Some(error));
-            state.note("job", news);
+            state.set_problem("job", news);
             state.end(phase, error, Timestamp::now());
         });
     }
 
     /// The configuration as it is now, or the last good one.
     fn project(&self) -> Project {
-        self.shared.reload(false);
-        self.shared.project().afresh()
+        self.daemon.reload(false);
+        self.daemon.project().afresh()
     }
 
-    fn perform(&self, job: &Job) -> Result<()> {
+    fn perform(&self, job: &DaemonJob) -> Result<()> {
         let project = self.project();
         match job.work.clone() {
-            Work::Run(selection) => self.run(job, project, selection),
+            JobKind::Run(selection) => self.run(job, project, selection),
             // The nodes have the devices, and a run there rechecks what is due.
-            Work::Recheck { backend } if project.matrix.daemon.executor == Executor::Slurm => self.run(
-                job,
-                project,
-                Selection { backends: backend.into_iter().collect(), ..Selection::default() },
+            JobKind::Recheck { backend } if project.matrix.daemon.executor == ExecutorKind::Slurm => self
+                .run(
+                    job,
+                    project,
+                    RunRequest { backends: backend.into_iter().collect(), ..RunRequest::default() },
+                ),
+            JobKind::Recheck { backend } => quarantine_actions::recheck(
+                self.daemon,
+                &project,
+                backend,
+                job.cause == JobCause::Schedule,
+                &job.cancel,
             ),
-            Work::Recheck { backend } => {
-                keeping::recheck(self.shared, &project, backend, job.cause == Cause::Schedule, &job.cancel)
-            }
-            Work::Bisect { run, backend } => self.bisect(job, &project, &run, backend),
+            JobKind::Bisect { run, backend } => self.bisect(job, &project, &run, backend),
         }
     }
 
-    fn run(&self, job: &Job, mut project: Project, selection: Selection) -> Result<()> {
-        let (shared, resume) = (self.shared, job.run.is_some());
+    fn run(&self, job: &DaemonJob, mut project: Project, selection: RunRequest) -> Result<()> {
+        let (daemon, resume) = (self.daemon, job.run.is_some());
         if selection.update && !resume {
             let failure = project.matrix.daemon.update.as_ref().and_then(|command| {
-                shared.event(Event::Step("updating"));
-                trouble(&project, || update::run(&project, command, &job.cancel))
+                daemon.event(Event::Step("updating"));
+                catch_problem(&project, || update::run(&project, command, &job.cancel))
             });
             if job.cancel.signal().is_some() {
                 return Ok(());
             }
-            shared.note("update", failure.clone());
+            daemon.set_problem("update", failure.clone());
             // Old binaries would pass, and hide that the project no longer builds.
             failure.map_or(Ok(()), |failure| Err(anyhow!(failure)))?;
             project = self.project();
         }
-        let Selection { backends, suites, filter, repeat, update: _ } = selection;
+        let RunRequest { backends, suites, filter, repeat, update: _ } = selection;
         if suites.is_empty() && filter.is_none() && !resume {
             let covered = backend_keys(&project)
                 .into_iter()
                 .filter(|(name, _)| backends.is_empty() || backends.contains(name));
-            shared.change(|state| state.tested.get_or_insert_default().extend(covered));
+            daemon.change(|state| state.tested.get_or_insert_default().extend(covered));
         }
         let (jobs, executor) = (project.matrix.daemon.jobs, project.matrix.daemon.executor);
         let options =
             Options { backends, suites, filter, repeat, jobs, executor, resume, ..Options::default() };
-        let ran = match run::run(&project, &options, shared, &job.cancel) {
+        let ran = match run::run(&project, &options, daemon, &job.cancel) {
             // What changed while no daemon ran makes the earlier results worthless.
             Err(error) if resume && error.is::<UsageError>() => {
-                run::run(&project, &Options { resume: false, ..options }, shared, &job.cancel)
+                run::run(&project, &Options { resume: false, ..options }, daemon, &job.cancel)
             }
             ran => ran,
         };
         let report = ran?.report;
-        self.tell(&report);
-        shared.change(|state| {
+        self.log_report(&report);
+        daemon.change(|state| {
             *state.runs.entry(report.exit_code).or_default() += 1;
             state.current.iter_mut().for_each(|job| job.exit_code = Some(report.exit_code));
             for backend in bisection::suspects(&report).filter(|_| project.matrix.daemon.bisect) {
-                let work = Work::Bisect { run: report.run.id.clone(), backend: backend.name.clone() };
-                state.enqueue(work, Cause::Breakage, Timestamp::now());
+                let work = JobKind::Bisect { run: report.run.id.clone(), backend: backend.name.clone() };
+                state.enqueue(work, JobCause::Breakage, Timestamp::now());
             }
         });
         Ok(())
     }
 
-    fn tell(&self, report: &Report) {
+    fn log_report(&self, report: &Report) {
         for news in &report.quarantine {
             let event = match news.movement {
                 Movement::Added => "quarantined",
@@ -275,7 +288,7 @@ impl Worker<'_> {
                 Movement::Withheld | Movement::Obeyed | Movement::Overdue => continue,
             };
             let entry = &news.entry;
-            self.shared.announce(
+            self.daemon.announce(
                 event,
                 json!({"subject": entry.subject(), "reason": entry.reason, "issue": entry.issue}),
             );
@@ -288,19 +301,19 @@ impl Worker<'_> {
             "result": format!("{}: {}", verdict::word(report.exit_code), verdict::cause(&Digest::of(report))),
             "duration_ms": report.run.duration_ms,
         });
-        self.shared.announce("run-finished", fields);
+        self.daemon.announce("run-finished", fields);
     }
 
-    fn bisect(&self, job: &Job, project: &Project, run: &str, backend: String) -> Result<()> {
+    fn bisect(&self, job: &DaemonJob, project: &Project, run: &str, backend: String) -> Result<()> {
         let run =
             project.store()?.past_run(run)?.context("the run that called for this bisection is gone")?;
         let broken = run.head.backends.iter().find(|candidate| candidate.name == backend);
         let plan = broken.and_then(|broken| bisection::plan(broken, &project.matrix.daemon.releases));
         let (pins, range) = plan.context("no pin has moved, so there is nothing to bisect")?;
         let verdict =
-            bisect::bisect(project, &Request::new(backend.clone(), pins, range), self.shared, &job.cancel)?;
-        self.shared.announce("bisected", json!({"backend": backend, "verdict": verdict}));
-        self.shared
+            bisect::bisect(project, &Request::new(backend.clone(), pins, range), self.daemon, &job.cancel)?;
+        self.daemon.announce("bisected", json!({"backend": backend, "verdict": verdict}));
+        self.daemon
             .change(|state| state.current.iter_mut().for_each(|job| job.finding = Some(verdict.text())));
         Ok(())
     }

@@ -7,7 +7,6 @@ use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::config::resolve;
 use crate::config::suite::Suite;
-use crate::config::values::Named;
 use crate::model::case::Env;
 use crate::model::event::Observer;
 use crate::model::exit::UsageError;
@@ -38,7 +37,7 @@ impl InstalledBackend {
         let runtime = runtime::install(
             pins,
             project.pins_dir(),
-            &Named(files),
+            &files,
             &project.cache_dir,
             &project.download_env(),
             observer,

@@ -24,14 +24,14 @@ const DUPLICATE: &str = "Duplicate of #";
 const END: &str = "</details>";
 
 #[derive(Serialize, Deserialize)]
-struct Stored<B> {
+struct StateLine<B> {
     #[serde(rename = "ci-orch-state")]
     version: u32,
     bug: B,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum State {
+pub enum IssueState {
     Known(Bug),
     /// Edited away, or no longer readable.
     Missing,
@@ -40,7 +40,7 @@ pub enum State {
 }
 
 /// Keeps quoted text from passing for ci-orch's own part.
-pub fn defuse(text: &str) -> String {
+pub fn escape_markers(text: &str) -> String {
     text.replace("(kept by ci-orch)", "(kept by ci orch)")
         .replace("ci-orch key", "ci orch key")
         .replace("ci-orch-state", "ci orch state")
@@ -64,15 +64,15 @@ pub fn is_key(text: &str) -> bool {
     text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-pub fn state(body: &str) -> State {
+pub fn state(body: &str) -> IssueState {
     let line = body.lines().rev().map(str::trim).find(|line| line.starts_with(STATE)).unwrap_or_default();
-    match serde_json::from_str::<Stored<serde_json::Value>>(line) {
-        Ok(Stored { version, .. }) if version > VERSION => State::Newer(version),
-        Ok(Stored { bug, .. }) => serde_json::from_value(bug)
+    match serde_json::from_str::<StateLine<serde_json::Value>>(line) {
+        Ok(StateLine { version, .. }) if version > VERSION => IssueState::Newer(version),
+        Ok(StateLine { bug, .. }) => serde_json::from_value(bug)
             .ok()
             .filter(|bug: &Bug| is_key(&bug.key))
-            .map_or(State::Missing, State::Known),
-        Err(_) => State::Missing,
+            .map_or(IssueState::Missing, IssueState::Known),
+        Err(_) => IssueState::Missing,
     }
 }
 
@@ -190,11 +190,11 @@ fn own_part(bug: &Bug, rules: &QuarantineRules) -> String {
     text.push('\n');
     text.extend(bug.history.iter().map(|event| format!("- {}: {}\n", minute(event.at), inline(&event.what))));
     // Escaped, so that nothing in the state ends its block or looks like an HTML comment.
-    let state = serde_json::to_string(&Stored { version: VERSION, bug }).unwrap_or_default();
+    let state = serde_json::to_string(&StateLine { version: VERSION, bug }).unwrap_or_default();
     let state = state.replace('`', "\\u0060").replace('<', "\\u003c").replace('>', "\\u003e");
     let fold = "<details><summary>The state that runners share (do not edit)</summary>";
     // The history quotes tests, which must not be able to open a comment either.
-    let text = defuse(&text).replace("<!--", "<! --");
+    let text = escape_markers(&text).replace("<!--", "<! --");
     format!("{HEADING}\n\n{text}\n{KEY}`{}`\n\n{fold}\n\n```json\n{state}\n```\n\n{END}", bug.key)
 }
 
@@ -220,7 +220,7 @@ mod tests {
     fn what_people_wrote_before_and_after_stays() {
         let edited =
             format!("Mine.\n{}\nAlso mine.", write("Evidence.", &bug_of([entry(0)]))).replace('\n', "\r\n");
-        assert_eq!(state(&edited), State::Known(bug_of([entry(0)])));
+        assert_eq!(state(&edited), IssueState::Known(bug_of([entry(0)])));
         let again = write(&edited, &bug_of([]));
         assert!(
             again.starts_with("Mine.\r\nEvidence.\n\n## ") && again.ends_with("</details>\n\nAlso mine.\n"),
@@ -232,15 +232,15 @@ mod tests {
     #[test]
     fn the_first_version_stays_readable_and_a_later_one_is_told() {
         let line = r#"{"ci-orch-state":1,"bug":{"key":"0123456789ab","backend":"acme","entries":[{"binding":{"pins":"p","config":"c"},"crashes":2,"attempts":9}]}}"#;
-        assert!(matches!(state(line), State::Known(bug) if bug.entries[0].attempts == 9));
-        assert_eq!(state(r#"{"ci-orch-state":2,"bug":[]}"#), State::Newer(2));
-        assert_eq!(state(&line[..90]), State::Missing);
+        assert!(matches!(state(line), IssueState::Known(bug) if bug.entries[0].attempts == 9));
+        assert_eq!(state(r#"{"ci-orch-state":2,"bug":[]}"#), IssueState::Newer(2));
+        assert_eq!(state(&line[..90]), IssueState::Missing);
     }
 
     #[test]
     fn a_test_cannot_forge_the_state_by_printing_one() {
-        let printed = defuse(&fence(&write("", &bug_of([entry(0)]))));
-        assert_eq!((key(&printed), state(&printed), around(&printed).1), (None, State::Missing, ""));
+        let printed = escape_markers(&fence(&write("", &bug_of([entry(0)]))));
+        assert_eq!((key(&printed), state(&printed), around(&printed).1), (None, IssueState::Missing, ""));
     }
 
     #[test]
@@ -248,7 +248,7 @@ mod tests {
         let bug = bug_of((0..300).map(|n| Entry { host: Some(format!("host-{n}")), ..entry(0) }));
         let body = write(&format!("The stack.\n{}", fence(&"frame\n".repeat(9000))), &bug);
         assert!(body.len() <= 65_536 && body.starts_with("The stack.\n\n## "));
-        let State::Known(kept) = state(&body) else { panic!("{body}") };
+        let IssueState::Known(kept) = state(&body) else { panic!("{body}") };
         assert!(kept.entries.len() >= 100, "{}", kept.entries.len());
         assert_eq!(kept.entries.last(), bug.entries.last());
     }
@@ -260,8 +260,8 @@ mod tests {
         fn any_state_is_read_back_and_rewritten_in_place(updates in updates(), reason in "(```|<!--|-->|</details>|ci-orch key: |\\{\"ci-orch-state\":|[\n\r|é\"]){0,12}") {
             let mut bug = bug_of([Entry { reason: reason.clone(), ..entry(0) }]);
             updates.iter().for_each(|update| drop(bug.apply(update)));
-            let body = write(&defuse(&fence(&reason)), &bug);
-            prop_assert_eq!((key(&body), state(&body)), (Some(&*bug.key), State::Known(bug.clone())));
+            let body = write(&escape_markers(&fence(&reason)), &bug);
+            prop_assert_eq!((key(&body), state(&body)), (Some(&*bug.key), IssueState::Known(bug.clone())));
             prop_assert_eq!(write(&body, &bug), body);
         }
 
@@ -270,7 +270,7 @@ mod tests {
             let bug = bug_of([entry(0)]);
             let mut body = write("Evidence.", &bug);
             body.replace_range(from.min(body.len())..(from + length).min(body.len()), &junk);
-            prop_assert_eq!(state(&write(&body, &bug)), State::Known(bug));
+            prop_assert_eq!(state(&write(&body, &bug)), IssueState::Known(bug));
         }
     }
 }

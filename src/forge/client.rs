@@ -2,34 +2,33 @@
 
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, Method, header};
+use http::{HeaderMap, Method, StatusCode, header};
 use octocrab::Octocrab;
 use reqwest::Url;
 use serde_json::Value;
-use tokio::runtime::Runtime;
 
 use crate::model::text::span;
 use crate::report::text::{one_line, shorten};
-use crate::sys::Cancel;
+use crate::sys::http::{RequestRunner, RetryPolicy, USER_AGENT, client_builder, is_transient, retry_after};
+use crate::sys::{Cancel, Cancelled};
 
 /// How long one command waits for rate limits, in all.
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_TRIES: u32 = 6;
 const MAX_PAGES: usize = 200;
 const MAX_REPLY_BYTES: usize = 64 << 20;
-const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum GitHubError {
     #[error("{0}")]
     Unreachable(String),
     #[error("its rate limit lasts another {}", span(*.0))]
     RateLimited(Duration),
-    #[error("it answered {status} ({message}){}", advice(*.status))]
+    #[error("it answered {status} ({message}){}", hint(*.status))]
     Refused { status: u16, message: String },
 }
 
-fn advice(status: u16) -> &'static str {
+fn hint(status: u16) -> &'static str {
     match status {
         401 => "; check GITHUB_TOKEN",
         403 => "; the token needs the permission `issues: write`",
@@ -39,7 +38,13 @@ fn advice(status: u16) -> &'static str {
     }
 }
 
-impl Failure {
+impl From<Cancelled> for GitHubError {
+    fn from(cancelled: Cancelled) -> Self {
+        Self::Unreachable(cancelled.to_string())
+    }
+}
+
+impl GitHubError {
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(*status),
@@ -61,26 +66,25 @@ pub struct Endpoint {
     pub pause: Duration,
 }
 
-struct Reply {
+struct GitHubReply {
     status: u16,
     headers: HeaderMap,
     body: Vec<u8>,
 }
 
-impl Reply {
+impl GitHubReply {
     fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
-    fn json(&self) -> Result<Value, Failure> {
+    fn json(&self) -> Result<Value, GitHubError> {
         serde_json::from_slice(&self.body)
-            .map_err(|error| Failure::Unreachable(format!("its answer is not JSON ({error})")))
+            .map_err(|error| GitHubError::Unreachable(format!("its answer is not JSON ({error})")))
     }
 
     fn message(&self) -> String {
         let json = self.json().unwrap_or_default();
-        let reason =
-            http::StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
+        let reason = StatusCode::from_u16(self.status).ok().and_then(|status| status.canonical_reason());
         shorten(&one_line(json["message"].as_str().or(reason).unwrap_or("no reason given")), 200)
     }
 
@@ -93,8 +97,10 @@ impl Reply {
         let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
         let now = jiff::Timestamp::now().as_second().unsigned_abs();
         let unsaid = self.status == 429 || self.message().to_lowercase().contains("rate limit");
-        let seconds =
-            number("retry-after").or(reset.map(|at| at.saturating_sub(now) + 1)).or(unsaid.then_some(60))?;
+        let seconds = retry_after(&self.headers)
+            .map(|wait| wait.as_secs())
+            .or(reset.map(|at| at.saturating_sub(now) + 1))
+            .or(unsaid.then_some(60))?;
         Some(Duration::from_secs(seconds.min(86_400)))
     }
 
@@ -104,28 +110,22 @@ impl Reply {
     }
 }
 
-pub struct Client {
+pub struct GitHubClient {
     endpoint: Endpoint,
     octocrab: Octocrab,
-    /// Taken when dropped.
-    runtime: Option<Runtime>,
+    runner: RequestRunner,
     cancel: Cancel,
-    patience: Duration,
+    wait_left: Duration,
     limited_until: Instant,
     next_write: Instant,
 }
 
-impl Client {
+impl GitHubClient {
     pub fn new(endpoint: Endpoint, cancel: Cancel) -> anyhow::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let runner = RequestRunner::new(&cancel)?;
         // Redirects are followed here, so that a POST stays one. A connection kept for a whole run goes stale.
         let mut transport =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
+            client_builder().redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0);
         if endpoint.api.scheme() == "http" {
             transport = transport.tls_certs_only([]);
         }
@@ -133,11 +133,11 @@ impl Client {
             transport = transport.no_proxy();
         }
         let octocrab = {
-            let _inside = runtime.enter();
+            let _inside = runner.handle.enter();
             Octocrab::builder()
                 .base_uri(endpoint.api.origin().ascii_serialization())?
                 .personal_token(endpoint.token.clone())
-                .add_header(header::USER_AGENT, format!("ci-orch/{}", env!("CARGO_PKG_VERSION")))
+                .add_header(header::USER_AGENT, USER_AGENT.to_owned())
                 .add_header(header::ACCEPT, "application/vnd.github+json".to_owned())
                 .build_with_reqwest(transport.build()?)?
         };
@@ -145,9 +145,9 @@ impl Client {
         Ok(Self {
             endpoint,
             octocrab,
-            runtime: Some(runtime),
+            runner,
             cancel,
-            patience: PATIENCE,
+            wait_left: MAX_WAIT,
             limited_until: now,
             next_write: now,
         })
@@ -163,26 +163,28 @@ impl Client {
     }
 
     /// Where a redirect or a link points. The token goes to no other server.
-    fn follow(&self, from: &Url, to: &str) -> Result<Url, Failure> {
+    fn follow(&self, from: &Url, to: &str) -> Result<Url, GitHubError> {
         let url = from.join(to).ok().filter(|url| url.origin() == self.endpoint.api.origin());
-        url.ok_or_else(|| Failure::Unreachable(format!("it points to another server, {}", shorten(to, 100))))
+        url.ok_or_else(|| {
+            GitHubError::Unreachable(format!("it points to another server, {}", shorten(to, 100)))
+        })
     }
 
-    pub fn get(&mut self, path: &str) -> Result<Value, Failure> {
+    pub fn get(&mut self, path: &str) -> Result<Value, GitHubError> {
         self.request(&Method::GET, self.url(path, &[]), None)?.json()
     }
 
-    pub fn write(&mut self, method: &Method, path: &str, body: &Value) -> Result<Value, Failure> {
+    pub fn write(&mut self, method: &Method, path: &str, body: &Value) -> Result<Value, GitHubError> {
         self.request(method, self.url(path, &[]), Some(body))?.json()
     }
 
     /// All pages of a list. Part of a list is a failure, since what is sought may be in the rest.
-    pub fn list(&mut self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>, Failure> {
+    pub fn list(&mut self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>, GitHubError> {
         let (mut url, mut items) = (self.url(path, &[query, &[("per_page", "100")]].concat()), Vec::new());
         for _ in 0..MAX_PAGES {
             let reply = self.request(&Method::GET, url.clone(), None)?;
             let Value::Array(page) = reply.json()? else {
-                return Err(Failure::Unreachable("its answer is not a list".to_owned()));
+                return Err(GitHubError::Unreachable("its answer is not a list".to_owned()));
             };
             items.extend(page);
             match reply.next_page() {
@@ -190,55 +192,58 @@ impl Client {
                 None => return Ok(items),
             }
         }
-        Err(Failure::Unreachable(format!("its list has more than {MAX_PAGES} pages")))
+        Err(GitHubError::Unreachable(format!("its list has more than {MAX_PAGES} pages")))
     }
 
-    fn request(&mut self, method: &Method, mut url: Url, body: Option<&Value>) -> Result<Reply, Failure> {
-        let (mut tries, mut may_repeat) = (0, method != Method::POST);
+    fn request(
+        &mut self,
+        method: &Method,
+        mut url: Url,
+        body: Option<&Value>,
+    ) -> Result<GitHubReply, GitHubError> {
+        // One more try is enough, since the outbox keeps what could not be sent.
+        let retries = RetryPolicy { tries: 2, first_pause: self.endpoint.pause };
+        let (mut tries, mut failures) = (0, 0);
         loop {
             self.await_turn(body.is_some())?;
             let reply = self.send(method, &url, body);
             if body.is_some() {
                 self.next_write = Instant::now() + self.endpoint.pause;
             }
-            let reply = reply?;
+            let reply = reply.inspect_err(|error| tracing::debug!("{method} {}: {error}", url.path()))?;
+            tracing::debug!("{method} {}: {}", url.path(), reply.status);
             tries += 1;
+            // A request that met a rate limit was not carried out, so even a POST may be sent again.
             if let Some(wait) = reply.rate_limit() {
                 self.limited_until = Instant::now() + wait;
-                if tries == MAX_TRIES {
-                    return Err(Failure::RateLimited(wait));
+                if tries >= MAX_TRIES {
+                    return Err(GitHubError::RateLimited(wait));
                 }
                 continue;
             }
             match (reply.status, reply.header("location")) {
                 (200..=299, _) => return Ok(reply),
                 (301 | 302 | 307 | 308, Some(to)) if tries < MAX_TRIES => url = self.follow(&url, to)?,
-                (500.., _) if may_repeat && tries < MAX_TRIES => {
-                    may_repeat = false;
-                    self.sleep_until(Instant::now() + self.endpoint.pause)?;
+                (status, _) => {
+                    failures += 1;
+                    let pause = retries.pause(method, failures, None);
+                    match pause.filter(|_| StatusCode::from_u16(status).is_ok_and(is_transient)) {
+                        Some(pause) => self.cancel.sleep(pause)?,
+                        None => return Err(GitHubError::Refused { status, message: reply.message() }),
+                    }
                 }
-                (status, _) => return Err(Failure::Refused { status, message: reply.message() }),
             }
         }
     }
 
-    pub fn await_turn(&mut self, writes: bool) -> Result<(), Failure> {
+    pub fn await_turn(&mut self, writes: bool) -> Result<(), GitHubError> {
         let limit = self.limited_until.saturating_duration_since(Instant::now());
-        self.patience = self.patience.checked_sub(limit).ok_or(Failure::RateLimited(limit))?;
-        self.sleep_until(if writes { self.limited_until.max(self.next_write) } else { self.limited_until })
+        self.wait_left = self.wait_left.checked_sub(limit).ok_or(GitHubError::RateLimited(limit))?;
+        let end = if writes { self.limited_until.max(self.next_write) } else { self.limited_until };
+        Ok(self.cancel.sleep(end.saturating_duration_since(Instant::now()))?)
     }
 
-    fn sleep_until(&self, end: Instant) -> Result<(), Failure> {
-        while self.cancel.signal().is_none() {
-            match end.checked_duration_since(Instant::now()) {
-                Some(left) => std::thread::sleep(left.min(POLL)),
-                None => return Ok(()),
-            }
-        }
-        Err(stopped())
-    }
-
-    fn send(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Reply, Failure> {
+    fn send(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<GitHubReply, GitHubError> {
         let exchange = async {
             let request = http::Request::builder().method(method).uri(url.as_str());
             let (head, body) =
@@ -253,36 +258,17 @@ impl Client {
                     MAX_REPLY_BYTES >> 20
                 );
             }
-            anyhow::Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+            anyhow::Ok(GitHubReply { status: head.status.as_u16(), headers: head.headers, body })
         };
-        let cancelled = async {
-            while self.cancel.signal().is_none() {
-                tokio::time::sleep(POLL).await;
-            }
-        };
+
         let (server, limit) = (url.origin().ascii_serialization(), self.endpoint.timeout);
-        let broken = |error: anyhow::Error| Failure::Unreachable(format!("{server}: {}", error.root_cause()));
-        let silent = || Failure::Unreachable(format!("{server} gave no answer in {}", span(limit)));
-        self.runtime.as_ref().ok_or_else(stopped)?.block_on(async {
-            tokio::select! {
-                reply = exchange => reply.map_err(broken),
-                () = tokio::time::sleep(limit) => Err(silent()),
-                () = cancelled => Err(stopped()),
-            }
-        })
-    }
-}
-
-fn stopped() -> Failure {
-    Failure::Unreachable("ci-orch was told to stop".to_owned())
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        // A plain drop would wait for a name lookup that hangs.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        let broken =
+            |error: anyhow::Error| GitHubError::Unreachable(format!("{server}: {}", error.root_cause()));
+        let silent = |_| GitHubError::Unreachable(format!("{server} gave no answer in {}", span(limit)));
+        self.runner
+            .wait(async { tokio::time::timeout(limit, exchange).await })?
+            .map_err(silent)?
+            .map_err(broken)
     }
 }
 
@@ -290,11 +276,11 @@ impl Drop for Client {
 mod tests {
     use super::*;
 
-    fn reply(status: u16, headers: &[(&'static str, &str)], message: &str) -> Reply {
+    fn reply(status: u16, headers: &[(&'static str, &str)], message: &str) -> GitHubReply {
         let headers = headers
             .iter()
             .map(|(name, value)| (header::HeaderName::from_static(name), value.parse().unwrap()));
-        Reply {
+        GitHubReply {
             status,
             headers: headers.collect(),
             body: serde_json::json!({"message": message}).to_string().into(),

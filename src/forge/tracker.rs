@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::actions::variable;
 use super::body;
-use super::body::State;
-use super::client::{Client, Endpoint, Failure};
+use super::body::IssueState;
+use super::client::{Endpoint, GitHubClient, GitHubError};
 use crate::config::quarantine::{GitHubSettings, check_api_url, check_repo};
 use crate::model::case::Env;
 use crate::store::quarantine::IssueLink;
 use crate::sys::Cancel;
 
-type Result<T> = std::result::Result<T, Failure>;
+type Result<T> = std::result::Result<T, GitHubError>;
 
 #[derive(Clone, Debug)]
 pub struct Issue {
@@ -24,7 +24,7 @@ pub struct Issue {
     pub body: String,
     /// The key of its bug.
     pub key: Option<String>,
-    pub state: State,
+    pub state: IssueState,
     pub labels: Vec<String>,
     pub locked: bool,
 }
@@ -36,7 +36,7 @@ impl Issue {
         let body = text(&json["body"]);
         let state = body::state(&body);
         let key = match &state {
-            State::Known(bug) => Some(bug.key.clone()),
+            IssueState::Known(bug) => Some(bug.key.clone()),
             _ => body::key(&body).map(str::to_owned),
         };
         let labels = json["labels"].as_array().into_iter().flatten();
@@ -55,18 +55,18 @@ impl Issue {
     }
 
     fn expect(json: &Value) -> Result<Self> {
-        Self::read(json).ok_or_else(|| Failure::Unreachable("its answer is not an issue".to_owned()))
+        Self::read(json).ok_or_else(|| GitHubError::Unreachable("its answer is not an issue".to_owned()))
     }
 }
 
-pub struct Tracker {
-    client: Client,
+pub struct IssueTracker {
+    client: GitHubClient,
     pub repo: String,
     authors: Vec<String>,
     knows_own_login: bool,
 }
 
-impl Tracker {
+impl IssueTracker {
     /// `None` unless a repository and a token are set. Sends nothing.
     pub fn new(settings: &GitHubSettings, env: &Env, cancel: &Cancel) -> anyhow::Result<Option<Self>> {
         let repo = settings.repo.as_deref().or_else(|| variable(env, "GITHUB_REPOSITORY"));
@@ -89,7 +89,7 @@ impl Tracker {
             pause: settings.pause.0,
         };
         Ok(Some(Self {
-            client: Client::new(endpoint, cancel.clone())?,
+            client: GitHubClient::new(endpoint, cancel.clone())?,
             repo: repo.to_owned(),
             authors: settings.authors.clone(),
             // The token of an app, such as Actions, cannot be asked.
@@ -112,8 +112,8 @@ impl Tracker {
         if !self.knows_own_login {
             match self.client.get("/user") {
                 Ok(user) => drop(self.trust(user["login"].as_str().unwrap_or_default())),
-                Err(failure) if matches!(failure.status(), Some(400..500)) => {}
-                Err(failure) => return Err(failure),
+                Err(error) if matches!(error.status(), Some(400..500)) => {}
+                Err(error) => return Err(error),
             }
         }
         self.knows_own_login = true;
@@ -129,7 +129,7 @@ impl Tracker {
             repo: self.repo.clone(),
             number: issue.number,
             url: issue.url.clone(),
-            damaged: issue.state == State::Missing,
+            damaged: issue.state == IssueState::Missing,
         }
     }
 
@@ -142,7 +142,7 @@ impl Tracker {
         for author in &self.authors {
             match self.client.list(&path, &[("state", state), ("creator", author)]) {
                 // This server does not know that login.
-                Err(failure) if failure.status() == Some(422) => {
+                Err(error) if error.status() == Some(422) => {
                     listed = self.client.list(&path, &[("state", state)])?;
                     break;
                 }
@@ -160,7 +160,7 @@ impl Tracker {
     /// The issue of the bug `key` as it is now; `None` if it was deleted, moved or made another's.
     pub fn fetch(&mut self, link: &IssueLink, key: &str) -> Result<Option<Issue>> {
         let issue = match self.client.get(&self.path(&format!("/{}", link.number))) {
-            Err(failure) if matches!(failure.status(), Some(404 | 410)) => return Ok(None),
+            Err(error) if matches!(error.status(), Some(404 | 410)) => return Ok(None),
             json => Issue::read(&json?),
         };
         Ok(issue.filter(|issue| {
@@ -211,7 +211,7 @@ impl Tracker {
     pub fn comment_once(&mut self, issue: &Issue, id: &str, markdown: &str) -> Result<()> {
         let (path, mark) =
             (self.path(&format!("/{}/comments", issue.number)), format!("<sub>ci-orch update {id}</sub>"));
-        let ours = |tracker: &mut Self| {
+        let ours = |tracker: &mut Self| -> Result<bool> {
             let comments = tracker.client.list(&path, &[])?;
             Ok(comments.iter().any(|comment| {
                 comment["body"].as_str().is_some_and(|text| text.contains(&mark))
@@ -223,7 +223,7 @@ impl Tracker {
         }
         let text = format!("{}\n\n{mark}", body::cut(markdown, 60_000).trim_end());
         match self.client.write(&Method::POST, &path, &json!({"body": text})) {
-            Err(failure) if !(failure.is_uncertain() && ours(self)?) => Err(failure),
+            Err(error) if !(error.is_uncertain() && ours(self)?) => Err(error),
             _ => Ok(()),
         }
     }

@@ -1,20 +1,21 @@
 //! The evidence in an issue: all that a maintainer or a vendor would ask for.
 
-use super::body::{defuse, minute};
+use super::body::{escape_markers, minute};
 use crate::model::crash::Crash;
+use crate::model::cut::head_and_tail;
 use crate::model::fingerprint::Fingerprint;
 use crate::model::quarantine::{Finding, Scope};
 use crate::model::report::{BackendReport, Report};
 use crate::model::text::{count, shell_word};
 use crate::policy::quarantine::{Entry, Writeup};
 use crate::report::markdown::{cell, fence, inline};
-use crate::report::text::{both_ends, clean, last_lines, one_line, shorten};
+use crate::report::text::{clean, last_lines, one_line, shorten};
 use crate::report::{ReadFile, digest};
 
 const LISTED: usize = 50;
 
-/// One bug, as one run met it.
-pub struct Sighting<'a> {
+/// One bug, as one run saw it.
+pub struct BugEvidence<'a> {
     pub report: &'a Report,
     pub backend: &'a BackendReport,
     /// The first of its findings, and the tests of all of them.
@@ -61,7 +62,7 @@ fn block(heading: &str, lines: impl Iterator<Item = String>) -> String {
     if lines.is_empty() { String::new() } else { format!("## {heading}\n\n{}\n{more}", fence(&shown)) }
 }
 
-impl Sighting<'_> {
+impl BugEvidence<'_> {
     pub fn writeup(&self) -> Writeup {
         let what = self.finding.crash.as_ref().map_or_else(|| self.finding.reason.clone(), Crash::headline);
         let parts = [
@@ -73,17 +74,17 @@ impl Sighting<'_> {
             self.changes(),
             self.folded(),
         ];
-        Writeup { title: title(&self.backend.name, &what), markdown: defuse(&parts.concat()) }
+        Writeup { title: title(&self.backend.name, &what), markdown: escape_markers(&parts.concat()) }
     }
 
     fn problem(&self) -> String {
         let (finding, run) = (self.finding, &self.report.run);
-        let victim = match self.tests.len() {
+        let affected = match self.tests.len() {
             0 => "the probe".to_owned(),
             n => count(n, "test"),
         };
         let ending = if self.tests.len() > 1 { "" } else { "es" };
-        let (backend, aside) = (
+        let (backend, quarantined) = (
             code(&self.backend.name),
             match &finding.scope {
                 Scope::Backend => "the backend".to_owned(),
@@ -91,13 +92,13 @@ impl Sighting<'_> {
                 Scope::Device { host, device: Some(device) } => {
                     format!("device {} of host {}", code(device), code(host))
                 }
-                Scope::Test(_) => format!("{victim} on this backend"),
+                Scope::Test(_) => format!("{affected} on this backend"),
             },
         );
         let mut text = format!(
-            "## What is wrong\n\nBackend {backend} broke in {victim}, so ci-orch quarantined {aside}.\n\n"
+            "## What is wrong\n\nBackend {backend} broke in {affected}, so ci-orch quarantined {quarantined}.\n\n"
         );
-        text += &format!("- Expected: {victim} pass{ending}.\n- Found: {}\n", code(&finding.reason));
+        text += &format!("- Expected: {affected} pass{ending}.\n- Found: {}\n", code(&finding.reason));
         text += &format!("- How often: {} of {} tries\n", finding.crashes, finding.attempts);
         if let Some(crash) = &finding.crash {
             let why = Some(&crash.why).filter(|why| !why.is_empty() && **why != finding.reason);
@@ -141,11 +142,13 @@ impl Sighting<'_> {
             .iter()
             .find(|suite| suite.backend == self.backend.name && of_suite(&suite.name));
         let build = suite.and_then(|suite| suite.build.as_deref());
-        let mut text = format!("## To reproduce\n\n{}\n", fence(&both_ends(&lines.join("\n"), 1500)));
+        let mut text = format!("## To reproduce\n\n{}\n", fence(&head_and_tail(&lines.join("\n"), 1500)));
         for (what, command) in
             [("The build command", build), ("The launch command", self.finding.command.as_deref())]
         {
-            text.extend(command.map(|command| format!("{what}:\n\n{}\n", fence(&both_ends(command, 1500)))));
+            text.extend(
+                command.map(|command| format!("{what}:\n\n{}\n", fence(&head_and_tail(command, 1500)))),
+            );
         }
         text
     }
@@ -153,9 +156,9 @@ impl Sighting<'_> {
     fn environment(&self) -> String {
         let (backend, run) = (self.backend, &self.report.run);
         let seen = backend.fingerprint.clone().unwrap_or_default();
-        let told = |now: &Option<String>, then: Option<&String>| {
+        let reported = |now: &Option<String>, then: Option<&String>| {
             let then = then.map(|value| format!("{value} (in the last healthy run)"));
-            now.clone().or(then).or_else(|| Some("not told by the probe".to_owned()))
+            now.clone().or(then).or_else(|| Some("not reported by the probe".to_owned()))
         };
         let pins = backend.pins.iter().map(|(name, version)| format!("{name} {version}"));
         let variables = seen.variables.iter().map(|(name, value)| format!("{name}={value}"));
@@ -163,9 +166,9 @@ impl Sighting<'_> {
             ("OS", Some(seen.os.clone())),
             ("Kernel", Some(seen.kernel.clone())),
             ("Platform", backend.platform.clone()),
-            ("Device", told(&backend.device, self.healthy.and_then(|then| then.device.as_ref()))),
-            ("Vendor", told(&backend.vendor, None)),
-            ("Driver", told(&backend.driver, self.healthy.and_then(|then| then.driver.as_ref()))),
+            ("Device", reported(&backend.device, self.healthy.and_then(|then| then.device.as_ref()))),
+            ("Vendor", reported(&backend.vendor, None)),
+            ("Driver", reported(&backend.driver, self.healthy.and_then(|then| then.driver.as_ref()))),
             ("Runtimes", Some(pins.collect::<Vec<_>>().join(", "))),
             ("Loader", seen.loader.clone()),
             ("Compiler", Some(self.compiler.unwrap_or("none found").to_owned())),
@@ -206,7 +209,7 @@ impl Sighting<'_> {
         let mut text = block("Health signals", self.backend.health.iter().take(10).cloned());
         let output = last_lines(&self.finding.log.as_deref().and_then(self.read).unwrap_or_default(), 30);
         if !output.is_empty() {
-            text += &fold("The end of its output", &both_ends(&output.join("\n"), 3000));
+            text += &fold("The end of its output", &head_and_tail(&output.join("\n"), 3000));
         }
         let backtrace =
             self.finding.crash.as_ref().and_then(|crash| (self.read)(crash.backtrace.as_deref()?));
@@ -223,6 +226,6 @@ pub fn brief(backend: &str, entry: &Entry) -> Writeup {
         format!("{} {how} on {host} at {}:\n\n{}", code(&subject), minute(entry.since), fence(&entry.reason));
     Writeup {
         title: title(backend, &format!("{subject} is quarantined: {}", entry.reason)),
-        markdown: defuse(&markdown),
+        markdown: escape_markers(&markdown),
     }
 }

@@ -1,10 +1,15 @@
 //! What git says about the project. All of it is absent outside a checkout.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
 use crate::model::case::Env;
 use crate::model::text::short_hash;
+use crate::sys::run_helper;
+
+/// A diff of a large checkout on a network disk can take minutes.
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Git {
@@ -39,6 +44,6 @@ pub fn file_at(env: &Env, commit: &str, file: &Path) -> Option<Vec<u8>> {
 pub fn output(env: &Env, folder: &Path, args: &[&str]) -> Option<Vec<u8>> {
     let mut git = Command::new("git");
     git.arg("--no-optional-locks").args(args).current_dir(folder).env_clear().envs(env);
-    let output = git.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+    let output = run_helper(&mut git, TIME_LIMIT).ok()?;
     output.status.success().then_some(output.stdout)
 }

@@ -1,4 +1,6 @@
 //! A matrix, its pins, and the places on this host where ci-orch works for it.
+//!
+//! Nearly every command starts by loading a [`Project`]. Its [`Git`] says which commit is being tested.
 
 pub mod git;
 
@@ -20,7 +22,7 @@ use crate::forge::actions::is_pull_request;
 use crate::model::case::Env;
 use crate::model::exit::UsageError;
 use crate::model::secrets::{Secrets, is_withheld};
-use crate::model::text::{short_hash, unknown_name};
+use crate::model::text::{count, short_hash, unknown_name};
 use crate::store::Store;
 
 const MATRIX: &str = "matrix.yaml";
@@ -76,6 +78,11 @@ impl Project {
         };
         parsed.check_runtimes(&pins.names(), &self::shown(&pins_file))?;
 
+        tracing::debug!(
+            "read {shown}, with {} from {}",
+            count(pins.iter().len(), "pin"),
+            pins_file.display()
+        );
         Ok(Self {
             file: dir.join(given.file_name().unwrap_or_default()),
             matrix_key: short_hash([&text]),
@@ -178,7 +185,7 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     Ok(text::decode(&bytes).map_err(refuse)?)
 }
 
-/// This process's variables. One that is not UTF-8 is mended, rather than lost or fatal.
+/// This process's variables. One that is not UTF-8 is converted lossily, rather than dropped.
 pub fn own_env() -> Env {
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()

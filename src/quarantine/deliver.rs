@@ -8,9 +8,9 @@ use jiff::Timestamp;
 
 use super::QuarantineService;
 use super::learn::{RemoteState, is_newer};
-use crate::forge::body::State;
-use crate::forge::client::Failure;
-use crate::forge::tracker::{Issue, Tracker};
+use crate::forge::body::IssueState;
+use crate::forge::client::GitHubError;
+use crate::forge::tracker::{Issue, IssueTracker};
 use crate::forge::{body, writeup};
 use crate::model::event::Event;
 use crate::model::text::count;
@@ -18,7 +18,7 @@ use crate::policy::quarantine::{Bug, Change, Update, Writeup};
 use crate::project::Project;
 use crate::report::markdown::inline;
 use crate::store::quarantine as bugs;
-use crate::store::quarantine::Record;
+use crate::store::quarantine::BugRecord;
 use crate::store::{Store, outbox};
 
 /// Reads and writes of one issue, before other runners' writes are taken to have won for now.
@@ -28,7 +28,7 @@ impl QuarantineService<'_> {
     /// The keys of the bugs whose issues are behind.
     pub(super) fn behind(&self) -> Result<Vec<String>> {
         let mut keys = outbox::bugs(self.store.db())?;
-        for Record { bug, issue, .. } in bugs::standing(self.store.db())? {
+        for BugRecord { bug, issue, .. } in bugs::active(self.store.db())? {
             if issue.is_none_or(|issue| issue.damaged) && !keys.contains(&bug.key) {
                 keys.push(bug.key);
             }
@@ -67,7 +67,7 @@ impl QuarantineService<'_> {
             ));
             // Only a fault of this one issue lets the others through.
             if error
-                .downcast_ref::<Failure>()
+                .downcast_ref::<GitHubError>()
                 .is_some_and(|failure| !matches!(failure.status(), Some(404 | 422)))
             {
                 break;
@@ -89,7 +89,7 @@ impl QuarantineService<'_> {
 struct IssueSync<'c> {
     project: &'c Project,
     store: &'c Store,
-    tracker: &'c mut Tracker,
+    tracker: &'c mut IssueTracker,
     /// The issues as last listed, and whether the closed ones are among them.
     issues: Option<(Vec<Issue>, bool)>,
     new_issues: u32,
@@ -135,7 +135,7 @@ impl IssueSync<'_> {
         }
         for update in &updates {
             if let Change::Bisected { markdown } = &update.change {
-                self.tracker.comment_once(&issue, &update.id, &body::defuse(markdown))?;
+                self.tracker.comment_once(&issue, &update.id, &body::escape_markers(markdown))?;
             }
         }
         let remote = RemoteState::of(self.tracker, &issue, &[], &record.bug);
@@ -149,7 +149,7 @@ impl IssueSync<'_> {
     }
 
     /// The issues of a bug; the one to keep comes first.
-    fn find(&mut self, key: &str, closed_too: bool) -> Result<Vec<Issue>, Failure> {
+    fn find(&mut self, key: &str, closed_too: bool) -> Result<Vec<Issue>, GitHubError> {
         if self.issues.as_ref().is_none_or(|(_, has_closed)| closed_too && !has_closed) {
             self.issues = Some((self.tracker.scan(if closed_too { "all" } else { "open" })?, closed_too));
         }
@@ -244,13 +244,15 @@ impl IssueSync<'_> {
             }
             let mut bug =
                 RemoteState::of(self.tracker, &issue, duplicates, own).bug.unwrap_or_else(|| own.clone());
-            let had_entries = !bug.entries.is_empty() || issue.state == State::Missing;
+            let had_entries = !bug.entries.is_empty() || issue.state == IssueState::Missing;
             let happened = bug.catch_up(updates, issue.closed, Timestamp::now());
             let settled = match &issue.state {
-                State::Known(stored) if written.as_ref().is_some_and(|id| stored.applied.contains(id)) => {
+                IssueState::Known(stored)
+                    if written.as_ref().is_some_and(|id| stored.applied.contains(id)) =>
+                {
                     true
                 }
-                State::Known(stored) => happened.is_empty() && bug.entries.len() <= stored.entries.len(),
+                IssueState::Known(stored) => happened.is_empty() && bug.entries.len() <= stored.entries.len(),
                 _ => happened.is_empty() && issue.closed.is_some(),
             };
             if settled {
@@ -276,7 +278,7 @@ impl IssueSync<'_> {
     }
 
     /// The one comment that goes with closing or reopening.
-    fn announce(&mut self, issue: &Issue, happened: &[(&Update, String)]) -> Result<(), Failure> {
+    fn announce(&mut self, issue: &Issue, happened: &[(&Update, String)]) -> Result<(), GitHubError> {
         let reopens = issue.closed.is_some();
         let is_cause = |change: &Change| {
             if reopens { change.writeup().is_some() } else { matches!(change, Change::Release { .. }) }

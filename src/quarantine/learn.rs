@@ -6,13 +6,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{QuarantineService, held};
-use crate::forge::body::State;
-use crate::forge::tracker::{Issue, Tracker};
+use crate::forge::body::IssueState;
+use crate::forge::tracker::{Issue, IssueTracker};
 use crate::model::quarantine::Listed;
 use crate::policy::quarantine::{Bug, Update};
 use crate::store::outbox;
 use crate::store::quarantine as bugs;
-use crate::store::quarantine::{IssueLink, Record};
+use crate::store::quarantine::{BugRecord, IssueLink};
 
 /// What GitHub said about one bug.
 pub(super) struct RemoteState {
@@ -25,11 +25,11 @@ pub(super) struct RemoteState {
 
 impl RemoteState {
     /// `issue`, with what its open `duplicates` add. `own` is this runner's copy of the bug.
-    pub fn of(tracker: &Tracker, issue: &Issue, duplicates: &[Issue], own: &Bug) -> Self {
+    pub fn of(tracker: &IssueTracker, issue: &Issue, duplicates: &[Issue], own: &Bug) -> Self {
         let mut link = tracker.link(issue);
         link.damaged = issue.closed.is_none() && (link.damaged || !duplicates.is_empty());
         let mut bug = match (&issue.state, issue.closed) {
-            (State::Known(bug), _) => Some(bug.clone()),
+            (IssueState::Known(bug), _) => Some(bug.clone()),
             (_, Some(_)) => Some(Bug { applied: Vec::new(), ..own.clone() }),
             (_, None) => None,
         };
@@ -38,7 +38,7 @@ impl RemoteState {
                 bug.close(issue.number, at);
             }
             for duplicate in duplicates {
-                if let State::Known(other) = &duplicate.state {
+                if let IssueState::Known(other) = &duplicate.state {
                     bug.absorb(other);
                 }
             }
@@ -47,7 +47,7 @@ impl RemoteState {
     }
 
     /// Brings `record` up to date, keeping the changes that still wait.
-    pub fn settle(self, record: &mut Record, waiting: &[Update]) {
+    pub fn settle(self, record: &mut BugRecord, waiting: &[Update]) {
         record.issue = self.link;
         if let Some(mut bug) = self.bug {
             bug.catch_up(waiting, self.closed, Timestamp::now());
@@ -57,7 +57,7 @@ impl RemoteState {
 }
 
 pub(super) fn is_newer(issue: &Issue) -> Option<String> {
-    let State::Newer(version) = issue.state else { return None };
+    let IssueState::Newer(version) = issue.state else { return None };
     Some(format!(
         "issue #{} holds state of version {version}, from a newer ci-orch; upgrade this one",
         issue.number
@@ -71,7 +71,7 @@ impl QuarantineService<'_> {
         for text in settings.repo.iter_mut().chain(&mut settings.api_url) {
             *text = variables.text(text).map_err(anyhow::Error::msg)?;
         }
-        self.tracker = Tracker::new(&settings, &self.project.env, &self.cancel)?;
+        self.tracker = IssueTracker::new(&settings, &self.project.env, &self.cancel)?;
         let Some(tracker) = &mut self.tracker else { return Ok(()) };
         for login in bugs::own_logins(self.store.db())? {
             tracker.trust(&login);
@@ -93,7 +93,7 @@ impl QuarantineService<'_> {
             let own = before
                 .get(&key)
                 .cloned()
-                .unwrap_or_else(|| Record { bug: Bug::new(&key, ""), ..Record::default() });
+                .unwrap_or_else(|| BugRecord { bug: Bug::new(&key, ""), ..BugRecord::default() });
             let remote = match issues.split_first() {
                 Some((issue, _)) if issue.closed.is_none() && is_newer(issue).is_some() => {
                     unreadable.extend(is_newer(issue));
@@ -110,7 +110,7 @@ impl QuarantineService<'_> {
         remotes.into_iter().try_for_each(|(own, remote)| self.take_in(own, remote))
     }
 
-    fn take_in(&mut self, own: Record, remote: RemoteState) -> Result<()> {
+    fn take_in(&mut self, own: BugRecord, remote: RemoteState) -> Result<()> {
         let (key, was_closed) = (&own.bug.key, remote.closed.is_some());
         let mut record = own.clone();
         if let Some(snapshot) = &mut self.snapshot {

@@ -64,7 +64,7 @@ impl QuarantineService<'_> {
         match test.split_once('/') {
             _ if target.device.is_some() => refuse("name a test or a device, not both".to_owned()),
             Some((suite, _)) if suites.get(suite).is_none() => {
-                refuse(unknown_name("suite", suite, suites.0.iter().map(|(name, _)| name)))
+                refuse(unknown_name("suite", suite, suites.keys()))
             }
             Some((_, name)) if !name.is_empty() => Ok(()),
             _ => refuse(format!("`{test}` is not a test; write it as SUITE/NAME, as `ci-orch list` does")),

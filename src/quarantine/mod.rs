@@ -22,14 +22,14 @@ use jiff::Timestamp;
 pub use self::manual::{Manual, Target, parse_until};
 pub use self::recheck::{Rechecked, Verdict, new_recheck_folder};
 use crate::forge::actions;
-use crate::forge::tracker::Tracker;
+use crate::forge::tracker::IssueTracker;
 use crate::model::event::Observer;
 use crate::model::exit::UsageError;
 use crate::model::quarantine::{Listed, Movement, QuarantineNews};
 use crate::policy::quarantine::{Bug, Change, Entry, Happening, RunnerIdentity, Update};
 use crate::project::Project;
 use crate::store::quarantine as bugs;
-use crate::store::quarantine::Record;
+use crate::store::quarantine::BugRecord;
 use crate::store::{Store, outbox};
 use crate::sys::Cancel;
 
@@ -38,9 +38,9 @@ pub struct QuarantineService<'a> {
     observer: &'a dyn Observer,
     cancel: Cancel,
     store: Store,
-    tracker: Option<Tracker>,
+    tracker: Option<IssueTracker>,
     /// What a read-only keeper knows, in place of the store.
-    snapshot: Option<Vec<Record>>,
+    snapshot: Option<Vec<BugRecord>>,
     /// The backends that were admitted; a merge admits none.
     identities: BTreeMap<String, RunnerIdentity>,
     /// Entries that maintainers released since this runner last looked.
@@ -90,7 +90,7 @@ impl<'a> QuarantineService<'a> {
     /// The latest events of each bug, with its backend and issue, oldest first.
     pub fn history(&self) -> Result<Vec<(String, Option<u64>, Happening)>> {
         let mut events = Vec::new();
-        for Record { bug, issue, .. } in
+        for BugRecord { bug, issue, .. } in
             self.snapshot.clone().map_or_else(|| bugs::all(self.store.db()), Ok)?
         {
             let number = issue.map(|issue| issue.number);
@@ -130,8 +130,8 @@ impl<'a> QuarantineService<'a> {
         Ok(())
     }
 
-    fn records(&self) -> Result<Vec<Record>> {
-        self.snapshot.clone().map_or_else(|| bugs::standing(self.store.db()), Ok)
+    fn records(&self) -> Result<Vec<BugRecord>> {
+        self.snapshot.clone().map_or_else(|| bugs::active(self.store.db()), Ok)
     }
 
     fn entries_of(&self, backend: &str) -> Result<Vec<StoredEntry>> {
@@ -143,15 +143,15 @@ impl<'a> QuarantineService<'a> {
             .collect())
     }
 
-    fn change(&self, bug: &str, backend: &str, change: Change) -> Result<Record> {
+    fn change(&self, bug: &str, backend: &str, change: Change) -> Result<BugRecord> {
         let id = format!("{:012x}", fastrand::u64(..1 << 48));
         let (bug, backend, host) = (bug.to_owned(), backend.to_owned(), self.project.host.clone());
         self.apply(&Update { id, bug, backend, at: Timestamp::now(), host, change })
     }
 
-    fn apply(&self, update: &Update) -> Result<Record> {
+    fn apply(&self, update: &Update) -> Result<BugRecord> {
         self.store.write(|tx| {
-            let new = || Record { bug: Bug::new(&update.bug, &update.backend), ..Record::default() };
+            let new = || BugRecord { bug: Bug::new(&update.bug, &update.backend), ..BugRecord::default() };
             let mut record = bugs::get(tx, &update.bug)?.unwrap_or_else(new);
             if record.bug.apply(update).is_none() {
                 return Ok(record);
@@ -201,7 +201,7 @@ struct StoredEntry {
     listed: Listed,
 }
 
-fn held(project: &Project, record: &Record) -> Vec<StoredEntry> {
+fn held(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
     let bug = &record.bug;
     let each = bug.entries.iter().map(|entry| {
         let mut listed = entry.listed(&bug.backend, &project.matrix.quarantine);
@@ -212,7 +212,7 @@ fn held(project: &Project, record: &Record) -> Vec<StoredEntry> {
     each.collect()
 }
 
-fn list(project: &Project, records: &[Record]) -> Vec<Listed> {
+fn list(project: &Project, records: &[BugRecord]) -> Vec<Listed> {
     let (all, now) = (records.iter().flat_map(|record| held(project, record)), Timestamp::now());
     let mut list: Vec<_> = all.filter(|held| !held.entry.is_expired(now)).map(|held| held.listed).collect();
     list.sort_by_key(|listed| listed.since);
@@ -225,12 +225,12 @@ fn news(movement: Movement, entry: Listed) -> QuarantineNews {
 
 /// [`QuarantineService::list`] from the state folder alone.
 pub fn listed(project: &Project) -> Result<Vec<Listed>> {
-    Ok(list(project, &bugs::standing(project.store()?.db())?))
+    Ok(list(project, &bugs::active(project.store()?.db())?))
 }
 
 /// The backends with a recheck due on this runner, by the state folder alone.
 pub fn due_backends(project: &Project) -> Result<Vec<String>> {
-    let (records, now) = (bugs::standing(project.store()?.db())?, Timestamp::now());
+    let (records, now) = (bugs::active(project.store()?.db())?, Timestamp::now());
     let due = project.matrix.backends().filter(|backend| {
         let mut entries = records
             .iter()

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{QuarantineService, held, identity, news};
 use crate::config::backend::Backend;
-use crate::forge::writeup::Sighting;
+use crate::forge::writeup::BugEvidence;
 use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews, Scope};
 use crate::model::report::{BackendReport, Report};
 use crate::policy::quarantine::{Bug, Change, Entry, RunnerIdentity, Writeup, passed_on_new_pins};
@@ -170,7 +170,7 @@ impl QuarantineService<'_> {
         let (compiler, read) = (self.compiler(builds), reports::reader(out));
         let healthy =
             self.store.last_healthy(&backend.name).ok().flatten().map(|healthy| healthy.fingerprint);
-        let sighting = Sighting {
+        let evidence = BugEvidence {
             report,
             backend,
             finding: findings[0],
@@ -180,7 +180,7 @@ impl QuarantineService<'_> {
             compiler: compiler.as_deref(),
             read: &read,
         };
-        let Writeup { title, markdown } = sighting.writeup();
+        let Writeup { title, markdown } = evidence.writeup();
         Writeup { title: self.mask(&title), markdown: self.mask(&markdown) }
     }
 

@@ -10,7 +10,7 @@ use crate::config::backend::Backend;
 use crate::config::options::Options;
 use crate::config::pins::Pins;
 use crate::config::resolve;
-use crate::config::slurm::Executor;
+use crate::config::slurm::ExecutorKind;
 use crate::config::suite::Suite;
 use crate::config::values::Pattern;
 use crate::model::code::Healthy;
@@ -99,7 +99,7 @@ pub fn backends<'p>(project: &'p Project, options: &'p Options) -> Result<Vec<&'
 /// Refuses whatever is the caller's to mend, before anything has run.
 pub fn check(project: &Project, options: &Options) -> Result<()> {
     let backends = backends(project, options)?;
-    if let Some(name) = options.suites.iter().find(|name| project.matrix.suites.get(name).is_none()) {
+    if let Some(name) = options.suites.iter().find(|name| !project.matrix.suites.contains_key(*name)) {
         return Err(UsageError(unknown_name(
             "suite",
             name,
@@ -108,7 +108,7 @@ pub fn check(project: &Project, options: &Options) -> Result<()> {
         .into());
     }
     filter(options)?;
-    if options.executor == Executor::Slurm && options.shard.is_some() {
+    if options.executor == ExecutorKind::Slurm && options.shard.is_some() {
         let why =
             "--executor slurm cuts its own shards; leave --shard out, and set `slurm.shards` for a backend";
         return Err(UsageError(why.into()).into());

@@ -94,7 +94,7 @@ impl Course {
         listing: TestList,
     ) -> Result<Self> {
         // The listing has them now.
-        suite.tests.0 = Vec::new();
+        suite.tests = Default::default();
         let history = orders.history.remove(&suite.name).unwrap_or_default();
         let graph = Graph::new(&listing.cases);
         let mine = chosen(task.options, &suite, &graph, &history)?;

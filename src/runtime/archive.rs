@@ -8,9 +8,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
+use super::conda;
+use super::installer::{Installer, TransferBar};
 use super::manifest::copy_hashing;
-use super::tree::{Blob, Node, Tree, enclosed};
-use super::{Bar, Installer, conda};
+use super::tree::{Blob, Tree, TreeNode, enclosed};
 use crate::config::pins::Pin;
 use crate::config::values::Glob;
 
@@ -30,7 +31,7 @@ impl Installer<'_> {
         let mut file = File::open(archive)?;
         let size = file.metadata()?.len();
         let usual = size.saturating_mul(MAX_RATIO).clamp(ALWAYS_ALLOWED, MAX_UNPACKED);
-        let mut reader = Reader {
+        let mut reader = Unpacker {
             installer: self,
             bar: self.bar(format!("unpacking {}", pin.label())),
             scratch,
@@ -100,9 +101,9 @@ fn decompressed<'r>(from: &'r mut dyn Read) -> Result<Box<dyn Read + 'r>> {
 }
 
 /// Fails once more is read than its allowance, which its owner renews.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+struct LimitedReader<'a, R>(R, &'a Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(read as u64);
@@ -111,9 +112,9 @@ impl<R: Read> Read for Rationed<'_, R> {
     }
 }
 
-struct Reader<'a> {
+struct Unpacker<'a> {
     installer: &'a Installer<'a>,
-    bar: Bar<'a>,
+    bar: TransferBar<'a>,
     scratch: &'a Path,
     limit: u64,
     bytes: u64,
@@ -121,10 +122,10 @@ struct Reader<'a> {
     tree: Tree,
 }
 
-impl Reader<'_> {
+impl Unpacker<'_> {
     /// Counts an entry by its stated size, before any of it is written.
     fn admit(&mut self, size: u64) -> Result<()> {
-        self.installer.go_on()?;
+        self.installer.cancel.check()?;
         self.bar.show(self.bytes, None);
         self.entries += 1;
         self.bytes = self.bytes.saturating_add(size);
@@ -140,17 +141,17 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn file(&mut self, name: &str, content: &mut dyn Read, size: u64, mode: u32) -> Result<Node> {
+    fn file(&mut self, name: &str, content: &mut dyn Read, size: u64, mode: u32) -> Result<TreeNode> {
         let (mut file, path) = tempfile::NamedTempFile::new_in(self.scratch)?.keep()?;
         let (sha256, length) =
             copy_hashing(&mut content.take(size + 1), &mut file).with_context(|| format!("at {name:?}"))?;
         ensure!(length == size, "{name:?} is not of its stated size; the archive is damaged or cut short");
-        Ok(Node::File(Blob { path, sha256, executable: mode & 0o111 != 0 }))
+        Ok(TreeNode::File(Blob { path, sha256, executable: mode & 0o111 != 0 }))
     }
 
     fn tar(&mut self, from: &mut dyn Read) -> Result<()> {
         let allowance = Cell::new(MAX_HEADER);
-        let mut archive = tar::Archive::new(Rationed(decompressed(from)?, &allowance));
+        let mut archive = tar::Archive::new(LimitedReader(decompressed(from)?, &allowance));
         for entry in archive.entries()? {
             let mut entry = entry.context("it is damaged or cut short")?;
             let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
@@ -159,13 +160,13 @@ impl Reader<'_> {
             self.admit(size.saturating_add(target.len() as u64))?;
             allowance.set(size.saturating_add(MAX_HEADER));
             let node = match entry.header().entry_type() {
-                EntryType::Directory => Node::Folder,
+                EntryType::Directory => TreeNode::Folder,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                     self.file(&name, &mut entry, size, mode)?
                 }
-                EntryType::Symlink => Node::Link(target.into()),
+                EntryType::Symlink => TreeNode::Link(target.into()),
                 EntryType::Link => match self.tree.0.get(&enclosed(&target)?) {
-                    Some(node @ (Node::File(_) | Node::Link(_))) => node.clone(),
+                    Some(node @ (TreeNode::File(_) | TreeNode::Link(_))) => node.clone(),
                     _ => bail!("{name:?} is a hard link to {target:?}, which is not in the archive"),
                 },
                 // Devices, pipes and global headers.
@@ -208,9 +209,9 @@ impl Reader<'_> {
             let (size, mode) = (entry.size(), entry.unix_mode().unwrap_or(0o644));
             self.admit(size)?;
             let node = if name.ends_with('/') {
-                Node::Folder
+                TreeNode::Folder
             } else if entry.is_symlink() {
-                Node::Link(io::read_to_string(entry.take(4096))?.into())
+                TreeNode::Link(io::read_to_string(entry.take(4096))?.into())
             } else {
                 self.file(&name, &mut entry, size, mode)?
             };

@@ -1,8 +1,6 @@
 //! The layout of the runtime cache, and its locks.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,8 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
-use super::{Installer, POLL};
-use crate::model::event::Event;
+use crate::sys::write_atomically;
 
 /// The version of everything stored here. Another layout gets another folder.
 const FOLDER: &str = "runtimes-v1";
@@ -28,12 +25,6 @@ pub const LOCKS: &str = "locks";
 
 /// Every install shares this lock, and pruning takes it alone.
 pub const WHOLE_CACHE: &str = "cache";
-
-#[derive(Clone, Copy)]
-pub enum Hold {
-    Shared,
-    Alone,
-}
 
 pub struct Cache(PathBuf);
 
@@ -71,14 +62,8 @@ impl Cache {
 
     pub fn save(&self, area: &str, key: &str, value: &impl Serialize) -> Result<()> {
         let folder = self.area(area)?;
-        let write = || -> io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-            file.write_all(&serde_json::to_vec(value)?)?;
-            file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
-            file.persist(folder.join(format!("{key}.json")))?;
-            Ok(())
-        };
-        write().with_context(|| unwritable(&folder))
+        write_atomically(&folder.join(format!("{key}.json")), |sink| Ok(serde_json::to_writer(sink, value)?))
+            .with_context(|| unwritable(&folder))
     }
 
     pub fn forget(&self, area: &str, key: &str) {
@@ -94,30 +79,4 @@ impl Cache {
 
 fn unwritable(path: &Path) -> String {
     format!("cannot write {}; free some space, or set CI_ORCH_CACHE_DIR to a writable folder", path.display())
-}
-
-impl Installer<'_> {
-    /// Holds a lock until the file is dropped. The kernel frees it when its holder dies.
-    pub(super) fn lock(&self, name: &str, hold: Hold, what: &str) -> Result<File> {
-        let file = self.cache.lock_file(name)?;
-        let mut said = false;
-        loop {
-            let taken = match hold {
-                Hold::Shared => file.try_lock_shared(),
-                Hold::Alone => file.try_lock(),
-            };
-            match taken {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::Error(error)) => {
-                    return Err(error)
-                        .context("cannot lock the cache; put CI_ORCH_CACHE_DIR on a local disk");
-                }
-                Err(TryLockError::WouldBlock) if !said => {
-                    self.observer.event(Event::Step(&format!("waiting for another run, which {what}")));
-                    said = true;
-                }
-                Err(TryLockError::WouldBlock) => self.pause(POLL)?,
-            }
-        }
-    }
 }

@@ -1,18 +1,23 @@
 //! Downloads one package through the host's own client, so that its mirrors and logins apply.
 
-use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Installer, POLL};
+use super::installer::Installer;
 use crate::model::secrets::Secrets;
+use crate::model::text::span;
+use crate::sys::{run_helper_until, which};
+
+/// Enough for gigabytes on a slow line.
+const TIME_LIMIT: Duration = Duration::from_secs(6 * 3600);
 
 impl Installer<'_> {
     pub(super) fn pip(&self, package: &str, version: &str, work: &Path, what: &str) -> Result<PathBuf> {
-        let mend = "install it (Debian and Ubuntu: `apt-get install python3-pip`)";
+        let hint = "install it (Debian and Ubuntu: `apt-get install python3-pip`)";
         let mut pip = self
             .client(&["pip3", "pip"])
             .or_else(|| {
@@ -20,14 +25,14 @@ impl Installer<'_> {
                 python.args(["-m", "pip"]);
                 Some(python)
             })
-            .with_context(|| format!("`pypi` needs pip, which is not on PATH; {mend}"))?;
+            .with_context(|| format!("`pypi` needs pip, which is not on PATH; {hint}"))?;
         // Wheels alone: a source package would run its own code.
         pip.args(["download", "--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--quiet"])
             .args(["--disable-pip-version-check", "--dest"])
             .args([work.as_os_str(), format!("{package}=={version}").as_ref()]);
         self.run(&mut pip, work, what).map_err(|error| {
             match error.to_string().contains("No module named pip") {
-                true => anyhow::anyhow!("`pypi` needs pip, which this Python lacks; {mend}"),
+                true => anyhow::anyhow!("`pypi` needs pip, which this Python lacks; {hint}"),
                 false => error.context(format!("pip cannot download {package} {version}")),
             }
         })?;
@@ -75,39 +80,28 @@ impl Installer<'_> {
 
     /// The first of these programs that is on `PATH`.
     fn client(&self, names: &[&str]) -> Option<Command> {
-        let path = self.var("PATH")?;
-        let mut places =
-            names.iter().flat_map(|name| std::env::split_paths(path).map(move |dir| dir.join(name)));
-        let runs = |meta: fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
-        let program = places.find(|place| fs::metadata(place).is_ok_and(runs))?;
-        let mut command = Command::new(std::path::absolute(program).ok()?);
+        let mut command = Command::new(names.iter().find_map(|name| which(self.env, name))?);
         command.env_clear().envs(self.env);
         Some(command)
     }
 
     /// An error holds the client's last words.
     fn run(&self, client: &mut Command, work: &Path, what: &str) -> Result<()> {
-        let log_path = work.join("log");
-        let log = File::create(&log_path)?;
-        // With its temporary files here too, this folder's size is its progress.
-        client.env("TMPDIR", work).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let mut child = client.spawn().with_context(|| format!("cannot start {:?}", client.get_program()))?;
-        let bar = self.bar(format!("downloading {what}"));
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
+        let (bar, start) = (self.bar(format!("downloading {what}")), Instant::now());
+        let stop = || {
+            // With its temporary files here too, this folder's size is its progress.
             bar.show(files_in(work).flat_map(fs::metadata).map(|meta| meta.len()).max().unwrap_or(0), None);
-            if let Err(stopped) = self.pause(POLL * 2) {
-                let _ = child.kill();
-                let _ = child.wait();
-                return Err(stopped);
-            }
+            self.cancel.signal().is_some() || start.elapsed() > TIME_LIMIT
         };
+        let output = run_helper_until(client.env("TMPDIR", work), stop)
+            .with_context(|| format!("cannot start {:?}", client.get_program()))?;
+        self.cancel.check()?;
+        let Output { status, stdout, stderr } =
+            output.with_context(|| format!("it did not end within {}", span(TIME_LIMIT)))?;
         if status.success() {
             return Ok(());
         }
-        let log = Secrets::from_env(self.env).mask_bytes(fs::read(log_path)?);
+        let log = Secrets::from_env(self.env).mask_bytes([stdout, stderr].join(&b'\n'));
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<&str> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         let last = lines[lines.len().saturating_sub(3)..].iter().map(|line| line.chars().take(600).collect());

@@ -9,15 +9,15 @@ use regex::bytes::{Captures, NoExpand, Regex};
 use serde::Deserialize;
 
 use super::manifest::sha256_of;
-use super::tree::{Node, Tree};
+use super::tree::{Tree, TreeNode};
 
 #[derive(Deserialize)]
-struct Paths {
-    paths: Vec<Listed>,
+struct PathsFile {
+    paths: Vec<PathEntry>,
 }
 
 #[derive(Deserialize)]
-struct Listed {
+struct PathEntry {
     #[serde(rename = "_path")]
     path: PathBuf,
     prefix_placeholder: Option<String>,
@@ -26,10 +26,11 @@ struct Listed {
 
 /// The package as conda would put it into `prefix`. Its scripts are never run.
 pub fn placed(mut tree: Tree, prefix: &Path) -> Result<Tree> {
-    if let Some(Node::File(list)) = tree.0.get(Path::new("info/paths.json")) {
-        let list: Paths = serde_json::from_slice(&fs::read(&list.path)?).context("in info/paths.json")?;
+    if let Some(TreeNode::File(list)) = tree.0.get(Path::new("info/paths.json")) {
+        let list: PathsFile = serde_json::from_slice(&fs::read(&list.path)?).context("in info/paths.json")?;
         for file in list.paths {
-            let (Some(old), Some(Node::File(blob))) = (&file.prefix_placeholder, tree.0.get_mut(&file.path))
+            let (Some(old), Some(TreeNode::File(blob))) =
+                (&file.prefix_placeholder, tree.0.get_mut(&file.path))
             else {
                 continue;
             };

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Installer;
-use super::tree::{Node, Tree};
+use super::installer::Installer;
+use super::tree::{Tree, TreeNode};
 
 impl Installer<'_> {
     /// The folder that a `root` names, with `{NAME}` taken from the environment.
@@ -29,7 +29,7 @@ impl Installer<'_> {
 
 /// Links what `roots` hold below `at` into the tree, going down only where folders must be merged.
 /// An unpacked file wins over a root's, and a later root over an earlier one.
-pub fn graft(tree: &mut Tree, roots: &[PathBuf], at: &Path) -> Result<()> {
+pub fn link_roots(tree: &mut Tree, roots: &[PathBuf], at: &Path) -> Result<()> {
     let mut found: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
     for root in roots {
         for entry in fs::read_dir(root).with_context(|| format!("cannot read {}", root.display()))? {
@@ -43,10 +43,10 @@ pub fn graft(tree: &mut Tree, roots: &[PathBuf], at: &Path) -> Result<()> {
         let folders: Vec<PathBuf> = places.iter().filter(|place| place.is_dir()).cloned().collect();
         let several_real = folders.iter().filter(|folder| !folder.is_symlink()).count() > 1;
         match tree.0.get(&path) {
-            None if !several_real => tree.0.extend(places.pop().map(|place| (path, Node::Link(place)))),
-            None | Some(Node::Folder) => {
-                tree.add(path.clone(), Node::Folder)?;
-                graft(tree, &folders, &path)?;
+            None if !several_real => tree.0.extend(places.pop().map(|place| (path, TreeNode::Link(place)))),
+            None | Some(TreeNode::Folder) => {
+                tree.add(path.clone(), TreeNode::Folder)?;
+                link_roots(tree, &folders, &path)?;
             }
             Some(_) => {}
         }

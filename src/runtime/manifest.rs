@@ -13,9 +13,9 @@ use super::cache::{Cache, PREFIXES};
 
 /// Size and times. Any write moves the change time, which a program cannot set back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp(u64, i64, i64, i64);
+pub struct FileStamp(u64, i64, i64, i64);
 
-impl Stamp {
+impl FileStamp {
     pub fn of(meta: &Metadata) -> Self {
         Self(meta.len(), meta.mtime(), meta.ctime(), meta.ctime_nsec())
     }
@@ -23,9 +23,9 @@ impl Stamp {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Entry {
+pub enum ManifestEntry {
     Folder,
-    File { sha256: String, executable: bool, stamp: Stamp },
+    File { sha256: String, executable: bool, stamp: FileStamp },
     Link(PathBuf),
 }
 
@@ -47,9 +47,10 @@ pub struct Manifest {
     pub prefix: PathBuf,
     /// The sha256 of each archive that went into it.
     pub archives: Vec<String>,
-    pub entries: BTreeMap<PathBuf, Entry>,
+    pub entries: BTreeMap<PathBuf, ManifestEntry>,
     /// Damage that only a full check could see, left for the next install to repair.
-    pub condemned: Option<String>,
+    #[serde(rename = "condemned")]
+    pub known_damage: Option<String>,
 }
 
 impl Cache {
@@ -60,10 +61,10 @@ impl Cache {
         let mut manifest = stored.clone();
         let mut damage = manifest.damage(depth);
         if depth == Depth::Strict {
-            damage = damage.or_else(|| manifest.intruder());
+            damage = damage.or_else(|| manifest.added_file());
         }
         if depth != Depth::Quick {
-            manifest.condemned.clone_from(&damage);
+            manifest.known_damage.clone_from(&damage);
         }
         if manifest != stored {
             let _ = self.save(PREFIXES, key, &manifest);
@@ -75,7 +76,7 @@ impl Cache {
 impl Manifest {
     /// The first damage found. Takes the new stamps of files that were touched but are unchanged.
     fn damage(&mut self, depth: Depth) -> Option<String> {
-        self.condemned.clone().or_else(|| {
+        self.known_damage.clone().or_else(|| {
             self.entries.iter_mut().find_map(|(path, entry)| {
                 let fault = entry.check(&self.prefix.join(path), depth).err()?;
                 Some(format!("{} {fault}", path.display()))
@@ -84,7 +85,7 @@ impl Manifest {
     }
 
     /// A file that the pins did not bring.
-    fn intruder(&self) -> Option<String> {
+    fn added_file(&self) -> Option<String> {
         let found = walkdir::WalkDir::new(&self.prefix).min_depth(1).into_iter().flatten();
         let mut paths =
             found.filter_map(|entry| Some(entry.path().strip_prefix(&self.prefix).ok()?.to_owned()));
@@ -94,14 +95,14 @@ impl Manifest {
     }
 }
 
-impl Entry {
+impl ManifestEntry {
     fn check(&mut self, path: &Path, depth: Depth) -> Result<(), &'static str> {
         let meta = fs::symlink_metadata(path).map_err(|_| "is missing")?;
         match self {
             Self::Folder if meta.is_dir() => Ok(()),
             Self::Link(target) if fs::read_link(path).is_ok_and(|found| found == *target) => Ok(()),
             Self::File { sha256, executable, stamp } if meta.is_file() => {
-                if depth == Depth::Quick && *stamp == Stamp::of(&meta) {
+                if depth == Depth::Quick && *stamp == FileStamp::of(&meta) {
                     return Ok(());
                 }
                 if *executable && meta.mode() & 0o100 == 0 {
@@ -110,7 +111,7 @@ impl Entry {
                 if stamp.0 != meta.len() || *sha256 != sha256_of(path).map_err(|_| "cannot be read")? {
                     return Err("has changed");
                 }
-                *stamp = Stamp::of(&meta);
+                *stamp = FileStamp::of(&meta);
                 Ok(())
             }
             _ => Err("was replaced"),

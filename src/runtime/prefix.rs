@@ -8,41 +8,44 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
 
-use super::cache::{Hold, PREFIXES, WHOLE_CACHE};
-use super::manifest::{Depth, Entry, Manifest, Stamp, sha256_of};
-use super::sources::{Packed, Record};
-use super::tree::{Blob, Node, Tree, enclosed};
-use super::{InstalledRuntime, Installer, host};
+use super::cache::{PREFIXES, WHOLE_CACHE};
+use super::host;
+use super::installed::InstalledRuntime;
+use super::installer::Installer;
+use super::manifest::{Depth, FileStamp, Manifest, ManifestEntry, sha256_of};
+use super::sources::{PackedPin, SourceRecord};
+use super::tree::{Blob, Tree, TreeNode, enclosed};
 use crate::config::pins::{Pins, Source};
-use crate::config::values::Named;
 use crate::model::text::short_hash;
+use crate::sys::LockMode;
 
 /// What goes into one prefix.
 pub struct Recipe<'p> {
-    pub packed: Vec<Packed<'p>>,
+    pub packed: Vec<PackedPin<'p>>,
     roots: Vec<PathBuf>,
-    files: &'p Named<String>,
+    files: &'p IndexMap<String, String>,
 }
 
 impl Recipe<'_> {
     /// Names the prefix by content, so that locking a pin or moving its URL installs nothing again.
-    pub fn key(&self, records: &[Record]) -> String {
-        let packed = self.packed.iter().zip(records).map(|(Packed { pin, .. }, record)| {
+    pub fn key(&self, records: &[SourceRecord]) -> String {
+        let packed = self.packed.iter().zip(records).map(|(PackedPin { pin, .. }, record)| {
             let digests: Vec<_> = record.archives.iter().map(|archive| &archive.sha256).collect();
             serde_json::json!([digests, pin.exclude, pin.strip]).to_string()
         });
         let roots = self.roots.iter().map(|root| host::state_of(root));
-        short_hash(packed.chain(roots).chain([serde_json::json!(self.files.0).to_string()]))
+        short_hash(packed.chain(roots).chain([serde_json::json!(Vec::from_iter(self.files)).to_string()]))
     }
 
     /// Whether there is anything to put together.
     pub fn needs_prefix(&self) -> bool {
-        !self.packed.is_empty() || !self.files.0.is_empty() || self.roots.len() > 1
+        !self.packed.is_empty() || !self.files.is_empty() || self.roots.len() > 1
     }
 
     fn label(&self) -> String {
-        self.packed.iter().map(Packed::label).collect::<Vec<_>>().join(", ")
+        self.packed.iter().map(PackedPin::label).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -51,12 +54,12 @@ pub fn lease_name(key: &str) -> String {
     format!("{key}.use")
 }
 
-fn blamed(packed: &Packed<'_>) -> String {
+fn cannot_install(packed: &PackedPin<'_>) -> String {
     format!("cannot install {}", packed.label())
 }
 
 impl Installer<'_> {
-    pub fn install(&self, pins: &Pins, files: &Named<String>) -> Result<InstalledRuntime> {
+    pub fn install(&self, pins: &Pins, files: &IndexMap<String, String>) -> Result<InstalledRuntime> {
         let recipe = self.recipe(pins, files)?;
         let (prefix, lease) = match recipe.roots.first() {
             _ if recipe.needs_prefix() => self.prefix(&recipe)?,
@@ -66,13 +69,17 @@ impl Installer<'_> {
         Ok(InstalledRuntime { prefix, roots: recipe.roots, lease: lease.map(Arc::new) })
     }
 
-    pub(super) fn recipe<'p>(&self, pins: &'p Pins, files: &'p Named<String>) -> Result<Recipe<'p>> {
+    pub(super) fn recipe<'p>(
+        &self,
+        pins: &'p Pins,
+        files: &'p IndexMap<String, String>,
+    ) -> Result<Recipe<'p>> {
         let mut recipe = Recipe { packed: Vec::new(), roots: Vec::new(), files };
         for pin in pins.iter() {
-            let blamed = || format!("cannot install {}", pin.name);
-            recipe.packed.extend(self.packed(pin).with_context(blamed)?);
+            let cannot_install = || format!("cannot install {}", pin.name);
+            recipe.packed.extend(self.packed(pin).with_context(cannot_install)?);
             if let Ok(Source::Root(template)) = pin.source() {
-                recipe.roots.push(self.root(&template).with_context(blamed)?);
+                recipe.roots.push(self.root(&template).with_context(cannot_install)?);
             }
         }
         Ok(recipe)
@@ -80,15 +87,16 @@ impl Installer<'_> {
 
     fn prefix(&self, recipe: &Recipe<'_>) -> Result<(PathBuf, Option<File>)> {
         // A cache that cannot be written still serves what it has, so these two locks may fail.
-        let _unpruned = self.lock(WHOLE_CACHE, Hold::Shared, "prunes the cache").ok();
-        let record = |it| self.known(it).map_or_else(|| self.fetch(it), Ok).with_context(|| blamed(it));
+        let _unpruned = self.lock(WHOLE_CACHE, LockMode::Shared, "prunes the cache").ok();
+        let record =
+            |it| self.known(it).map_or_else(|| self.fetch(it), Ok).with_context(|| cannot_install(it));
         let key = recipe.key(&recipe.packed.iter().map(record).collect::<Result<Vec<_>>>()?);
-        let lease = self.lock(&lease_name(&key), Hold::Shared, "prunes the cache").ok();
+        let lease = self.lock(&lease_name(&key), LockMode::Shared, "prunes the cache").ok();
         if let Some(lease) = &lease {
             let _ = lease.set_modified(SystemTime::now());
         }
         if self.cache.inspect(&key, Depth::Quick) != Some(Ok(())) {
-            let _lock = self.lock(&key, Hold::Alone, &format!("installs {}", recipe.label()))?;
+            let _lock = self.lock(&key, LockMode::Exclusive, &format!("installs {}", recipe.label()))?;
             match self.cache.inspect(&key, Depth::Quick) {
                 Some(Ok(())) => {}
                 Some(Err(damage)) => {
@@ -101,29 +109,32 @@ impl Installer<'_> {
                 None => self.build(recipe, &key)?,
             }
         }
-        Ok((self.cache.path(PREFIXES, &key), lease))
+        let prefix = self.cache.path(PREFIXES, &key);
+        tracing::debug!("using {} in {}", recipe.label(), prefix.display());
+        Ok((prefix, lease))
     }
 
     fn build(&self, recipe: &Recipe<'_>, key: &str) -> Result<()> {
         let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
+        tracing::debug!("installing {} into {}", recipe.label(), prefix.display());
         let (mut tree, mut archives) = (Tree::default(), Vec::new());
         for packed in &recipe.packed {
-            let record = self.fetch(packed).with_context(|| blamed(packed))?;
+            let record = self.fetch(packed).with_context(|| cannot_install(packed))?;
             self.unpack_all(packed, &record, work.path(), &prefix)
                 .and_then(|files| tree.merge(files))
-                .with_context(|| blamed(packed))?;
+                .with_context(|| cannot_install(packed))?;
             archives.extend(record.archives.into_iter().map(|archive| archive.sha256));
         }
-        for (index, (name, text)) in recipe.files.0.iter().enumerate() {
+        for (index, (name, text)) in recipe.files.iter().enumerate() {
             let path = work.path().join(format!("file-{index}"));
             fs::write(&path, text.replace("${backend.prefix}", &prefix.to_string_lossy()))?;
             let blob = Blob { sha256: sha256_of(&path)?, path, executable: text.starts_with("#!") };
             ensure!(!name.ends_with('/'), "the backend's `files` names a folder, {name}");
             enclosed(name)
-                .and_then(|name| tree.add(name, Node::File(blob)))
+                .and_then(|name| tree.add(name, TreeNode::File(blob)))
                 .context("in the backend's `files`")?;
         }
-        host::graft(&mut tree, &recipe.roots, Path::new(""))?;
+        host::link_roots(&mut tree, &recipe.roots, Path::new(""))?;
 
         let staged = work.path().join("prefix");
         let entries =
@@ -135,21 +146,21 @@ impl Installer<'_> {
         self.cache.save(
             PREFIXES,
             key,
-            &Manifest { label: recipe.label(), prefix, archives, entries, condemned: None },
+            &Manifest { label: recipe.label(), prefix, archives, entries, known_damage: None },
         )
     }
 }
 
 /// Gives the tree's nodes their names below `folder`. Owners and special mode bits are not kept.
-fn write_out(tree: Tree, folder: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
+fn write_out(tree: Tree, folder: &Path) -> Result<BTreeMap<PathBuf, ManifestEntry>> {
     fs::create_dir(folder)?;
     let mut placed: BTreeMap<&Path, PathBuf> = BTreeMap::new();
     for (name, node) in &tree.0 {
         let path = folder.join(name);
         match node {
-            Node::Folder => fs::create_dir(&path)?,
-            Node::Link(target) => symlink(target, &path)?,
-            Node::File(blob) => match placed.get(&*blob.path) {
+            TreeNode::Folder => fs::create_dir(&path)?,
+            TreeNode::Link(target) => symlink(target, &path)?,
+            TreeNode::File(blob) => match placed.get(&*blob.path) {
                 Some(first) => fs::hard_link(first, &path)?,
                 None => {
                     fs::rename(&blob.path, &path)?;
@@ -163,13 +174,15 @@ fn write_out(tree: Tree, folder: &Path) -> Result<BTreeMap<PathBuf, Entry>> {
         }
     }
     // Stamps come last, since a hard link changes its file's.
-    let entry = |(name, node): (PathBuf, Node)| {
+    let entry = |(name, node): (PathBuf, TreeNode)| {
         let entry = match node {
-            Node::Folder => Entry::Folder,
-            Node::Link(target) => Entry::Link(target),
-            Node::File(Blob { sha256, executable, .. }) => {
-                Entry::File { sha256, executable, stamp: Stamp::of(&fs::metadata(folder.join(&name))?) }
-            }
+            TreeNode::Folder => ManifestEntry::Folder,
+            TreeNode::Link(target) => ManifestEntry::Link(target),
+            TreeNode::File(Blob { sha256, executable, .. }) => ManifestEntry::File {
+                sha256,
+                executable,
+                stamp: FileStamp::of(&fs::metadata(folder.join(&name))?),
+            },
         };
         Ok((name, entry))
     };

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::http::{Http, Refused};
+use super::http::{Downloader, StatusError};
 use crate::config::values::Glob;
 use crate::model::case::Env;
 
@@ -24,14 +24,14 @@ pub struct Asset {
 
 /// The API that knows the releases of one server.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Api {
+pub struct ReleaseApi {
     url: String,
     token: Option<String>,
     /// The user chose another API for GitHub itself, such as a mirror.
-    pub stands_in: bool,
+    pub is_mirror: bool,
 }
 
-impl Api {
+impl ReleaseApi {
     /// The token goes only to the API that it was given for, whatever a pin names.
     pub fn of(origin: &str, env: &Env) -> Self {
         let var =
@@ -40,17 +40,23 @@ impl Api {
         let own = var("GITHUB_API_URL").unwrap_or(GITHUB_API);
         if origin == var("GITHUB_SERVER_URL").unwrap_or(GITHUB) || host(origin) == host(own) {
             let token = var("GITHUB_TOKEN").map(str::to_owned);
-            return Self { url: own.to_owned(), token, stands_in: origin == GITHUB && own != GITHUB_API };
+            return Self { url: own.to_owned(), token, is_mirror: origin == GITHUB && own != GITHUB_API };
         }
         let url = if origin == GITHUB { GITHUB_API.to_owned() } else { format!("{origin}/api/v3") };
-        Self { url, token: None, stands_in: false }
+        Self { url, token: None, is_mirror: false }
     }
 
     /// The assets that `globs` choose, by name.
-    pub fn assets(&self, http: &Http<'_>, repo: &str, tag: &str, globs: &[String]) -> Result<Vec<Asset>> {
+    pub fn assets(
+        &self,
+        http: &Downloader<'_>,
+        repo: &str,
+        tag: &str,
+        globs: &[String],
+    ) -> Result<Vec<Asset>> {
         let url = format!("{}/repos/{repo}/releases/tags/{}", self.url, tag.replace('#', "%23"));
         let reply = http.get(&url, self.token.as_deref()).map_err(|error| {
-            match error.downcast_ref::<Refused>().map(|refused| refused.status.as_u16()) {
+            match error.downcast_ref::<StatusError>().map(|refused| refused.status.as_u16()) {
                 Some(404) => error.context(format!("{repo} has no release `{tag}`; check `github_tag`")),
                 Some(403 | 429) if self.token.is_none() => {
                     error.context("set GITHUB_TOKEN for a higher rate limit")
@@ -92,7 +98,8 @@ mod tests {
             (GITHUB, &[("GITHUB_API_URL", "http://127.0.0.1:1/")], "http://127.0.0.1:1", true),
         ] {
             let vars = vars.iter().chain(&[("GITHUB_TOKEN", "t")]);
-            let api = Api::of(origin, &vars.map(|&(name, value)| (name.into(), value.into())).collect());
+            let api =
+                ReleaseApi::of(origin, &vars.map(|&(name, value)| (name.into(), value.into())).collect());
             assert_eq!((api.url.as_str(), api.token.is_some()), (url, with_token), "{origin}");
         }
     }

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::Installer;
-use super::cache::{ARCHIVES, Hold, SOURCES};
-use super::http::{self, Http};
-use super::manifest::{Stamp, sha256_of};
-use super::release::Api;
+use super::cache::{ARCHIVES, SOURCES};
+use super::http::{self, Downloader};
+use super::installer::Installer;
+use super::manifest::{FileStamp, sha256_of};
+use super::release::ReleaseApi;
 use super::tree::Tree;
 use crate::config::pins::{Checksum, Pin, Source};
 use crate::model::text::{shell_word, short_hash};
+use crate::sys::LockMode;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Archive {
@@ -23,17 +24,17 @@ pub struct Archive {
 
 /// What a source gave.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct SourceRecord {
     pub version: Option<String>,
     pub archives: Vec<Archive>,
     /// Of an archive that is a file on this host.
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
     /// Nothing vouches for it yet. An error page or a cut file must not become the hash to insist on.
     #[serde(default)]
     untried: bool,
 }
 
-impl Record {
+impl SourceRecord {
     pub fn checksum(&self) -> Checksum {
         match &self.archives[..] {
             [only] => Checksum::One(only.sha256.clone()),
@@ -48,7 +49,7 @@ impl Record {
 }
 
 /// A pin whose files come in archives.
-pub struct Packed<'p> {
+pub struct PackedPin<'p> {
     pub pin: &'p Pin,
     source: Source,
     /// Names its record.
@@ -56,19 +57,19 @@ pub struct Packed<'p> {
     local: Option<PathBuf>,
 }
 
-impl Packed<'_> {
+impl PackedPin<'_> {
     pub fn label(&self) -> String {
         self.pin.label()
     }
 
-    fn stamp(&self) -> Option<Stamp> {
-        Some(Stamp::of(&fs::metadata(self.local.as_ref()?).ok()?))
+    fn stamp(&self) -> Option<FileStamp> {
+        Some(FileStamp::of(&fs::metadata(self.local.as_ref()?).ok()?))
     }
 }
 
 impl Installer<'_> {
     /// `None` for a pin that is on the host already.
-    pub(super) fn packed<'p>(&self, pin: &'p Pin) -> Result<Option<Packed<'p>>> {
+    pub(super) fn packed<'p>(&self, pin: &'p Pin) -> Result<Option<PackedPin<'p>>> {
         let source = pin.source().map_err(anyhow::Error::msg)?;
         let mut local = None;
         let place = match &source {
@@ -85,12 +86,12 @@ impl Installer<'_> {
             Source::Conda { package, .. } => format!("conda {package}"),
         };
         let key = short_hash([&place, pin.version.as_deref().unwrap_or_default(), std::env::consts::ARCH]);
-        Ok(Some(Packed { pin, source, key, local }))
+        Ok(Some(PackedPin { pin, source, key, local }))
     }
 
     /// What the pin stands for, where that is known without fetching it.
-    pub(super) fn known(&self, packed: &Packed<'_>) -> Option<Record> {
-        self.cache.load(SOURCES, &packed.key).filter(|record: &Record| match &packed.pin.sha256 {
+    pub(super) fn known(&self, packed: &PackedPin<'_>) -> Option<SourceRecord> {
+        self.cache.load(SOURCES, &packed.key).filter(|record: &SourceRecord| match &packed.pin.sha256 {
             Some(checksum) => record.agrees_with(checksum),
             None => packed.stamp().is_none_or(|stamp| record.stamp == Some(stamp)),
         })
@@ -101,14 +102,14 @@ impl Installer<'_> {
     }
 
     /// Compares an archive that is a file on this host with what is expected of it.
-    pub(super) fn check_local(&self, packed: &Packed<'_>) -> Result<()> {
+    pub(super) fn check_local(&self, packed: &PackedPin<'_>) -> Result<()> {
         let (Some(path), Some(expected)) =
             (packed.local.as_ref().filter(|it| it.exists()), self.expected(packed))
         else {
             return Ok(());
         };
         let archive = Archive { name: last_part(&path.to_string_lossy()), sha256: sha256_of(path)? };
-        let found = Record {
+        let found = SourceRecord {
             version: packed.pin.version.clone(),
             archives: vec![archive],
             untried: false,
@@ -119,33 +120,41 @@ impl Installer<'_> {
         Ok(())
     }
 
-    fn expected(&self, packed: &Packed<'_>) -> Option<Checksum> {
-        let remembered = || self.cache.load(SOURCES, &packed.key).map(|record: Record| record.checksum());
+    fn expected(&self, packed: &PackedPin<'_>) -> Option<Checksum> {
+        let remembered =
+            || self.cache.load(SOURCES, &packed.key).map(|record: SourceRecord| record.checksum());
         packed.pin.sha256.clone().or_else(remembered)
     }
 
     /// Sees that the pin's archives are in the cache and whole.
-    pub(super) fn fetch(&self, packed: &Packed<'_>) -> Result<Record> {
-        let _lock = self.lock(&packed.key, Hold::Alone, &format!("fetches {}", packed.label()))?;
+    pub(super) fn fetch(&self, packed: &PackedPin<'_>) -> Result<SourceRecord> {
+        let _lock = self.lock(&packed.key, LockMode::Exclusive, &format!("fetches {}", packed.label()))?;
         if let Some(record) = self.known(packed).filter(|it| it.archives.iter().all(|it| self.is_intact(it)))
         {
+            tracing::debug!("{} is in the cache", packed.label());
             return Ok(record);
         }
         self.fetch_anew(packed, self.expected(packed).as_ref())
     }
 
     /// Downloads the pin, refuses anything but `expected`, and remembers what came.
-    pub(super) fn fetch_anew(&self, packed: &Packed<'_>, expected: Option<&Checksum>) -> Result<Record> {
+    pub(super) fn fetch_anew(
+        &self,
+        packed: &PackedPin<'_>,
+        expected: Option<&Checksum>,
+    ) -> Result<SourceRecord> {
         let (work, stamp) = (self.cache.scratch()?, packed.stamp());
         let files = self.download(packed, expected, work.path())?;
-        let mut record = Record {
+        let mut record = SourceRecord {
             version: packed.pin.version.clone(),
             archives: Vec::new(),
             stamp,
             untried: expected.is_none(),
         };
         for (name, path) in &files {
-            record.archives.push(Archive { name: name.clone(), sha256: sha256_of(path)? });
+            let sha256 = sha256_of(path)?;
+            tracing::debug!("fetched {name}, with sha256 {sha256}");
+            record.archives.push(Archive { name: name.clone(), sha256 });
         }
         if let Some(expected) = expected.filter(|expected| !record.agrees_with(expected)) {
             bail!(mismatch(packed.pin, expected, &record));
@@ -160,8 +169,8 @@ impl Installer<'_> {
     /// Unpacks a pin's archives. A first download is remembered for good only once this has worked.
     pub(super) fn unpack_all(
         &self,
-        packed: &Packed<'_>,
-        record: &Record,
+        packed: &PackedPin<'_>,
+        record: &SourceRecord,
         work: &Path,
         prefix: &Path,
     ) -> Result<Tree> {
@@ -172,16 +181,18 @@ impl Installer<'_> {
         });
         match unpacked {
             Ok(()) if record.untried => {
-                self.cache.save(SOURCES, &packed.key, &Record { untried: false, ..record.clone() })?
+                self.cache.save(SOURCES, &packed.key, &SourceRecord { untried: false, ..record.clone() })?
             }
-            Err(_) if record.untried && self.go_on().is_ok() => self.cache.forget(SOURCES, &packed.key),
+            Err(_) if record.untried && self.cancel.check().is_ok() => {
+                self.cache.forget(SOURCES, &packed.key)
+            }
             _ => {}
         }
         unpacked.map(|()| tree)
     }
 
     /// Sees that a hash which is about to be locked is that of an archive.
-    pub(super) fn vouch_for(&self, packed: &Packed<'_>, record: &Record) -> Result<()> {
+    pub(super) fn check_unpacks(&self, packed: &PackedPin<'_>, record: &SourceRecord) -> Result<()> {
         if record.untried {
             self.unpack_all(packed, &self.fetch(packed)?, self.cache.scratch()?.path(), Path::new("/"))?;
         }
@@ -191,22 +202,22 @@ impl Installer<'_> {
     /// The source's files in `work`, each with its name.
     fn download(
         &self,
-        packed: &Packed<'_>,
+        packed: &PackedPin<'_>,
         expected: Option<&Checksum>,
         work: &Path,
     ) -> Result<Vec<(String, PathBuf)>> {
         let what = &packed.label();
         let from_client = |path: PathBuf| Ok(vec![(last_part(&path.to_string_lossy()), path)]);
-        let get = |http: &Http<'_>, name: String, url: &str| {
+        let get = |http: &Downloader<'_>, name: String, url: &str| {
             let to = work.join(short_hash([url]));
             http.download(url, expected.and_then(|it| it.of(&name)), &to, &name).map(|()| (name, to))
         };
         match &packed.source {
-            Source::Http(url) => Ok(vec![get(&Http::new(self)?, last_part(url), url)?]),
+            Source::Http(url) => Ok(vec![get(&Downloader::new(self)?, last_part(url), url)?]),
             Source::Release { origin, repo, tag, assets, link } => {
-                let (http, api) = (Http::new(self)?, Api::of(origin, self.env));
+                let (http, api) = (Downloader::new(self)?, ReleaseApi::of(origin, self.env));
                 // A direct link spares the API's rate limit.
-                if let Some(link) = link.as_ref().filter(|_| !api.stands_in) {
+                if let Some(link) = link.as_ref().filter(|_| !api.is_mirror) {
                     return Ok(vec![get(&http, last_part(link), link)?]);
                 }
                 api.assets(&http, repo, tag, assets)?
@@ -240,7 +251,7 @@ fn last_part(place: &str) -> String {
     http::shown(place).rsplit('/').next().unwrap_or_default().to_owned()
 }
 
-fn mismatch(pin: &Pin, expected: &Checksum, found: &Record) -> String {
+fn mismatch(pin: &Pin, expected: &Checksum, found: &SourceRecord) -> String {
     let by = if pin.sha256.is_some() { "the pin says" } else { "its first download had" };
     let odd = found.archives.iter().find(|archive| expected.of(&archive.name) != Some(&archive.sha256));
     let what = match odd.and_then(|archive| Some((archive, expected.of(&archive.name)?))) {

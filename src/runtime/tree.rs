@@ -26,14 +26,14 @@ pub struct Blob {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Node {
+pub enum TreeNode {
     Folder,
     File(Blob),
     Link(PathBuf),
 }
 
 #[derive(Debug, Default)]
-pub struct Tree(pub BTreeMap<PathBuf, Node>);
+pub struct Tree(pub BTreeMap<PathBuf, TreeNode>);
 
 /// `name` as a path within the prefix; empty for the prefix itself.
 pub fn enclosed(name: &str) -> Result<PathBuf> {
@@ -51,20 +51,21 @@ pub fn enclosed(name: &str) -> Result<PathBuf> {
 
 impl Tree {
     /// Adds a node and the folders above it. A later file or link replaces an earlier one.
-    pub fn add(&mut self, path: PathBuf, node: Node) -> Result<()> {
+    pub fn add(&mut self, path: PathBuf, node: TreeNode) -> Result<()> {
         if path.as_os_str().is_empty() {
             return Ok(());
         }
         for above in path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty()) {
             match self.0.get(above) {
-                Some(Node::Folder) => break,
+                Some(TreeNode::Folder) => break,
                 Some(_) => {
                     bail!("{path:?} lies below {above:?}, a link or a file, and could escape the prefix")
                 }
-                None => drop(self.0.insert(above.to_owned(), Node::Folder)),
+                None => drop(self.0.insert(above.to_owned(), TreeNode::Folder)),
             }
         }
-        let clash = self.0.get(&path).is_some_and(|old| (*old == Node::Folder) != (node == Node::Folder));
+        let clash =
+            self.0.get(&path).is_some_and(|old| (*old == TreeNode::Folder) != (node == TreeNode::Folder));
         ensure!(!clash, "{path:?} is both a folder and a link or file");
         self.0.insert(path, node);
         Ok(())
@@ -96,12 +97,12 @@ impl Tree {
     /// Drops a lone top folder such as `acme-1.2`. Its name stays as a link, so both paths work.
     pub fn unwrapped(self) -> Result<Self> {
         let wrapper = self.0.first_key_value().and_then(|(top, node)| {
-            let alone = *node == Node::Folder && self.0.keys().all(|path| path.starts_with(top));
+            let alone = *node == TreeNode::Folder && self.0.keys().all(|path| path.starts_with(top));
             (alone && !LAYOUT_FOLDERS.iter().any(|name| top == Path::new(name))).then(|| top.clone())
         });
         let Some(wrapper) = wrapper else { return Ok(self) };
         let mut tree = self.stripped(1)?;
-        tree.0.entry(wrapper).or_insert_with(|| Node::Link(".".into()));
+        tree.0.entry(wrapper).or_insert_with(|| TreeNode::Link(".".into()));
         Ok(tree)
     }
 
@@ -130,7 +131,7 @@ impl Tree {
     /// Makes every link relative and direct. An absolute target is read from the prefix, not the host.
     pub fn with_links_confined(mut self) -> Result<Self> {
         for (path, node) in &mut self.0 {
-            let Node::Link(target) = node else { continue };
+            let TreeNode::Link(target) = node else { continue };
             let folder: Vec<_> = path.parent().into_iter().flatten().collect();
             let mut to = folder.clone();
             for part in target.components() {
@@ -165,19 +166,19 @@ mod tests {
     fn tree<S: AsRef<str>>(entries: &[S]) -> Result<Tree> {
         let mut tree = Tree::default();
         for entry in entries.iter().map(AsRef::as_ref) {
-            let file = Node::File(Blob { path: entry.into(), sha256: String::new(), executable: false });
+            let file = TreeNode::File(Blob { path: entry.into(), sha256: String::new(), executable: false });
             let (name, node) =
-                entry.split_once('>').map_or((entry, file), |(a, b)| (a, Node::Link(b.into())));
+                entry.split_once('>').map_or((entry, file), |(a, b)| (a, TreeNode::Link(b.into())));
             tree.add(enclosed(name)?, node)?;
         }
         Ok(tree)
     }
 
     fn shown(tree: Result<Tree>) -> Vec<String> {
-        let line = |(path, node): (PathBuf, Node)| match node {
-            Node::Folder => None,
-            Node::File(_) => Some(path.display().to_string()),
-            Node::Link(target) => Some(format!("{}>{}", path.display(), target.display())),
+        let line = |(path, node): (PathBuf, TreeNode)| match node {
+            TreeNode::Folder => None,
+            TreeNode::File(_) => Some(path.display().to_string()),
+            TreeNode::Link(target) => Some(format!("{}>{}", path.display(), target.display())),
         };
         tree.unwrap().0.into_iter().filter_map(line).collect()
     }
@@ -217,7 +218,7 @@ mod tests {
         for _ in 0..200 {
             match rest.pop() {
                 Some(Component::Normal(name)) => match tree.0.get(&at.join(name)) {
-                    Some(Node::Link(target)) => rest.extend(target.components().rev()),
+                    Some(TreeNode::Link(target)) => rest.extend(target.components().rev()),
                     _ => at.push(name),
                 },
                 Some(Component::ParentDir) if at.pop() => {}

@@ -6,17 +6,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 
-use super::Installer;
-use super::cache::{ARCHIVES, Hold, LOCKS, PARTIAL, PREFIXES, SOURCES, WHOLE_CACHE};
+use super::cache::{ARCHIVES, LOCKS, PARTIAL, PREFIXES, SOURCES, WHOLE_CACHE};
+use super::installer::Installer;
 use super::manifest::{Depth, Manifest};
 use super::prefix::{Recipe, lease_name};
-use super::sources::{Archive, Record};
+use super::sources::{Archive, SourceRecord};
 use crate::config::pins::{Checksum, Pin, Pins};
-use crate::config::values::Named;
+use crate::sys::LockMode;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Condition {
+pub enum InstallState {
     Intact,
     NotInstalled,
     /// All its pins are the host's own, so there is nothing to compare with.
@@ -25,12 +26,12 @@ pub enum Condition {
 }
 
 /// Something that pruning removes.
-pub struct Litter {
+pub struct Pruned {
     pub what: String,
     pub bytes: u64,
 }
 
-impl Litter {
+impl Pruned {
     pub fn remove(what: String, path: &Path, dry_run: bool) -> Result<Self> {
         let files = walkdir::WalkDir::new(path).into_iter().flatten().filter(|it| it.file_type().is_file());
         let bytes = files.flat_map(|file| fs::metadata(file.path())).map(|meta| meta.len()).sum();
@@ -53,13 +54,13 @@ impl Installer<'_> {
     /// With `update`, whatever the source gives now is accepted.
     pub fn checksum(&self, pin: &Pin, update: bool) -> Result<Option<Checksum>> {
         let Some(packed) = self.packed(pin)? else { return Ok(None) };
-        let _unpruned = self.lock(WHOLE_CACHE, Hold::Shared, "prunes the cache")?;
+        let _unpruned = self.lock(WHOLE_CACHE, LockMode::Shared, "prunes the cache")?;
         // After a bump, the pin still holds the hash of the version before.
         let left_over = |checksum| {
             let mut others = self.names(SOURCES).into_iter();
-            self.cache.load::<Record>(SOURCES, &packed.key).is_none()
+            self.cache.load::<SourceRecord>(SOURCES, &packed.key).is_none()
                 && others.any(|name| {
-                    let record = self.cache.load::<Record>(SOURCES, name.trim_end_matches(".json"));
+                    let record = self.cache.load::<SourceRecord>(SOURCES, name.trim_end_matches(".json"));
                     record.is_some_and(|it| it.agrees_with(checksum) && it.version != pin.version)
                 })
         };
@@ -70,54 +71,54 @@ impl Installer<'_> {
         };
         let checksum = record.checksum();
         let pin = Pin { sha256: Some(checksum.clone()), ..pin.clone() };
-        self.packed(&pin)?.iter().try_for_each(|packed| self.vouch_for(packed, &record))?;
+        self.packed(&pin)?.iter().try_for_each(|packed| self.check_unpacks(packed, &record))?;
         Ok(Some(checksum))
     }
 
     /// Reads every file of a prefix and its archives, with no network. The next install repairs damage.
-    pub fn verify(&self, pins: &Pins, files: &Named<String>) -> Result<Condition> {
+    pub fn verify(&self, pins: &Pins, files: &IndexMap<String, String>) -> Result<InstallState> {
         let recipe = self.recipe(pins, files)?;
         if !recipe.needs_prefix() {
-            return Ok(Condition::OnHost);
+            return Ok(InstallState::OnHost);
         }
         for packed in &recipe.packed {
             self.check_local(packed).with_context(|| format!("pin {}", packed.label()))?;
         }
-        let Some(records) = self.records(&recipe) else { return Ok(Condition::NotInstalled) };
-        let _unpruned = self.lock(WHOLE_CACHE, Hold::Shared, "prunes the cache").ok();
+        let Some(records) = self.records(&recipe) else { return Ok(InstallState::NotInstalled) };
+        let _unpruned = self.lock(WHOLE_CACHE, LockMode::Shared, "prunes the cache").ok();
         let key = recipe.key(&records);
-        let _unchanged = self.lock(&key, Hold::Alone, "installs these pins").ok();
-        self.go_on()?;
+        let _unchanged = self.lock(&key, LockMode::Exclusive, "installs these pins").ok();
+        self.cancel.check()?;
         let prefix = self.cache.inspect(&key, Depth::Strict);
         let path = |archive: &Archive| self.cache.path(ARCHIVES, &archive.sha256);
         let archives = records.iter().flat_map(|record| &record.archives);
-        let rotten: Vec<_> = archives.filter(|it| path(it).exists() && !self.is_intact(it)).collect();
-        for archive in &rotten {
+        let damaged: Vec<_> = archives.filter(|it| path(it).exists() && !self.is_intact(it)).collect();
+        for archive in &damaged {
             let _ = fs::remove_file(path(archive));
         }
-        Ok(match (prefix, rotten.first()) {
-            (Some(Err(damage)), _) => Condition::Damaged(damage),
-            (_, Some(archive)) => Condition::Damaged(format!("the cached {} had changed", archive.name)),
-            (Some(Ok(())), None) => Condition::Intact,
-            (None, None) => Condition::NotInstalled,
+        Ok(match (prefix, damaged.first()) {
+            (Some(Err(damage)), _) => InstallState::Damaged(damage),
+            (_, Some(archive)) => InstallState::Damaged(format!("the cached {} had changed", archive.name)),
+            (Some(Ok(())), None) => InstallState::Intact,
+            (None, None) => InstallState::NotInstalled,
         })
     }
 
     /// Removes all but what `keep` needs, what a run is using, and what was used within `recent`.
     pub fn prune(
         &self,
-        keep: &[(Pins, Named<String>)],
+        keep: &[(Pins, IndexMap<String, String>)],
         recent: Duration,
         dry_run: bool,
-    ) -> Result<Vec<Litter>> {
-        let _alone = self.lock(WHOLE_CACHE, Hold::Alone, "is installing")?;
+    ) -> Result<Vec<Pruned>> {
+        let _alone = self.lock(WHOLE_CACHE, LockMode::Exclusive, "is installing")?;
         let (mut prefixes, mut archives) = (BTreeSet::new(), BTreeSet::new());
         for (pins, files) in keep {
             let known = pins.iter().filter_map(|pin| self.known(&self.packed(pin).ok()??));
             archives.extend(known.flat_map(|record| record.archives).map(|archive| archive.sha256));
             prefixes.extend(self.recipe(pins, files).ok().and_then(|it| Some(it.key(&self.records(&it)?))));
         }
-        let mut doomed: Vec<(String, PathBuf)> = Vec::new();
+        let mut unneeded: Vec<(String, PathBuf)> = Vec::new();
         for key in self.names(PREFIXES).into_iter().filter(|name| !name.contains('.')) {
             let (lease, manifest) = (lease_name(&key), self.cache.load::<Manifest>(PREFIXES, &key));
             if prefixes.contains(&key)
@@ -128,7 +129,7 @@ impl Installer<'_> {
                 continue;
             }
             let label = manifest.map(|it| it.label).filter(|label| !label.is_empty());
-            doomed.push((
+            unneeded.push((
                 format!("prefix {}", label.as_ref().unwrap_or(&key)),
                 self.cache.path(PREFIXES, &key),
             ));
@@ -139,19 +140,19 @@ impl Installer<'_> {
         let records = self
             .names(SOURCES)
             .into_iter()
-            .filter_map(|name| self.cache.load::<Record>(SOURCES, name.trim_end_matches(".json")));
+            .filter_map(|name| self.cache.load::<SourceRecord>(SOURCES, name.trim_end_matches(".json")));
         let named: Vec<Archive> = records.flat_map(|record| record.archives).collect();
         for digest in self.names(ARCHIVES).into_iter().filter(|digest| !archives.contains(digest)) {
             let name = named.iter().find(|it| it.sha256 == digest).map_or(&digest, |it| &it.name);
-            doomed.push((format!("archive {name}"), self.cache.path(ARCHIVES, &digest)));
+            unneeded.push((format!("archive {name}"), self.cache.path(ARCHIVES, &digest)));
         }
         let unfinished = |name: String| (format!("unfinished {name}"), self.cache.path(PARTIAL, &name));
-        doomed.extend(self.names(PARTIAL).into_iter().map(unfinished));
+        unneeded.extend(self.names(PARTIAL).into_iter().map(unfinished));
 
-        doomed.into_iter().map(|(what, path)| Litter::remove(what, &path, dry_run)).collect()
+        unneeded.into_iter().map(|(what, path)| Pruned::remove(what, &path, dry_run)).collect()
     }
 
-    fn records(&self, recipe: &Recipe<'_>) -> Option<Vec<Record>> {
+    fn records(&self, recipe: &Recipe<'_>) -> Option<Vec<SourceRecord>> {
         recipe.packed.iter().map(|packed| self.known(packed)).collect()
     }
 

@@ -12,7 +12,7 @@ use super::schema;
 
 const FILE: &str = "state.db";
 /// Another run may be storing a million results.
-const PATIENCE: Duration = Duration::from_secs(300);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Store {
     db: Connection,
@@ -24,7 +24,7 @@ impl Store {
     pub fn open(dir: &Path) -> Result<Self> {
         let unusable = || {
             format!(
-                "cannot use the state folder {}; mend it, or set CI_ORCH_STATE_DIR to another",
+                "cannot use the state folder {}; fix it, or set CI_ORCH_STATE_DIR to another",
                 dir.display()
             )
         };
@@ -70,7 +70,7 @@ impl Store {
     /// Names the file in an error of SQLite's. Damage that opening did not show is marked for the next opening.
     pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
         let file = self.file.display();
-        if is_damage(&error) && self.condemn() {
+        if is_damage(&error) && self.mark_damaged() {
             error.context(format!("{file} is damaged; the next command sets it aside and starts a new one"))
         } else if error.chain().any(|cause| cause.is::<rusqlite::Error>()) {
             error.context(format!("cannot use {file}"))
@@ -80,12 +80,12 @@ impl Store {
     }
 
     /// Has the next opening set the database aside.
-    pub fn condemn(&self) -> bool {
+    pub fn mark_damaged(&self) -> bool {
         fs::write(mark_of(&self.file), "").is_ok()
     }
 
     /// Reads every page, and so finds damage anywhere.
-    pub fn is_sound(&self) -> bool {
+    pub fn is_intact(&self) -> bool {
         let verdict = self.db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
         verdict.is_ok_and(|verdict| verdict == "ok")
     }
@@ -106,7 +106,7 @@ fn connect(file: &Path) -> Result<(Connection, u32)> {
         bail!("{} is marked as damaged", file.display());
     }
     let db = Connection::open(file)?;
-    db.busy_timeout(PATIENCE)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if version == 0 {
         db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;

@@ -125,7 +125,7 @@ impl Store {
         query.query_and_then(params![run, limit], result_of)?.collect()
     }
 
-    /// The failures of a run that no quarantine accounts for.
+    /// The failures of a run that no quarantine excuses.
     pub fn unexcused(&self, run: i64) -> Result<Counts> {
         let mut query = self.db().prepare(&format!(
             "SELECT outcome, count(*) FROM results

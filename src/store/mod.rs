@@ -1,4 +1,7 @@
-//! The state database.
+//! What ci-orch keeps on disk.
+//!
+//! A [`Store`] is one connection to the state database, which holds [`runs`], the [`quarantine`] and the
+//! [`outbox`]; [`history`] asks it questions. A run's [`journal`], [`logs`] and [`reports`] are plain files.
 
 mod database;
 pub mod history;

@@ -23,7 +23,7 @@ CREATE TABLE IF NOT EXISTS own_logins (login TEXT PRIMARY KEY);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
+pub struct BugRecord {
     /// What the issue held when it was last read, with the outbox applied.
     pub bug: Bug,
     pub issue: Option<IssueLink>,
@@ -41,7 +41,7 @@ pub struct IssueLink {
     pub damaged: bool,
 }
 
-fn select(db: &Connection, sql: &str, params: impl rusqlite::Params) -> Result<Vec<Record>> {
+fn select(db: &Connection, sql: &str, params: impl rusqlite::Params) -> Result<Vec<BugRecord>> {
     let mut query = db.prepare_cached(sql)?;
     let rows = query.query_map(params, |row| row.get::<_, String>(0))?;
     rows.map(|row| serde_json::from_str(&row?).context("a quarantine in the state folder is damaged"))
@@ -49,19 +49,19 @@ fn select(db: &Connection, sql: &str, params: impl rusqlite::Params) -> Result<V
 }
 
 /// The bugs that have entries.
-pub fn standing(db: &Connection) -> Result<Vec<Record>> {
+pub fn active(db: &Connection) -> Result<Vec<BugRecord>> {
     select(db, "SELECT record FROM bugs WHERE standing ORDER BY key", [])
 }
 
-pub fn all(db: &Connection) -> Result<Vec<Record>> {
+pub fn all(db: &Connection) -> Result<Vec<BugRecord>> {
     select(db, "SELECT record FROM bugs ORDER BY key", [])
 }
 
-pub fn get(db: &Connection, key: &str) -> Result<Option<Record>> {
+pub fn get(db: &Connection, key: &str) -> Result<Option<BugRecord>> {
     Ok(select(db, "SELECT record FROM bugs WHERE key = ?1", [key])?.pop())
 }
 
-pub fn put(db: &Connection, record: &Record) -> Result<()> {
+pub fn put(db: &Connection, record: &BugRecord) -> Result<()> {
     let row = params![record.bug.key, !record.bug.entries.is_empty(), serde_json::to_string(record)?];
     db.execute("INSERT OR REPLACE INTO bugs (key, standing, record) VALUES (?1, ?2, ?3)", row)?;
     Ok(())

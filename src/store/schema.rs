@@ -30,7 +30,7 @@ CREATE TABLE tests (
     -- These two are of the last time that it ran.
     outcome TEXT NOT NULL,
     duration_ms INTEGER,
-    -- The loadout and the hash of the command with which it last passed.
+    -- The code fingerprint and the hash of the command with which it last passed.
     passed_with INTEGER,
     passed_as INTEGER,
     UNIQUE (backend, suite, name)

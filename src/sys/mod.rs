@@ -2,10 +2,11 @@
 //!
 //! A [`Cancel`] carries a request to stop, and [`signals`] raises it. [`write_atomically`] and
 //! [`wait_for_lock`] let processes share files. [`which`] finds a program, and [`run_helper`] runs one that
-//! is not a test.
+//! is not a test. [`http`] is what all HTTP clients share.
 
 mod cancel;
 mod files;
+pub mod http;
 mod process;
 pub mod signals;
 

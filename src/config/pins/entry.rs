@@ -115,7 +115,7 @@ const INTEL_ASSETS: [(&str, &[&str]); 7] = [
 ];
 
 impl Pin {
-    /// The source, or why there is none and how to mend that.
+    /// The source, or why there is none and how to fix that.
     pub fn source(&self) -> Result<Source, String> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());

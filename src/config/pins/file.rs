@@ -70,13 +70,13 @@ pub fn parse(text: &str, file: &Path) -> Result<Vec<Pin>, UsageError> {
     let sections = Members::of(text).map_err(|error| {
         let at = error.line().max(1);
         let found = text.lines().nth(at - 1).and_then(|line| line.as_bytes().get(error.column().max(1) - 1));
-        let mend = match found {
+        let hint = match found {
             Some(b'/' | b'#') => "; JSON has no comments, so put the remark in a field such as \"note\"",
             Some(b'`' | b'\'') => "; it must be plain JSON, with text in double quotes",
             _ if text.trim().is_empty() => "; it is empty, so write {} or a pin",
             _ => "",
         };
-        UsageError(format!("{shown}:{at}: not a valid pin file: {error}{mend}"))
+        UsageError(format!("{shown}:{at}: not a valid pin file: {error}{hint}"))
     })?;
     let shape = r#"pins go under the name of the OS: {"linux": {"NAME": {"version": ...}}}"#;
     let Some(section) = sections.get(SECTION) else {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{Node, Place, Problem, Value};
+use super::node::{Problem, YamlNode, YamlPlace, YamlValue};
 
 /// These three count what aliases stand for, so that a small file cannot grow without end.
 const MAX_NODES: usize = 2_000_000;
@@ -15,19 +15,20 @@ const MAX_DEPTH: usize = 32;
 /// The scanner's time grows with the square of open brackets. Those in strings count too.
 const MAX_OPEN_BRACKETS: usize = 1_000;
 
-pub fn tree(text: &str) -> Result<Node, Problem> {
+pub fn tree(text: &str) -> Result<YamlNode, Problem> {
     refuse_deep_brackets(text)?;
     let reader = || serde_yaml::Deserializer::from_str(text);
-    let mut root = Shape::default().deserialize(reader()).map_err(|error| syntax_problem(&error, text))?;
-    if matches!(root.value, Value::List(_) | Value::Map(_)) {
-        Spelling(&mut root).deserialize(reader()).map_err(|error| syntax_problem(&error, text))?;
+    let mut root =
+        ShapeReader::default().deserialize(reader()).map_err(|error| syntax_problem(&error, text))?;
+    if matches!(root.value, YamlValue::List(_) | YamlValue::Map(_)) {
+        SpellingReader(&mut root).deserialize(reader()).map_err(|error| syntax_problem(&error, text))?;
     }
     Ok(root)
 }
 
 /// The line and column of a node, which `serde_yaml` tells only through an error there.
 pub fn locate(text: &str, at: usize) -> Option<(usize, usize)> {
-    let mut shape = Shape { fail_at: Some(at), ..Shape::default() };
+    let mut shape = ShapeReader { fail_at: Some(at), ..ShapeReader::default() };
     let location = shape.deserialize(serde_yaml::Deserializer::from_str(text)).err()?.location()?;
     Some((location.line(), location.column()))
 }
@@ -43,7 +44,7 @@ fn refuse_deep_brackets(text: &str) -> Result<(), Problem> {
             }
             if open > MAX_OPEN_BRACKETS {
                 let message = format!("more than {MAX_OPEN_BRACKETS} brackets are open; close them");
-                return Err(Problem { place: Place::LineColumn(index + 1, 1), message });
+                return Err(Problem { place: YamlPlace::LineColumn(index + 1, 1), message });
             }
         }
     }
@@ -58,7 +59,7 @@ fn syntax_problem(error: &serde_yaml::Error, text: &str) -> Problem {
         } else if message.contains("more than one document") {
             message = "it holds more than one YAML document; remove the second `---`".into();
         }
-        return Problem { place: Place::Unknown, message };
+        return Problem { place: YamlPlace::Unknown, message };
     };
     let (line, column) = (location.line(), location.column());
     message = message.replacen(&format!(" at line {line} column {column}"), "", 1);
@@ -75,18 +76,18 @@ fn syntax_problem(error: &serde_yaml::Error, text: &str) -> Problem {
     } else if message.contains("mapping values") {
         message += "; check the indentation, and put quotes around a value that holds `: `";
     }
-    Problem { place: Place::LineColumn(line, column), message }
+    Problem { place: YamlPlace::LineColumn(line, column), message }
 }
 
 #[derive(Default)]
-struct Shape {
+struct ShapeReader {
     nodes: usize,
     text: usize,
     depth: usize,
     fail_at: Option<usize>,
 }
 
-impl Shape {
+impl ShapeReader {
     /// Numbers the node that begins here.
     fn begin<E: de::Error>(&mut self) -> Result<usize, E> {
         if self.fail_at == Some(self.nodes) {
@@ -103,37 +104,40 @@ impl Shape {
         Ok(self.nodes - 1)
     }
 
-    fn leaf<E: de::Error>(&mut self, value: Value) -> Result<Node, E> {
-        Ok(Node { at: self.begin()?, value })
+    fn leaf<E: de::Error>(&mut self, value: YamlValue) -> Result<YamlNode, E> {
+        Ok(YamlNode { at: self.begin()?, value })
     }
 
-    fn branch<E: de::Error>(&mut self, read: impl FnOnce(&mut Self) -> Result<Value, E>) -> Result<Node, E> {
+    fn branch<E: de::Error>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<YamlValue, E>,
+    ) -> Result<YamlNode, E> {
         let at = self.begin()?;
         self.depth += 1;
         let value = read(self)?;
         self.depth -= 1;
-        Ok(Node { at, value })
+        Ok(YamlNode { at, value })
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Shape {
-    type Value = Node;
+impl<'de> DeserializeSeed<'de> for &mut ShapeReader {
+    type Value = YamlNode;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<YamlNode, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
 macro_rules! scalars {
     ($($method:ident: $type:ty),*) => {$(
-        fn $method<E: de::Error>(self, _: $type) -> Result<Node, E> {
-            self.leaf(Value::Scalar(String::new()))
+        fn $method<E: de::Error>(self, _: $type) -> Result<YamlNode, E> {
+            self.leaf(YamlValue::Scalar(String::new()))
         }
     )*};
 }
 
-impl<'de> Visitor<'de> for &mut Shape {
-    type Value = Node;
+impl<'de> Visitor<'de> for &mut ShapeReader {
+    type Value = YamlNode;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value with no `!tag`; put quotes around text that starts with `!`")
@@ -141,57 +145,57 @@ impl<'de> Visitor<'de> for &mut Shape {
 
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<YamlNode, E> {
         self.text += text.len();
-        self.leaf(Value::Scalar(String::new()))
+        self.leaf(YamlValue::Scalar(String::new()))
     }
 
-    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
-        self.leaf(Value::Null(String::new()))
+    fn visit_unit<E: de::Error>(self) -> Result<YamlNode, E> {
+        self.leaf(YamlValue::Null(String::new()))
     }
 
-    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
+    fn visit_none<E: de::Error>(self) -> Result<YamlNode, E> {
         self.visit_unit()
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<YamlNode, A::Error> {
         self.branch(|shape| {
             let mut items = Vec::new();
             while let Some(item) = seq.next_element_seed(&mut *shape)? {
                 items.push(item);
             }
-            Ok(Value::List(items))
+            Ok(YamlValue::List(items))
         })
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<YamlNode, A::Error> {
         self.branch(|shape| {
             let mut entries = Vec::new();
             while let Some(key) = map.next_key_seed(&mut *shape)? {
                 entries.push((key, map.next_value_seed(&mut *shape)?));
             }
-            Ok(Value::Map(entries))
+            Ok(YamlValue::Map(entries))
         })
     }
 }
 
 /// Fills in the scalars of a tree whose shape is known.
-struct Spelling<'a>(&'a mut Node);
+struct SpellingReader<'a>(&'a mut YamlNode);
 
-impl<'de> DeserializeSeed<'de> for Spelling<'_> {
+impl<'de> DeserializeSeed<'de> for SpellingReader<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         match &mut self.0.value {
-            Value::Null(text) | Value::Scalar(text) => {
+            YamlValue::Null(text) | YamlValue::Scalar(text) => {
                 String::deserialize(deserializer).map(|read| *text = read)
             }
-            Value::List(_) | Value::Map(_) => deserializer.deserialize_any(self),
+            YamlValue::List(_) | YamlValue::Map(_) => deserializer.deserialize_any(self),
         }
     }
 }
 
-impl<'de> Visitor<'de> for Spelling<'_> {
+impl<'de> Visitor<'de> for SpellingReader<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -199,18 +203,18 @@ impl<'de> Visitor<'de> for Spelling<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<(), A::Error> {
-        if let Value::List(items) = &mut self.0.value {
+        if let YamlValue::List(items) = &mut self.0.value {
             for item in items {
-                seq.next_element_seed(Spelling(item))?;
+                seq.next_element_seed(SpellingReader(item))?;
             }
         }
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        if let Value::Map(entries) = &mut self.0.value {
+        if let YamlValue::Map(entries) = &mut self.0.value {
             for (key, value) in entries {
-                map.next_entry_seed(Spelling(key), Spelling(value))?;
+                map.next_entry_seed(SpellingReader(key), SpellingReader(value))?;
             }
         }
         Ok(())

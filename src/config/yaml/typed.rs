@@ -5,14 +5,14 @@ use std::fmt::Display;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{Node, Place, Problem, Value};
+use super::node::{Problem, YamlNode, YamlPlace, YamlValue};
 use crate::model::text::unknown_name;
 
 impl Problem {
     /// Places a problem that has no place yet; the innermost node comes first.
-    pub(super) fn or_at(mut self, node: &Node) -> Self {
-        if self.place == Place::Unknown {
-            self.place = Place::Node(node.at);
+    fn or_at(mut self, node: &YamlNode) -> Self {
+        if self.place == YamlPlace::Unknown {
+            self.place = YamlPlace::Node(node.at);
         }
         self
     }
@@ -20,7 +20,7 @@ impl Problem {
 
 impl de::Error for Problem {
     fn custom<T: Display>(message: T) -> Self {
-        Self { place: Place::Unknown, message: message.to_string() }
+        Self { place: YamlPlace::Unknown, message: message.to_string() }
     }
 
     fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
@@ -36,13 +36,17 @@ impl de::Error for Problem {
     }
 }
 
-impl Node {
+impl YamlNode {
+    pub fn typed<T: de::DeserializeOwned>(&self) -> Result<T, Problem> {
+        T::deserialize(self).map_err(|problem| problem.or_at(self))
+    }
+
     fn mismatch(&self, expected: &str) -> Problem {
         let found = match &self.value {
-            Value::Null(_) => "nothing".to_owned(),
-            Value::Scalar(text) => format!("`{text}`"),
-            Value::List(_) => "a list".to_owned(),
-            Value::Map(_) => "a map".to_owned(),
+            YamlValue::Null(_) => "nothing".to_owned(),
+            YamlValue::Scalar(text) => format!("`{text}`"),
+            YamlValue::List(_) => "a list".to_owned(),
+            YamlValue::Map(_) => "a map".to_owned(),
         };
         self.problem(format!("expected {expected}, but found {found}"))
     }
@@ -61,15 +65,15 @@ macro_rules! integers {
     )*};
 }
 
-impl<'de> Deserializer<'de> for &Node {
+impl<'de> Deserializer<'de> for &YamlNode {
     type Error = Problem;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match &self.value {
-            Value::Null(_) => visitor.visit_str(""),
-            Value::Scalar(text) => visitor.visit_str(text),
-            Value::List(items) => visitor.visit_seq(Items(items.iter())),
-            Value::Map(entries) => visitor.visit_map(Entries { rest: entries.iter(), value: self }),
+            YamlValue::Null(_) => visitor.visit_str(""),
+            YamlValue::Scalar(text) => visitor.visit_str(text),
+            YamlValue::List(items) => visitor.visit_seq(Items(items.iter())),
+            YamlValue::Map(entries) => visitor.visit_map(Entries { rest: entries.iter(), value: self }),
         }
     }
 
@@ -85,28 +89,28 @@ impl<'de> Deserializer<'de> for &Node {
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match &self.value {
-            Value::Null(text) | Value::Scalar(text) => visitor.visit_str(text),
+            YamlValue::Null(text) | YamlValue::Scalar(text) => visitor.visit_str(text),
             _ => Err(self.mismatch("text (put quotes around it if it holds [, { or `: `)")),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        if let Value::Null(_) = self.value { visitor.visit_none() } else { visitor.visit_some(self) }
+        if let YamlValue::Null(_) = self.value { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match &self.value {
-            Value::Null(_) => visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<()>())),
-            Value::List(_) => self.deserialize_any(visitor),
-            Value::Scalar(text) => Err(self.mismatch(&format!("a list such as [{text}]"))),
-            Value::Map(_) => Err(self.mismatch("a list")),
+            YamlValue::Null(_) => visitor.visit_seq(SeqDeserializer::new(std::iter::empty::<()>())),
+            YamlValue::List(_) => self.deserialize_any(visitor),
+            YamlValue::Scalar(text) => Err(self.mismatch(&format!("a list such as [{text}]"))),
+            YamlValue::Map(_) => Err(self.mismatch("a list")),
         }
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
         match &self.value {
-            Value::Null(_) => visitor.visit_map(MapDeserializer::new(std::iter::empty::<((), ())>())),
-            Value::Map(_) => self.deserialize_any(visitor),
+            YamlValue::Null(_) => visitor.visit_map(MapDeserializer::new(std::iter::empty::<((), ())>())),
+            YamlValue::Map(_) => self.deserialize_any(visitor),
             _ => Err(self.mismatch("indented lines of the form `key: value`")),
         }
     }
@@ -127,7 +131,7 @@ impl<'de> Deserializer<'de> for &Node {
         visitor: V,
     ) -> Result<V::Value, Problem> {
         match &self.value {
-            Value::Scalar(text) => visitor.visit_enum(text.as_str().into_deserializer()),
+            YamlValue::Scalar(text) => visitor.visit_enum(text.as_str().into_deserializer()),
             _ => Err(self.mismatch(&format!("one of {}", variants.join(", ")))),
         }
     }
@@ -145,7 +149,7 @@ impl<'de> Deserializer<'de> for &Node {
     }
 }
 
-struct Items<'a>(std::slice::Iter<'a, Node>);
+struct Items<'a>(std::slice::Iter<'a, YamlNode>);
 
 impl<'de> SeqAccess<'de> for Items<'_> {
     type Error = Problem;
@@ -156,8 +160,8 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 }
 
 struct Entries<'a> {
-    rest: std::slice::Iter<'a, (Node, Node)>,
-    value: &'a Node,
+    rest: std::slice::Iter<'a, (YamlNode, YamlNode)>,
+    value: &'a YamlNode,
 }
 
 impl<'de> MapAccess<'de> for Entries<'_> {

@@ -14,11 +14,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::{App, Refusal, Server, blocking, find_run};
+use super::error::HttpError;
+use super::server::{App, Server, blocking, find_run};
 use crate::config::values::Pattern;
-use crate::daemon::keeping;
 use crate::daemon::overview::{self, BackendState, RunSummary};
-use crate::daemon::state::{Cause, Job, MAX_QUEUED, Selection, Work};
+use crate::daemon::quarantine_actions;
+use crate::daemon::state::{DaemonJob, JobCause, JobKind, MAX_QUEUED, RunRequest};
 use crate::model::exit::UsageError;
 use crate::model::lock::lock;
 use crate::model::quarantine::Listed;
@@ -28,22 +29,22 @@ use crate::quarantine;
 const MAX_RUNS: u32 = 1000;
 const MAX_FOLLOWERS: usize = 64;
 
-type Answer<T> = Result<Json<T>, Refusal>;
+type ApiResult<T> = Result<Json<T>, HttpError>;
 
 /// An empty body counts as `{}`, and the content type does not matter, so that a plain `curl -d` works.
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, HttpError> {
     serde_json::from_slice(if body.trim_ascii().is_empty() { b"{}" } else { body }).map_err(|error| {
-        Refusal(StatusCode::BAD_REQUEST, format!("the body is not the JSON that this route takes: {error}"))
+        HttpError(StatusCode::BAD_REQUEST, format!("the body is not the JSON that this route takes: {error}"))
     })
 }
 
 pub async fn status(State(server): App) -> Json<Value> {
-    Json(lock(&server.shared.state).shown())
+    Json(lock(&server.daemon.state).shown())
 }
 
-pub async fn backends(State(server): App) -> Answer<Vec<BackendState>> {
+pub async fn backends(State(server): App) -> ApiResult<Vec<BackendState>> {
     let backends = blocking(&server, |server| {
-        let project = server.shared.project();
+        let project = server.daemon.project();
         overview::backends(&project, &project.store()?, &quarantine::listed(&project)?)
     });
     backends.await.map(Json)
@@ -56,9 +57,9 @@ pub struct Paging {
     before: Option<String>,
 }
 
-pub async fn runs(State(server): App, Query(paging): Query<Paging>) -> Answer<Vec<RunSummary>> {
+pub async fn runs(State(server): App, Query(paging): Query<Paging>) -> ApiResult<Vec<RunSummary>> {
     let runs = blocking(&server, move |server| {
-        let store = server.shared.project().store()?;
+        let store = server.daemon.project().store()?;
         let before = paging.before.map(|id| find_run(&store, &id)).transpose()?;
         let runs = store.past_runs(paging.limit.unwrap_or(50).min(MAX_RUNS), before.map(|run| run.key))?;
         Ok(runs.iter().map(RunSummary::of).collect())
@@ -66,108 +67,114 @@ pub async fn runs(State(server): App, Query(paging): Query<Paging>) -> Answer<Ve
     runs.await.map(Json)
 }
 
-pub async fn run(State(server): App, Path(id): Path<String>) -> Answer<RunSummary> {
-    let run = blocking(&server, move |server| find_run(&server.shared.project().store()?, &id));
+pub async fn run(State(server): App, Path(id): Path<String>) -> ApiResult<RunSummary> {
+    let run = blocking(&server, move |server| find_run(&server.daemon.project().store()?, &id));
     Ok(Json(RunSummary::of(&run.await?)))
 }
 
-pub async fn start_run(State(server): App, body: Bytes) -> Result<Response, Refusal> {
-    let selection: Selection = parse(&body)?;
+pub async fn start_run(State(server): App, body: Bytes) -> Result<Response, HttpError> {
+    let selection: RunRequest = parse(&body)?;
     let job = blocking(&server, |server| {
-        server.shared.reload(false);
-        let project = server.shared.project();
+        server.daemon.reload(false);
+        let project = server.daemon.project();
         project.backends(&selection.backends)?;
-        if let Some(suite) = selection.suites.iter().find(|suite| project.matrix.suites.get(suite).is_none())
+        if let Some(suite) = selection.suites.iter().find(|suite| !project.matrix.suites.contains_key(*suite))
         {
             return Err(
                 UsageError(unknown_name("suite", suite, project.matrix.suites().map(|s| &s.name))).into()
             );
         }
         selection.filter.as_deref().map(Pattern::parse).transpose().map_err(UsageError)?;
-        enqueue(server, Work::Run(selection))
+        enqueue(server, JobKind::Run(selection))
     });
     Ok(accepted(job.await?))
 }
 
-fn enqueue(server: &Server, work: Work) -> anyhow::Result<Job> {
-    let job = server.shared.change(|state| state.enqueue(work, Cause::Request, Timestamp::now()));
-    let full =
-        || Refusal(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_QUEUED} jobs wait already; try again later"));
+fn enqueue(server: &Server, work: JobKind) -> anyhow::Result<DaemonJob> {
+    let job = server.daemon.change(|state| state.enqueue(work, JobCause::Request, Timestamp::now()));
+    let full = || {
+        HttpError(StatusCode::TOO_MANY_REQUESTS, format!("{MAX_QUEUED} jobs wait already; try again later"))
+    };
     Ok(job.ok_or_else(full)?)
 }
 
-fn accepted(job: Job) -> Response {
+fn accepted(job: DaemonJob) -> Response {
     (StatusCode::ACCEPTED, [(header::LOCATION, format!("/api/v1/jobs/{}", job.id))], Json(job))
         .into_response()
 }
 
-pub async fn jobs(State(server): App) -> Json<Vec<Job>> {
-    Json(lock(&server.shared.state).jobs().cloned().collect())
+pub async fn jobs(State(server): App) -> Json<Vec<DaemonJob>> {
+    Json(lock(&server.daemon.state).jobs().cloned().collect())
 }
 
-pub async fn job(State(server): App, Path(id): Path<u64>) -> Answer<Job> {
-    let job = lock(&server.shared.state).jobs().find(|job| job.id == id).cloned();
-    job.map(Json)
-        .ok_or_else(|| Refusal::not_found(format!("there is no job {id}; only the last few are remembered")))
+pub async fn job(State(server): App, Path(id): Path<u64>) -> ApiResult<DaemonJob> {
+    let job = lock(&server.daemon.state).jobs().find(|job| job.id == id).cloned();
+    job.map(Json).ok_or_else(|| {
+        HttpError::not_found(format!("there is no job {id}; only the last few are remembered"))
+    })
 }
 
-pub async fn cancel_job(State(server): App, Path(id): Path<u64>) -> Result<Response, Refusal> {
+pub async fn cancel_job(State(server): App, Path(id): Path<u64>) -> Result<Response, HttpError> {
     let job =
-        blocking(&server, move |server| Ok(server.shared.change(|state| state.cancel(id, Timestamp::now()))));
+        blocking(&server, move |server| Ok(server.daemon.change(|state| state.cancel(id, Timestamp::now()))));
     job.await?
         .map(accepted)
-        .ok_or_else(|| Refusal::not_found(format!("job {id} is neither waiting nor running")))
+        .ok_or_else(|| HttpError::not_found(format!("job {id} is neither waiting nor running")))
 }
 
 /// Takes the id of the run, that of its job, or `current`.
-pub async fn cancel_run(State(server): App, Path(id): Path<String>) -> Result<Response, Refusal> {
-    let current = lock(&server.shared.state).current.clone();
+pub async fn cancel_run(State(server): App, Path(id): Path<String>) -> Result<Response, HttpError> {
+    let current = lock(&server.daemon.state).current.clone();
     let named = current.filter(|job| id == "current" || job.run.as_ref() == Some(&id)).map(|job| job.id);
-    let job =
-        named.or(id.parse().ok()).ok_or_else(|| Refusal::not_found(format!("no run `{id}` is going on")))?;
+    let job = named
+        .or(id.parse().ok())
+        .ok_or_else(|| HttpError::not_found(format!("no run `{id}` is going on")))?;
     cancel_job(State(server), Path(job)).await
 }
 
-pub async fn quarantine(State(server): App) -> Answer<Vec<Listed>> {
-    blocking(&server, |server| quarantine::listed(&server.shared.project())).await.map(Json)
+pub async fn quarantine(State(server): App) -> ApiResult<Vec<Listed>> {
+    blocking(&server, |server| quarantine::listed(&server.daemon.project())).await.map(Json)
 }
 
-pub async fn add_quarantine(State(server): App, body: Bytes) -> Result<(StatusCode, Json<Listed>), Refusal> {
+pub async fn add_quarantine(
+    State(server): App,
+    body: Bytes,
+) -> Result<(StatusCode, Json<Listed>), HttpError> {
     let request = parse(&body)?;
-    let entry = blocking(&server, move |server| keeping::add(&server.shared, request)).await?;
+    let entry = blocking(&server, move |server| quarantine_actions::add(&server.daemon, request)).await?;
     Ok((StatusCode::CREATED, Json(entry)))
 }
 
-pub async fn release(State(server): App, body: Bytes) -> Answer<Vec<Listed>> {
+pub async fn release(State(server): App, body: Bytes) -> ApiResult<Vec<Listed>> {
     let request = parse(&body)?;
-    blocking(&server, move |server| keeping::release(&server.shared, request)).await.map(Json)
+    blocking(&server, move |server| quarantine_actions::release(&server.daemon, request)).await.map(Json)
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Recheck {
+struct RecheckRequest {
     backend: Option<String>,
 }
 
-pub async fn recheck(State(server): App, body: Bytes) -> Result<Response, Refusal> {
-    let Recheck { backend } = parse(&body)?;
+pub async fn recheck(State(server): App, body: Bytes) -> Result<Response, HttpError> {
+    let RecheckRequest { backend } = parse(&body)?;
     let job = blocking(&server, |server| {
-        server.shared.project().backends(backend.as_slice())?;
-        enqueue(server, Work::Recheck { backend })
+        server.daemon.project().backends(backend.as_slice())?;
+        enqueue(server, JobKind::Recheck { backend })
     });
     Ok(accepted(job.await?))
 }
 
 /// Server-sent events: the status, then all that happens. One who reads too slowly is told what was missed.
-pub async fn events(State(server): App) -> Result<Response, Refusal> {
-    if server.shared.events.receiver_count() >= MAX_FOLLOWERS {
-        return Err(Refusal(
+pub async fn events(State(server): App) -> Result<Response, HttpError> {
+    if server.daemon.events.receiver_count() >= MAX_FOLLOWERS {
+        return Err(HttpError(
             StatusCode::TOO_MANY_REQUESTS,
             format!("{MAX_FOLLOWERS} clients follow already"),
         ));
     }
-    let receiver = server.shared.events.subscribe();
-    let mut status = lock(&server.shared.state).shown();
+    let receiver = server.daemon.events.subscribe();
+    let mut status = lock(&server.daemon.state).shown();
     status["event"] = "status".into();
     let events = futures_util::stream::unfold((Some(status), receiver), async |(first, mut receiver)| {
         let data = match first {

@@ -3,6 +3,7 @@
 mod backends;
 mod crashes;
 mod runs;
+mod sources;
 mod trends;
 
 use std::collections::HashMap;
@@ -17,34 +18,16 @@ use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
-use super::{App, Refusal, Server, blocking};
-use crate::daemon::state::State as Daemon;
+use self::sources::PageData;
+use super::error::HttpError;
+use super::server::{App, Server, blocking};
 use crate::model::lock::lock;
-use crate::model::quarantine::Listed;
 use crate::model::text::span;
-use crate::project::Project;
 use crate::quarantine;
 use crate::report::html;
 use crate::report::text::{relative, rough};
-use crate::store::Store;
 
-/// What a page is made from.
-struct Sources {
-    project: Arc<Project>,
-    store: Store,
-    quarantine: Vec<Listed>,
-    daemon: Daemon,
-    /// The parameters of the path and the query.
-    asked: HashMap<String, String>,
-}
-
-impl Sources {
-    fn asked(&self, name: &str) -> &str {
-        self.asked.get(name).map_or("", String::as_str)
-    }
-}
-
-type Gather = fn(&Sources) -> Result<Value>;
+type Gather = fn(&PageData) -> Result<Value>;
 
 /// Path, template, tab and content.
 const PAGES: [(&str, &str, &str, Gather); 9] = [
@@ -70,7 +53,9 @@ pub fn routes() -> Router<Arc<Server>> {
             };
         routes = routes.route(path, get(handler));
     }
-    routes.fallback(async |State(server): App| refusal(&server, Refusal::not_found("there is no such page")))
+    routes.fallback(async |State(server): App| {
+        error_page(&server, HttpError::not_found("there is no such page"))
+    })
 }
 
 async fn page(
@@ -81,10 +66,10 @@ async fn page(
     asked: HashMap<String, String>,
 ) -> Response {
     let text = blocking(&server, move |server| {
-        let project = server.shared.project();
+        let project = server.daemon.project();
         let (store, quarantine) = (project.store()?, quarantine::listed(&project)?);
-        let daemon = lock(&server.shared.state).clone();
-        let sources = Sources { project, store, quarantine, daemon, asked };
+        let daemon = lock(&server.daemon.state).clone();
+        let sources = PageData { project, store, quarantine, daemon, asked };
         let frame = context! {
             site => context! {
                 tab,
@@ -98,15 +83,15 @@ async fn page(
         };
         Ok(server.pages.get_template(template)?.render(frame)?)
     });
-    text.await.map_or_else(|why| refusal(&server, why), |text| Html(text).into_response())
+    text.await.map_or_else(|why| error_page(&server, why), |text| Html(text).into_response())
 }
 
-fn refusal(server: &Server, Refusal(status, message): Refusal) -> Response {
+fn error_page(server: &Server, HttpError(status, message): HttpError) -> Response {
     let content =
         context! { site => context! { tab => "" }, title => status.canonical_reason(), message => &*message };
     match server.pages.get_template("error.html").and_then(|template| template.render(content)) {
         Ok(text) => (status, Html(text)).into_response(),
-        Err(_) => Refusal(status, message).into_response(),
+        Err(_) => HttpError(status, message).into_response(),
     }
 }
 

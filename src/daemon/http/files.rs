@@ -6,13 +6,17 @@ use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use tokio::io::AsyncReadExt;
 
-use super::{App, Refusal, blocking, find_run};
+use super::error::HttpError;
+use super::server::{App, blocking, find_run};
 use crate::report::html::rows;
 use crate::store::reports;
 
 /// A file that a report can point to. Nothing else is served, so no core leaves the host.
-pub async fn file(State(server): App, Path((id, path)): Path<(String, String)>) -> Result<Response, Refusal> {
-    let missing = || Refusal::not_found("the run has no such file");
+pub async fn file(
+    State(server): App,
+    Path((id, path)): Path<(String, String)>,
+) -> Result<Response, HttpError> {
+    let missing = || HttpError::not_found("the run has no such file");
     // Even the report gets an origin of its own, far from the token.
     let (kind, policy) = match path.rsplit('.').next() {
         _ if path == "report.html" => ("text/html; charset=utf-8", "sandbox allow-scripts"),
@@ -21,7 +25,7 @@ pub async fn file(State(server): App, Path((id, path)): Path<(String, String)>) 
         _ => return Err(missing()),
     };
     let found = blocking(&server, move |server| {
-        Ok(reports::locate(&find_run(&server.shared.project().store()?, &id)?.out, &path))
+        Ok(reports::locate(&find_run(&server.daemon.project().store()?, &id)?.out, &path))
     });
     let file = tokio::fs::File::open(found.await?.ok_or_else(missing)?).await.map_err(|_| missing())?;
     let chunks = futures_util::stream::try_unfold(file, async |mut file| {
@@ -33,9 +37,9 @@ pub async fn file(State(server): App, Path((id, path)): Path<(String, String)>) 
 }
 
 /// What the table of all tests shows.
-pub async fn rows(State(server): App, Path(id): Path<String>) -> Result<Response, Refusal> {
+pub async fn rows(State(server): App, Path(id): Path<String>) -> Result<Response, HttpError> {
     let json = blocking(&server, move |server| {
-        let store = server.shared.project().store()?;
+        let store = server.daemon.project().store()?;
         let run = find_run(&store, &id)?;
         let mut json = Vec::new();
         let mut rows = rows::Writer::new(&mut json, run.totals().total())?;

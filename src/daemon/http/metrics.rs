@@ -6,7 +6,8 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::{App, Refusal, Server, blocking};
+use super::error::HttpError;
+use super::server::{App, Server, blocking};
 use crate::daemon::overview;
 use crate::model::attempt::Outcome;
 use crate::model::exit;
@@ -38,7 +39,7 @@ impl Page {
     }
 }
 
-pub async fn metrics(State(server): App) -> Result<impl IntoResponse, Refusal> {
+pub async fn metrics(State(server): App) -> Result<impl IntoResponse, HttpError> {
     let page = blocking(&server, |server| {
         let mut page = Page::default();
         of_backends(&mut page, server)?;
@@ -49,7 +50,7 @@ pub async fn metrics(State(server): App) -> Result<impl IntoResponse, Refusal> {
 }
 
 fn of_backends(page: &mut Page, server: &Server) -> anyhow::Result<()> {
-    let project = server.shared.project();
+    let project = server.daemon.project();
     let (store, entries) = (project.store()?, quarantine::listed(&project)?);
     let backends = overview::backends(&project, &store, &entries)?;
 
@@ -93,7 +94,7 @@ fn of_backends(page: &mut Page, server: &Server) -> anyhow::Result<()> {
 }
 
 fn of_daemon(page: &mut Page, server: &Server) {
-    let state = lock(&server.shared.state);
+    let state = lock(&server.daemon.state);
     let mut runs = state.runs.clone();
     for code in [exit::OK, exit::FAILED, exit::QUARANTINED, exit::COULD_NOT_TEST] {
         runs.entry(code).or_default();

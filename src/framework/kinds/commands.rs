@@ -18,7 +18,7 @@ pub struct Commands;
 impl Framework for Commands {
     fn list(&self, suite: &Suite, host: &dyn Host, _: &mut dyn ListProcess) -> Result<FoundTests, ListError> {
         let mut cases: Vec<_> =
-            suite.tests.0.iter().map(|(name, line)| case(name.clone(), line, &suite.args)).collect();
+            suite.tests.iter().map(|(name, line)| case(name.clone(), line, &suite.args)).collect();
         if let Some(glob) = &suite.path {
             for (name, program) in programs(glob, host)? {
                 if suite.tests.get(&name).is_some() {

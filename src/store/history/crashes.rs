@@ -12,7 +12,7 @@ use crate::store::Store;
 
 /// Where and when one signature was seen.
 #[derive(Debug, Default)]
-pub struct Sightings {
+pub struct CrashHistory {
     pub signature: String,
     pub backends: BTreeSet<String>,
     /// How many tests and probes crashed so, by the key of the run.
@@ -20,7 +20,7 @@ pub struct Sightings {
 }
 
 /// The last crash of a signature in a run.
-pub struct Example {
+pub struct CrashExample {
     pub backend: String,
     pub crash: Crash,
     pub log: Option<String>,
@@ -31,7 +31,7 @@ const PROBES: &str = r#"FROM runs, json_each(head, '$.backends') AS backend WHER
 
 impl Store {
     /// Every signature since the run with the key `first`; the last seen comes first.
-    pub fn sightings(&self, first: i64) -> Result<Vec<Sightings>> {
+    pub fn crash_histories(&self, first: i64) -> Result<Vec<CrashHistory>> {
         let mut query = self.db().prepare(&format!(
             "SELECT signature, run, backend, count(*)
              FROM results INDEXED BY results_by_signature CROSS JOIN tests ON tests.key = test
@@ -40,7 +40,7 @@ impl Store {
              SELECT value ->> '$.crash.signature' AS signature, runs.key, value ->> 'name', 1
              {PROBES} AND runs.key >= ?1 AND signature IS NOT NULL"
         ))?;
-        let mut all = BTreeMap::<String, Sightings>::new();
+        let mut all = BTreeMap::<String, CrashHistory>::new();
         let mut rows = query.query([first])?;
         while let Some(row) = rows.next()? {
             let seen = all.entry(row.get(0)?).or_default();
@@ -48,22 +48,22 @@ impl Store {
             seen.backends.insert(row.get(2)?);
         }
         let mut all: Vec<_> =
-            all.into_iter().map(|(signature, seen)| Sightings { signature, ..seen }).collect();
+            all.into_iter().map(|(signature, seen)| CrashHistory { signature, ..seen }).collect();
         all.sort_by_key(|seen| std::cmp::Reverse(seen.runs.last_key_value().map(|(&run, &n)| (run, n))));
         Ok(all)
     }
 
     /// The tests that crashed with `signature` in a run.
-    pub fn victims(&self, signature: &str, run: i64, limit: u32) -> Result<Vec<TestResult>> {
+    pub fn crashed_tests(&self, signature: &str, run: i64, limit: u32) -> Result<Vec<TestResult>> {
         let mut query =
             self.db().prepare_cached(&format!("{RESULTS} WHERE signature = ? AND run = ? LIMIT ?"))?;
         query.query_and_then(params![signature, run, limit], result_of)?.collect()
     }
 
-    pub fn example(&self, signature: &str, run: i64) -> Result<Option<Example>> {
-        if let Some(test) = self.victims(signature, run, 1)?.pop() {
+    pub fn example(&self, signature: &str, run: i64) -> Result<Option<CrashExample>> {
+        if let Some(test) = self.crashed_tests(signature, run, 1)?.pop() {
             let backend = test.backend.to_string();
-            return Ok(test.crash.map(|crash| Example { backend, crash: *crash, log: test.log }));
+            return Ok(test.crash.map(|crash| CrashExample { backend, crash: *crash, log: test.log }));
         }
         let mut query = self.db().prepare_cached(&format!(
             "SELECT value ->> 'name', value -> 'crash', value ->> 'log'
@@ -71,7 +71,7 @@ impl Store {
         ))?;
         let mut examples = query.query_and_then(params![run, signature], |row| {
             let crash = serde_json::from_str(row.get_ref(1)?.as_str()?)?;
-            Ok(Example { backend: row.get(0)?, crash, log: row.get(2)? })
+            Ok(CrashExample { backend: row.get(0)?, crash, log: row.get(2)? })
         })?;
         examples.next().transpose()
     }

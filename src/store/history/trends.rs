@@ -82,7 +82,7 @@ impl Store {
             let retried = outcomes.iter().filter(|&&outcome| outcome == Outcome::Flaky).count();
             found.push(Unsteady { test, retried, flips: flips(&outcomes), outcomes });
         }
-        // Breaking and being mended makes two flips, and is not flakiness.
+        // Breaking and being fixed makes two flips, and is not flakiness.
         found.retain(|test| test.retried > 0 || test.flips > 2);
         found.sort_by_key(|test| std::cmp::Reverse(test.retried + test.flips));
         Ok(found)

@@ -4,9 +4,9 @@ use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 
-use super::{Sources, crashes};
+use super::crashes;
+use super::sources::{GRID_RUNS, PageData, entry};
 use crate::daemon::overview::{self, BackendState};
-use crate::model::quarantine::Listed;
 use crate::model::text::count;
 use crate::quarantine;
 use crate::report::html::mark;
@@ -14,9 +14,7 @@ use crate::report::html::run::tally;
 use crate::report::text::some_of;
 use crate::store::history::PastRun;
 
-pub const GRID_RUNS: u32 = 30;
-
-pub fn overview(sources: &Sources) -> Result<Value> {
+pub fn overview(sources: &PageData) -> Result<Value> {
     let backends = overview::backends(&sources.project, &sources.store, &sources.quarantine)?;
     let runs = sources.store.past_runs(GRID_RUNS, None)?;
     let (mark, headline, detail) = if sources.daemon.problems.contains_key("update") {
@@ -55,26 +53,29 @@ pub fn overview(sources: &Sources) -> Result<Value> {
 fn headline(backends: &[BackendState], last: Option<&PastRun>) -> (&'static str, String, String) {
     let list =
         |backends: &[&BackendState]| some_of(backends.iter().map(|b| format!("{}: {}", b.name, b.word)), 6);
-    let unwell: Vec<_> = backends.iter().filter(|backend| backend.needs_attention()).collect();
-    let (idle, well): (Vec<_>, Vec<_>) = backends.iter().partition(|backend| backend.mark == "skip");
-    if !unwell.is_empty() {
-        let mark =
-            if unwell.iter().all(|backend| backend.mark == "quarantined") { "quarantined" } else { "broken" };
-        let verb = if unwell.len() == 1 { "needs" } else { "need" };
+    let unhealthy: Vec<_> = backends.iter().filter(|backend| backend.needs_attention()).collect();
+    let (idle, healthy): (Vec<_>, Vec<_>) = backends.iter().partition(|backend| backend.mark == "skip");
+    if !unhealthy.is_empty() {
+        let mark = if unhealthy.iter().all(|backend| backend.mark == "quarantined") {
+            "quarantined"
+        } else {
+            "broken"
+        };
+        let verb = if unhealthy.len() == 1 { "needs" } else { "need" };
         return (
             mark,
-            format!("{} of {} {verb} attention", unwell.len(), count(backends.len(), "backend")),
-            list(&unwell),
+            format!("{} of {} {verb} attention", unhealthy.len(), count(backends.len(), "backend")),
+            list(&unhealthy),
         );
     }
     match last.map(|run| run.head.errors.first()) {
         None => ("skip", "No run yet".into(), "The first run will fill this page.".into()),
         Some(Some(error)) => ("unavailable", "The last run could not test everything".into(), error.clone()),
-        _ if well.is_empty() => ("skip", "No backend has been tested".into(), list(&idle)),
+        _ if healthy.is_empty() => ("skip", "No backend has been tested".into(), list(&idle)),
         _ if idle.is_empty() => (
             "pass",
             "Every backend is healthy".into(),
-            format!("{} passed the last run.", count(well.len(), "backend")),
+            format!("{} passed the last run.", count(healthy.len(), "backend")),
         ),
         _ => ("pass", "Every tested backend is healthy".into(), list(&idle)),
     }
@@ -92,14 +93,10 @@ fn cell(run: &PastRun, name: &str) -> Option<Value> {
     })
 }
 
-pub fn entry(entry: &Listed) -> Value {
-    context! { subject => entry.subject(), ..Value::from(Serde(entry)) }
-}
-
-fn entries(sources: &Sources) -> Value {
+fn entries(sources: &PageData) -> Value {
     sources.quarantine.iter().map(entry).collect()
 }
 
-pub fn quarantine(sources: &Sources) -> Result<Value> {
+pub fn quarantine(sources: &PageData) -> Result<Value> {
     Ok(context! { quarantine => entries(sources), outbox => quarantine::outbox_len(&sources.project)? })
 }

@@ -5,12 +5,12 @@ use jiff::Timestamp;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 
-use super::Sources;
-use super::backends::entry;
-use crate::daemon::http::{Refusal, find_run};
+use super::sources::{PageData, entry};
+use crate::daemon::http::error::HttpError;
+use crate::daemon::http::server::find_run;
 use crate::report::html::run::file;
 use crate::store::history::RunStamp;
-use crate::store::history::crashes::Sightings;
+use crate::store::history::crashes::CrashHistory;
 use crate::store::reports;
 
 /// The runs that are searched, and the signatures that are listed.
@@ -18,14 +18,14 @@ const RUNS: u32 = 1000;
 const LISTED: usize = 100;
 const BARS: usize = 30;
 
-pub fn list(sources: &Sources) -> Result<Value> {
+pub fn list(sources: &PageData) -> Result<Value> {
     Ok(context! { crashes => groups(sources, RUNS, LISTED)? })
 }
 
 /// The first `limit` signatures of the last `runs` runs.
-pub fn groups(sources: &Sources, runs: u32, limit: usize) -> Result<Value> {
+pub fn groups(sources: &PageData, runs: u32, limit: usize) -> Result<Value> {
     let runs = sources.store.run_stamps(runs)?;
-    let all = sources.store.sightings(runs.last().map_or(0, |run| run.key))?;
+    let all = sources.store.crash_histories(runs.last().map_or(0, |run| run.key))?;
     let shown = all.iter().take(limit).map(|seen| group(sources, seen, &runs));
     Ok(context! {
         runs => runs.len(),
@@ -36,11 +36,11 @@ pub fn groups(sources: &Sources, runs: u32, limit: usize) -> Result<Value> {
 }
 
 /// The runs that saw it, the newest first, each with its number of crashes.
-fn hits<'a>(seen: &Sightings, runs: &'a [RunStamp]) -> Vec<(&'a RunStamp, u32)> {
+fn hits<'a>(seen: &CrashHistory, runs: &'a [RunStamp]) -> Vec<(&'a RunStamp, u32)> {
     runs.iter().filter_map(|run| Some((run, *seen.runs.get(&run.key)?))).collect()
 }
 
-fn group(sources: &Sources, seen: &Sightings, runs: &[RunStamp]) -> Result<Value> {
+fn group(sources: &PageData, seen: &CrashHistory, runs: &[RunStamp]) -> Result<Value> {
     let hits = hits(seen, runs);
     let last = hits.first().map(|(run, _)| run);
     let example = last.map(|run| sources.store.example(&seen.signature, run.key)).transpose()?.flatten();
@@ -61,11 +61,12 @@ fn group(sources: &Sources, seen: &Sightings, runs: &[RunStamp]) -> Result<Value
     })
 }
 
-pub fn one(sources: &Sources) -> Result<Value> {
+pub fn one(sources: &PageData) -> Result<Value> {
     let (store, signature) = (&sources.store, sources.asked("signature"));
     let runs = store.run_stamps(RUNS)?;
-    let missing = || Refusal::not_found(format!("no kept run has a crash with the signature `{signature}`"));
-    let all = store.sightings(runs.last().map_or(0, |run| run.key))?;
+    let missing =
+        || HttpError::not_found(format!("no kept run has a crash with the signature `{signature}`"));
+    let all = store.crash_histories(runs.last().map_or(0, |run| run.key))?;
     let seen = all.into_iter().find(|seen| seen.signature == signature).ok_or_else(missing)?;
     let hits = hits(&seen, &runs);
     let ((last, _), (first, _)) = hits.first().zip(hits.last()).ok_or_else(missing)?;
@@ -74,7 +75,7 @@ pub fn one(sources: &Sources) -> Result<Value> {
     let first = find_run(store, &first.id)?.head;
     let mut rows = Vec::new();
     for &(run, count) in hits.iter().take(15) {
-        let tests = store.victims(signature, run.key, 3)?;
+        let tests = store.crashed_tests(signature, run.key, 3)?;
         rows.push(context! { run => Serde(run), count, tests => tests.iter().map(|test| test.id()).collect::<Value>() });
     }
     Ok(context! {
@@ -93,11 +94,11 @@ struct Plot {
     from: Timestamp,
     to: Timestamp,
     most: u32,
-    bars: Vec<Bar>,
+    bars: Vec<ChartBar>,
 }
 
 #[derive(Debug, Default, serde::Serialize)]
-struct Bar {
+struct ChartBar {
     from: Timestamp,
     runs: u32,
     crashes: u32,
@@ -110,7 +111,8 @@ impl Plot {
         let Some((from, to)) = times().min().zip(times().max()) else { return Self::default() };
         let width = (to.as_millisecond() - from.as_millisecond()) / BARS as i64 + 1;
         let start = |n| Timestamp::from_millisecond(from.as_millisecond() + width * n as i64).unwrap_or(to);
-        let mut bars: Vec<_> = (0..BARS).map(|n| Bar { from: start(n), ..Bar::default() }).collect();
+        let mut bars: Vec<_> =
+            (0..BARS).map(|n| ChartBar { from: start(n), ..ChartBar::default() }).collect();
         for (time, crashes) in runs {
             let bar = &mut bars[((time.as_millisecond() - from.as_millisecond()) / width) as usize];
             bar.runs += 1;

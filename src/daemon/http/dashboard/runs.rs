@@ -4,9 +4,9 @@ use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 
-use super::Sources;
-use crate::daemon::http::find_run;
-use crate::daemon::state::Job;
+use super::sources::PageData;
+use crate::daemon::http::server::find_run;
+use crate::daemon::state::DaemonJob;
 use crate::report::digest::Digest;
 use crate::report::html::mark;
 use crate::report::html::run::{tally, view};
@@ -18,7 +18,7 @@ const PAGE: u32 = 50;
 /// The results from which a run's page groups crashes and lists failures. Its counts are exact all the same.
 const NOTABLE: u32 = 3000;
 
-pub fn list(sources: &Sources) -> Result<Value> {
+pub fn list(sources: &PageData) -> Result<Value> {
     let runs = sources.store.past_runs(PAGE, sources.asked("before").parse().ok())?;
     let row = |run: &PastRun| {
         let backends = run.head.backends.iter().map(|backend| {
@@ -43,7 +43,7 @@ pub fn list(sources: &Sources) -> Result<Value> {
     })
 }
 
-pub fn one(sources: &Sources) -> Result<Value> {
+pub fn one(sources: &PageData) -> Result<Value> {
     let store = &sources.store;
     let mut run = find_run(store, sources.asked("id"))?;
     run.head.tests = store.notable_results(run.key, NOTABLE)?;
@@ -64,10 +64,10 @@ pub fn one(sources: &Sources) -> Result<Value> {
     })
 }
 
-pub fn live(sources: &Sources) -> Result<Value> {
+pub fn live(sources: &PageData) -> Result<Value> {
     let daemon = &sources.daemon;
     let progress = &daemon.progress;
-    let job = |job: &Job| {
+    let job = |job: &DaemonJob| {
         context! {
             words => job.in_words(),
             mark => job.exit_code.map(mark::of_exit),

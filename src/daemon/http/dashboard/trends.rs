@@ -4,9 +4,8 @@ use anyhow::Result;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 
-use super::Sources;
-use super::backends::{GRID_RUNS, entry};
-use crate::daemon::http::Refusal;
+use super::sources::{GRID_RUNS, PageData, entry};
+use crate::daemon::http::error::HttpError;
 use crate::model::report::TestResult;
 use crate::report::digest::{self, Counts, past_tense};
 use crate::report::html::run::tally;
@@ -15,7 +14,7 @@ use crate::store::history::RunStamp;
 const LISTED: u32 = 20;
 const FOUND: u32 = 200;
 
-pub fn list(sources: &Sources) -> Result<Value> {
+pub fn list(sources: &PageData) -> Result<Value> {
     let (store, search) = (&sources.store, sources.asked("q").trim());
     if !search.is_empty() {
         return Ok(context! { search, found => Serde(store.find_tests(search, FOUND)?), limit => FOUND });
@@ -32,15 +31,15 @@ pub fn list(sources: &Sources) -> Result<Value> {
     })
 }
 
-pub fn one(sources: &Sources) -> Result<Value> {
+pub fn one(sources: &PageData) -> Result<Value> {
     let (store, id) = (&sources.store, sources.asked("id"));
     let runs = store.run_stamps(GRID_RUNS)?;
     let mut everywhere = store.test_everywhere(id)?;
     if everywhere.is_empty() {
-        return Err(Refusal::not_found(format!("no kept run has a test `{id}`")).into());
+        return Err(HttpError::not_found(format!("no kept run has a test `{id}`")).into());
     }
     everywhere.sort_by_key(|test| sources.project.matrix.backends().position(|b| b.name == test.backend));
-    let (mut backends, mut trouble) = (Vec::new(), Vec::new());
+    let (mut backends, mut failures) = (Vec::new(), Vec::new());
     for test in everywhere {
         let results: Vec<_> =
             runs.iter().map(|run| store.result(run.key, test.key)).collect::<Result<_>>()?;
@@ -57,10 +56,10 @@ pub fn one(sources: &Sources) -> Result<Value> {
         });
         let failed =
             |result: &TestResult| result.outcome.is_failure() || digest::failure_rate(result).is_some();
-        trouble
+        failures
             .extend(runs.iter().zip(results).filter_map(|(run, result)| Some((run, result.filter(failed)?))));
     }
-    trouble.sort_by_key(|(run, _)| -run.key);
+    failures.sort_by_key(|(run, _)| -run.key);
     let held = sources.quarantine.iter().filter(|entry| entry.test.as_deref() == Some(id));
     let failure = |(run, result): &(&RunStamp, TestResult)| {
         context! { run => Serde(run), reason => digest::reason(result), ..Value::from(Serde(result)) }
@@ -70,7 +69,7 @@ pub fn one(sources: &Sources) -> Result<Value> {
         backends,
         runs => Serde(&runs),
         quarantine => held.map(entry).collect::<Value>(),
-        failures => trouble.iter().take(LISTED as usize).map(failure).collect::<Value>(),
+        failures => failures.iter().take(LISTED as usize).map(failure).collect::<Value>(),
     })
 }
 

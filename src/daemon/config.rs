@@ -9,17 +9,17 @@ use super::log;
 use crate::project::Project;
 
 /// Inode, size and time of change of the matrix and of the pins.
-type Stamp = [Option<(u64, u64, i64, i64)>; 2];
+type ConfigStamp = [Option<(u64, u64, i64, i64)>; 2];
 
-pub struct Settings {
+pub struct WatchedConfig {
     project: Arc<Project>,
     /// The files when they were last read; `None` to read them again.
-    read: Option<Stamp>,
+    read: Option<ConfigStamp>,
     /// And when they were last looked at.
-    seen: Option<Stamp>,
+    seen: Option<ConfigStamp>,
 }
 
-impl Settings {
+impl WatchedConfig {
     pub fn new(project: Project) -> Self {
         Self { project: Arc::new(project), read: None, seen: None }
     }
@@ -28,13 +28,13 @@ impl Settings {
         Arc::clone(&self.project)
     }
 
-    /// Reads the files if they changed. A `patient` caller waits until they stand still, as half an edit may be valid.
-    pub fn reload(&mut self, patient: bool) -> Option<Result<(), String>> {
+    /// Reads the files if they changed. Half an edit may be valid, so a caller can wait until they are stable.
+    pub fn reload(&mut self, wait_until_stable: bool) -> Option<Result<(), String>> {
         let stamp = [&self.project.file, &self.project.pins_file].map(|path| {
             path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
         });
         let moving = self.seen.replace(stamp) != Some(stamp);
-        if self.read == Some(stamp) || (patient && moving) {
+        if self.read == Some(stamp) || (wait_until_stable && moving) {
             return None;
         }
         // A bad matrix may wait for a file that is not watched yet, so it is read again and again.

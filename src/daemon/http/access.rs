@@ -1,24 +1,27 @@
 //! Who may ask what. Every request passes here first.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail};
-use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
 
-use super::{App, Refusal};
-use crate::daemon::Listen;
+use super::error::HttpError;
 use crate::model::exit::UsageError;
 use crate::project::Project;
 
 pub const MAX_BODY: usize = 64 << 10;
 const TOKEN: &str = "CI_ORCH_API_TOKEN";
+
+/// How the server is reached. These are flags, since an update can rewrite the matrix.
+pub struct ListenOptions {
+    pub address: SocketAddr,
+    pub hosts: Vec<String>,
+    pub public_read: bool,
+}
 
 pub struct Access {
     /// Hashes are compared, so the time that a comparison takes says nothing about the token.
@@ -30,7 +33,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn new(listen: &Listen, project: &Project) -> Result<Self> {
+    pub fn new(listen: &ListenOptions, project: &Project) -> Result<Self> {
         let token = project.env.get(TOKEN).map(|token| token.trim()).filter(|token| !token.is_empty());
         let access = Self::with(listen, token, &project.host);
         if !access.open_to_read && !access.takes_changes() {
@@ -42,7 +45,7 @@ impl Access {
         Ok(access)
     }
 
-    fn with(listen: &Listen, token: Option<&str>, host: &str) -> Self {
+    fn with(listen: &ListenOptions, token: Option<&str>, host: &str) -> Self {
         let loopback = listen.address.ip().is_loopback();
         let own = ["localhost"].into_iter().chain((!loopback).then_some(host));
         let names = own.chain(listen.hosts.iter().map(String::as_str)).filter_map(host_of).collect();
@@ -54,8 +57,8 @@ impl Access {
         self.token.is_some()
     }
 
-    fn judge(&self, method: &Method, path: &str, headers: &HeaderMap) -> Result<(), Refusal> {
-        let refuse = |status, message: &str| Err(Refusal(status, message.to_owned()));
+    pub fn judge(&self, method: &Method, path: &str, headers: &HeaderMap) -> Result<(), HttpError> {
+        let refuse = |status, message: &str| Err(HttpError(status, message.to_owned()));
         let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
         let host = text(header::HOST).unwrap_or_default();
         // A page elsewhere can point a name of its own at this address, but cannot be served from the address.
@@ -101,7 +104,7 @@ impl Access {
     }
 }
 
-fn is_read(method: &Method) -> bool {
+pub fn is_read(method: &Method) -> bool {
     matches!(*method, Method::GET | Method::HEAD)
 }
 
@@ -123,25 +126,6 @@ fn credential(authorization: &str, reads: bool) -> Option<Vec<u8>> {
     }
 }
 
-pub(super) async fn check(State(server): App, request: Request, next: Next) -> Response {
-    let challenge = if is_read(request.method()) { "Basic realm=\"ci-orch\"" } else { "Bearer" };
-    let mut response = match server.access.judge(request.method(), request.uri().path(), request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(refusal @ Refusal(StatusCode::UNAUTHORIZED, _)) => {
-            ([(header::WWW_AUTHENTICATE, challenge)], refusal).into_response()
-        }
-        Err(refusal) => refusal.into_response(),
-    };
-    for (name, value) in [
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::X_FRAME_OPTIONS, "DENY"),
-        (header::CACHE_CONTROL, "no-store"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,8 +135,11 @@ mod tests {
     const BASIC: (&str, &str) = ("authorization", "Basic YW55b25lOnNlY3JldA==");
 
     fn access(address: &str, token: Option<&str>, public_read: bool) -> Access {
-        let listen =
-            Listen { address: address.parse().unwrap(), hosts: vec!["CI.example:443".into()], public_read };
+        let listen = ListenOptions {
+            address: address.parse().unwrap(),
+            hosts: vec!["CI.example:443".into()],
+            public_read,
+        };
         Access::with(&listen, token, "lab")
     }
 
@@ -161,7 +148,7 @@ mod tests {
         for (name, value) in [("host", "localhost:1")].iter().chain(pairs) {
             headers.insert(*name, value.parse().unwrap());
         }
-        access.judge(&method, "/", &headers).map_or_else(|refusal| refusal.0.as_u16(), |()| 200)
+        access.judge(&method, "/", &headers).map_or_else(|error| error.0.as_u16(), |()| 200)
     }
 
     #[test]

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Shared;
-use super::state::{Cause, Selection, Work};
+use super::context::DaemonContext;
+use super::state::{JobCause, JobKind, RunRequest};
 use crate::exec::launch::ExecContext;
 use crate::model::event::{Event, Observer, Silent};
 use crate::model::exit::UsageError;
@@ -20,7 +20,7 @@ use crate::sys::Cancel;
 /// The body of a request to add or release an entry.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Request {
+pub struct QuarantineRequest {
     backend: String,
     test: Option<String>,
     host: Option<String>,
@@ -30,21 +30,21 @@ pub struct Request {
     until: Option<String>,
 }
 
-impl Request {
+impl QuarantineRequest {
     fn manual(self) -> Result<Manual> {
         let Self { backend, test, host, device, reason, until } = self;
         let until = until
             .as_deref()
             .map(parse_until)
             .transpose()
-            .map_err(|mend| UsageError(format!("until: {mend}")))?;
+            .map_err(|hint| UsageError(format!("until: {hint}")))?;
         Ok(Manual { target: Target { backend, test, host, device }, reason, until })
     }
 }
 
-/// Lends a keeper, and passes its warnings on.
-fn with_keeper<T>(
-    shared: &Shared,
+/// Opens the quarantine for `act`, and passes its warnings on.
+fn with_quarantine<T>(
+    daemon: &DaemonContext,
     project: &Project,
     observer: &dyn Observer,
     cancel: &Cancel,
@@ -52,32 +52,33 @@ fn with_keeper<T>(
 ) -> Result<T> {
     let mut quarantine = QuarantineService::open_with_cancel(project, false, observer, cancel)?;
     let result = act(&mut quarantine);
-    quarantine.take_warnings().iter().for_each(|warning| shared.event(Event::Warning(warning)));
+    quarantine.take_warnings().iter().for_each(|warning| daemon.event(Event::Warning(warning)));
     result
 }
 
-pub fn add(shared: &Shared, request: Request) -> Result<Listed> {
+pub fn add(daemon: &DaemonContext, request: QuarantineRequest) -> Result<Listed> {
     let manual = request.manual()?;
-    let entry =
-        with_keeper(shared, &shared.project(), &Silent, &shared.stop, |quarantine| quarantine.add(&manual))?;
-    shared.announce("quarantined", json!({"subject": entry.subject(), "reason": entry.reason}));
+    let entry = with_quarantine(daemon, &daemon.project(), &Silent, &daemon.stop, |quarantine| {
+        quarantine.add(&manual)
+    })?;
+    daemon.announce("quarantined", json!({"subject": entry.subject(), "reason": entry.reason}));
     Ok(entry)
 }
 
-pub fn release(shared: &Shared, request: Request) -> Result<Vec<Listed>> {
+pub fn release(daemon: &DaemonContext, request: QuarantineRequest) -> Result<Vec<Listed>> {
     let target = request.manual()?.target;
-    let entries = with_keeper(shared, &shared.project(), &Silent, &shared.stop, |quarantine| {
+    let entries = with_quarantine(daemon, &daemon.project(), &Silent, &daemon.stop, |quarantine| {
         quarantine.release(&target)
     })?;
     for entry in &entries {
-        shared.announce("released", json!({"subject": entry.subject(), "reason": entry.reason}));
+        daemon.announce("released", json!({"subject": entry.subject(), "reason": entry.reason}));
     }
     Ok(entries)
 }
 
 /// Rechecks `backend`, or all. What is released gets a run.
 pub fn recheck(
-    shared: &Shared,
+    daemon: &DaemonContext,
     project: &Project,
     backend: Option<String>,
     only_due: bool,
@@ -85,7 +86,7 @@ pub fn recheck(
 ) -> Result<()> {
     let backends = project.backends(backend.as_slice())?;
     let context = ExecContext::new(project, &new_recheck_folder(project), false, cancel)?;
-    with_keeper(shared, project, shared, cancel, |quarantine| {
+    with_quarantine(daemon, project, daemon, cancel, |quarantine| {
         for backend in backends.into_iter().filter(|backend| backend.disabled.is_none()) {
             for Rechecked { entry, verdict } in quarantine.recheck(&context, backend, only_due)? {
                 let (event, why) = match &verdict {
@@ -93,10 +94,11 @@ pub fn recheck(
                     Verdict::Failed(why) => ("recheck-failed", why),
                     Verdict::Undecided(why) => ("recheck-undecided", why),
                 };
-                shared.announce(event, json!({"subject": entry.subject(), "reason": why}));
+                daemon.announce(event, json!({"subject": entry.subject(), "reason": why}));
                 if matches!(verdict, Verdict::Released(_)) {
-                    let work = Work::Run(Selection { backends: vec![entry.backend], ..Selection::default() });
-                    shared.change(|state| state.enqueue(work, Cause::Release, Timestamp::now()));
+                    let work =
+                        JobKind::Run(RunRequest { backends: vec![entry.backend], ..RunRequest::default() });
+                    daemon.change(|state| state.enqueue(work, JobCause::Release, Timestamp::now()));
                 }
             }
         }
@@ -117,7 +119,7 @@ pub fn due_on_nodes(project: &Project) -> Result<Vec<String>> {
     Ok(listed(project)?.into_iter().filter(is_due).map(|entry| entry.backend).collect())
 }
 
-/// Learns what others did to the issues, and sends the outbox. Gives the trouble that it met.
+/// Learns what others did to the issues, and sends the outbox. Gives the warnings.
 pub fn sync(project: &Project, cancel: &Cancel) -> Result<Vec<String>> {
     let mut quarantine = QuarantineService::open_with_cancel(project, false, &Silent, cancel)?;
     quarantine.flush();
