@@ -8,9 +8,8 @@ use std::sync::{Mutex, OnceLock};
 use regex::Regex;
 
 use self::kernel_log::KernelLog;
-use super::kinds::support_for;
-use super::support::KernelLogScope;
-use super::vendors::gather;
+use super::kinds::{self, support_for};
+use super::support::{KernelLogScope, SignalPatterns};
 use crate::config::backend::{Backend, HealthSignal, Suspect};
 use crate::model::lock::lock;
 
@@ -65,11 +64,35 @@ impl SignalTable {
     }
 }
 
-/// Those that point at the test come last, so that a line which matches both sorts has the device probed.
+/// The test's come last, so that a line which matches both sorts has the device probed.
 fn output_patterns() -> Vec<(Suspect, &'static str)> {
-    let mut patterns: Vec<_> = gather(|facts| facts.output).collect();
-    patterns.sort_by_key(|(suspect, _)| *suspect == Suspect::Test);
-    patterns
+    let tables: Vec<_> = kinds::all().map(|kind| &kind.facts().output).collect();
+    in_order([Suspect::Backend, Suspect::Either, Suspect::Test], &tables)
+}
+
+/// The test's come first, since they are the exceptions to a driver's catch-all.
+fn kernel_log_patterns(backend: &Backend) -> Vec<(Suspect, &'static str)> {
+    let own = support_for(backend.kind);
+    let tables = match own.kernel_log_scope(backend) {
+        KernelLogScope::NoVendor => Vec::new(),
+        KernelLogScope::OwnVendor => vec![&own.facts().kernel_log],
+        KernelLogScope::AllVendors => kinds::all().map(|kind| &kind.facts().kernel_log).collect(),
+    };
+    in_order([Suspect::Test, Suspect::Backend, Suspect::Either], &tables)
+}
+
+fn in_order(order: [Suspect; 3], tables: &[&SignalPatterns]) -> Vec<(Suspect, &'static str)> {
+    let patterns = |suspect| {
+        tables
+            .iter()
+            .flat_map(move |table| match suspect {
+                Suspect::Backend => table.backend,
+                Suspect::Either => table.either,
+                Suspect::Test => table.test,
+            })
+            .map(move |pattern| (suspect, *pattern))
+    };
+    order.into_iter().flat_map(patterns).collect()
 }
 
 /// Watches one backend, from now on.
@@ -81,13 +104,7 @@ pub struct SignalScanner {
 
 impl SignalScanner {
     pub fn new(backend: &Backend) -> Self {
-        let support = support_for(backend.kind);
-        let drivers = match support.kernel_log_scope(backend) {
-            KernelLogScope::NoVendor => Vec::new(),
-            KernelLogScope::OwnVendor => support.facts().kernel_log.to_vec(),
-            KernelLogScope::AllVendors => gather(|facts| facts.kernel_log).collect(),
-        };
-        let health = &backend.health;
+        let (drivers, health) = (kernel_log_patterns(backend), &backend.health);
         let listens = !drivers.is_empty() || !health.kernel_log.is_empty();
         let file = Path::new(health.kernel_log_file.as_deref().unwrap_or(kernel_log::DEVICE));
         Self {
@@ -118,9 +135,29 @@ mod tests {
         table.search(line).first().map(|signal| signal.probe)
     }
 
+    fn kernel_log_of(keys: &str) -> Vec<(Suspect, &'static str)> {
+        kernel_log_patterns(&serde_json::from_str(&format!("{{{keys}}}")).unwrap())
+    }
+
+    #[test]
+    fn a_backend_reads_the_kernels_log_only_for_gpus_that_it_may_use() {
+        for (keys, expected) in [
+            (r#""kind": "cuda""#, [true, false, false]),
+            (r#""kind": "level-zero""#, [false, true, false]),
+            (r#""kind": "opencl", "icd": "libintelocl.so""#, [false; 3]),
+            (r#""kind": "opencl", "icd": "libigdrcl.so""#, [true; 3]),
+            (r#""kind": "opencl", "devices": ["0"]"#, [true; 3]),
+            (r#""kind": "custom""#, [true; 3]),
+        ] {
+            let table = SignalTable::new(&[], kernel_log_of(keys));
+            let lines = ["GPU has fallen off the bus", "Failed to reset chip", "GPU reset begin"];
+            assert_eq!(lines.map(|line| probes(&table, line).is_some()), expected, "{keys}");
+        }
+    }
+
     #[test]
     fn every_pattern_compiles() {
-        for (_, pattern) in gather(|facts| facts.output).chain(gather(|facts| facts.kernel_log)) {
+        for (_, pattern) in [output_patterns(), kernel_log_of(r#""kind": "custom""#)].concat() {
             Regex::new(pattern).unwrap();
         }
     }
@@ -147,7 +184,7 @@ mod tests {
 
     #[test]
     fn an_xid_that_a_test_causes_is_not_the_gpus_fault() {
-        let table = SignalTable::new(&[], gather(|facts| facts.kernel_log).collect());
+        let table = SignalTable::new(&[], kernel_log_of(r#""kind": "custom""#));
         for (xid, probe) in [(13, false), (31, false), (43, false), (79, true), (48, true), (131, true)] {
             let line = format!("NVRM: Xid (PCI:0000:3b:00): {xid}, pid=31, name=test, details");
             assert_eq!(probes(&table, &line), Some(probe), "{line}");

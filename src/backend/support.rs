@@ -6,7 +6,7 @@ use super::child::api::BuiltInProbe;
 use super::device::Device;
 use super::fault_tools::FaultTools;
 use super::isolation::Isolation;
-use crate::config::backend::{Backend, Suspect};
+use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::runtime::InstalledRuntime;
 
@@ -62,8 +62,12 @@ pub trait BackendSupport {
     }
 }
 
-/// Patterns of health signals. Their classes are model-labelled; only the probe decides.
-pub type SignalPatterns = &'static [(Suspect, &'static str)];
+/// Patterns of health signals, by whose fault they suggest. That is model-labelled; only the probe decides.
+pub struct SignalPatterns {
+    pub backend: &'static [&'static str],
+    pub either: &'static [&'static str],
+    pub test: &'static [&'static str],
+}
 
 /// A kind's libraries, variables and error texts. Runtimes sit on one another, as SYCL does on any, so the
 /// facts of all kinds apply to every backend. Only `kernel_log` is narrowed.
@@ -109,8 +113,8 @@ impl VendorFacts {
         caches: &[],
         keep_temp_switches: &[],
         keep_temp_folders: &[],
-        output: &[],
-        kernel_log: &[],
+        output: SignalPatterns { backend: &[], either: &[], test: &[] },
+        kernel_log: SignalPatterns { backend: &[], either: &[], test: &[] },
     };
 }
 

@@ -5,14 +5,13 @@ mod faults;
 
 use anyhow::Result;
 
+pub use self::api::MASK;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::fault_tools::FaultTools;
 use crate::backend::isolation::Isolation;
 use crate::backend::support::{BackendSupport, KernelLogScope, SignalPatterns, VendorFacts};
-use crate::config::backend::{Backend, Suspect};
-
-pub use self::api::MASK;
+use crate::config::backend::Backend;
 
 pub struct Cuda;
 
@@ -62,42 +61,33 @@ impl BackendSupport for Cuda {
 }
 
 /// HIP shares most of these texts.
-const OUTPUT: SignalPatterns = &[
-    (Suspect::Backend, "no (CUDA|ROCm)-capable device is detected|No CUDA GPUs are available"),
-    (
-        Suspect::Backend,
+const OUTPUT: SignalPatterns = SignalPatterns {
+    backend: &[
+        "no (CUDA|ROCm)-capable device is detected|No CUDA GPUs are available",
         "driver version is insufficient for|CUDA driver is a stub library|system not yet initialized",
-    ),
-    (
-        Suspect::Backend,
         "unsupported display driver / cuda driver combination|Driver/library version mismatch",
-    ),
-    (Suspect::Backend, "forward compatibility was attempted on non supported HW"),
-    (Suspect::Backend, "uncorrectable (ECC|NVLink) error|Unable to determine the device handle for GPU"),
-    (
-        Suspect::Backend,
+        "forward compatibility was attempted on non supported HW",
+        "uncorrectable (ECC|NVLink) error|Unable to determine the device handle for GPU",
         "CUDA_ERROR_(NO_DEVICE|SYSTEM_DRIVER_MISMATCH|SYSTEM_NOT_READY|(ECC|NVLINK)_UNCORRECTABLE)",
-    ),
-    (
-        Suspect::Backend,
         "(cuda|hip)Error(NoDevice|InsufficientDriver|SystemDriverMismatch|ECC|NvlinkUncorrectable)",
-    ),
-    (Suspect::Either, "busy or unavailable|invalid device ordinal|compiled with an unsupported toolchain"),
-    (Suspect::Either, "the launch timed out and was terminated|unspecified launch failure"),
-    (Suspect::Either, "(CUDA|cuda|HIP|hip).*(out of memory|initialization error|unknown error)"),
-    (Suspect::Either, "CUDA_ERROR_(OUT_OF_MEMORY|LAUNCH_FAILED|LAUNCH_TIMEOUT|UNKNOWN)"),
-    (
-        Suspect::Either,
+    ],
+    either: &[
+        "busy or unavailable|invalid device ordinal|compiled with an unsupported toolchain",
+        "the launch timed out and was terminated|unspecified launch failure",
+        "(CUDA|cuda|HIP|hip).*(out of memory|initialization error|unknown error)",
+        "CUDA_ERROR_(OUT_OF_MEMORY|LAUNCH_FAILED|LAUNCH_TIMEOUT|UNKNOWN)",
         "(cuda|hip)Error(MemoryAllocation|OutOfMemory|LaunchFailure|LaunchTime|DevicesUnavailable|Unknown)",
-    ),
-    (Suspect::Test, "an illegal (memory access|instruction) was encountered|misaligned address"),
-    (Suspect::Test, "device-side assert triggered|too many resources requested for launch"),
-    (Suspect::Test, "no kernel image is available|invalid device function|driver shutting down"),
-    (Suspect::Test, "CUDA_ERROR_(ILLEGAL_ADDRESS|MISALIGNED_ADDRESS|ASSERT|DEINITIALIZED)"),
-];
+    ],
+    test: &[
+        "an illegal (memory access|instruction) was encountered|misaligned address",
+        "device-side assert triggered|too many resources requested for launch",
+        "no kernel image is available|invalid device function|driver shutting down",
+        "CUDA_ERROR_(ILLEGAL_ADDRESS|MISALIGNED_ADDRESS|ASSERT|DEINITIALIZED)",
+    ],
+};
 
-const KERNEL_LOG: SignalPatterns = &[
-    (Suspect::Test, r"NVRM: Xid \([^)]*\): (13|31|43|45|68|109),"),
-    (Suspect::Backend, r"NVRM: Xid \([^)]*\): (48|64|74|79|95|119|120),|GPU has fallen off the bus"),
-    (Suspect::Either, r"NVRM: Xid \("),
-];
+const KERNEL_LOG: SignalPatterns = SignalPatterns {
+    backend: &[r"NVRM: Xid \([^)]*\): (48|64|74|79|95|119|120),|GPU has fallen off the bus"],
+    either: &[r"NVRM: Xid \("],
+    test: &[r"NVRM: Xid \([^)]*\): (13|31|43|45|68|109),"],
+};

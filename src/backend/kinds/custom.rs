@@ -6,7 +6,7 @@ use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::isolation::Isolation;
 use crate::backend::support::{BackendSupport, KernelLogScope, SignalPatterns, VendorFacts};
-use crate::config::backend::{Backend, Suspect};
+use crate::config::backend::Backend;
 
 pub struct Custom;
 
@@ -60,13 +60,17 @@ impl BackendSupport for Custom {
     }
 }
 
-const OUTPUT: SignalPatterns = &[
-    (Suspect::Backend, "ROCk module is NOT loaded"),
-    (Suspect::Either, "(Memory access fault|HW Exception) by GPU node-"),
-];
+const OUTPUT: SignalPatterns = SignalPatterns {
+    backend: &["ROCk module is NOT loaded"],
+    either: &["(Memory access fault|HW Exception) by GPU node-"],
+    test: &[],
+};
 
-const KERNEL_LOG: SignalPatterns = &[
-    (Suspect::Backend, "MES failed to respond to msg=|MES might be in unrecoverable state"),
-    (Suspect::Either, "retry page fault|ring .* timeout, signaled seq=|GPU reset (begin|succeeded)"),
-    (Suspect::Either, "device wedged, but recovered through reset"),
-];
+const KERNEL_LOG: SignalPatterns = SignalPatterns {
+    backend: &["MES failed to respond to msg=|MES might be in unrecoverable state"],
+    either: &[
+        "retry page fault|ring .* timeout, signaled seq=|GPU reset (begin|succeeded)",
+        "device wedged, but recovered through reset",
+    ],
+    test: &[],
+};

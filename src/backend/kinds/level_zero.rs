@@ -8,7 +8,7 @@ use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::isolation::{Isolation, SYCL_SELECTOR};
 use crate::backend::support::{BackendSupport, KernelLogScope, PinnedBackend, SignalPatterns, VendorFacts};
-use crate::config::backend::{Backend, Suspect};
+use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::runtime::InstalledRuntime;
 
@@ -69,38 +69,34 @@ impl BackendSupport for LevelZero {
 
     /// For pins that are named as in intel/llvm.
     fn pinned_backends(&self, _: &Pins) -> Vec<PinnedBackend> {
-        let (pins, keys) =
-            (&["compute_runtime", "igc", "cm", "level_zero"], vec!["optional: true".to_owned()]);
+        let pins = &["compute_runtime", "igc", "cm", "level_zero"];
+        let keys = vec!["optional: true".to_owned()];
         vec![PinnedBackend { name: "level-zero", needs: "compute_runtime", pins, keys }]
     }
 }
 
 /// Level-Zero's codes are also printed as numbers.
-const OUTPUT: SignalPatterns = &[
-    (
-        Suspect::Backend,
+const OUTPUT: SignalPatterns = SignalPatterns {
+    backend: &[
         "ZE_RESULT_ERROR_(DEVICE_REQUIRES_RESET|DEPENDENCY_UNAVAILABLE|UNINITIALIZED)|0 Drivers Discovered",
-    ),
-    (
-        Suspect::Backend,
         "^[^()]*No device of requested type|what\\(\\): +No device of requested type|No platforms found",
-    ),
-    (Suspect::Backend, "failed to load adapter .* undefined symbol"),
-    (Suspect::Either, "_ERROR_DEVICE_LOST|0x7000000[16]([^0-9a-f]|$)|187904819[38]([^0-9]|$)"),
-    (
-        Suspect::Either,
+        "failed to load adapter .* undefined symbol",
+    ],
+    either: &[
+        "_ERROR_DEVICE_LOST|0x7000000[16]([^0-9a-f]|$)|187904819[38]([^0-9]|$)",
         "(ZE|UR)_RESULT_ERROR_(OUT_OF_(DEVICE_MEMORY|HOST_MEMORY|RESOURCES)|MODULE_BUILD_FAILURE)",
-    ),
-    (Suspect::Either, "Abort was called at [0-9]+ line in file|Segmentation fault from GPU at"),
-    (Suspect::Either, "The program was built for [0-9]+ devices|(PI_ERROR|CL)_BUILD_PROGRAM_FAILURE"),
-];
+        "Abort was called at [0-9]+ line in file|Segmentation fault from GPU at",
+        "The program was built for [0-9]+ devices|(PI_ERROR|CL)_BUILD_PROGRAM_FAILURE",
+    ],
+    test: &[],
+};
 
-const KERNEL_LOG: SignalPatterns = &[
-    (
-        Suspect::Backend,
-        r"Failed to reset chip|Xe has declared device .* as wedged|reset failed \(-ETIMEDOUT\)",
-    ),
-    (Suspect::Either, "GPU HANG: ecode|Resetting .* for stopped heartbeat|context reset due to GPU hang"),
-    (Suspect::Either, "Engine reset: engine_class=|Timedout job: seqno=|Engine memory CAT error"),
-    (Suspect::Either, "Fault response: Unsuccessful"),
-];
+const KERNEL_LOG: SignalPatterns = SignalPatterns {
+    backend: &[r"Failed to reset chip|Xe has declared device .* as wedged|reset failed \(-ETIMEDOUT\)"],
+    either: &[
+        "GPU HANG: ecode|Resetting .* for stopped heartbeat|context reset due to GPU hang",
+        "Engine reset: engine_class=|Timedout job: seqno=|Engine memory CAT error",
+        "Fault response: Unsuccessful",
+    ],
+    test: &[],
+};

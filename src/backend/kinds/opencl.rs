@@ -15,7 +15,7 @@ use crate::backend::isolation::{ICD_VENDORS, Isolation};
 use crate::backend::support::{
     BackendSupport, HostBackend, KernelLogScope, PinnedBackend, SignalPatterns, VendorFacts,
 };
-use crate::config::backend::{Backend, Suspect};
+use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 
 pub struct OpenCl;
@@ -125,11 +125,11 @@ fn device_type(backend: &Backend) -> &'static str {
     types.chain(gpus).find(|(name, _)| icd.starts_with(name)).map_or("*", |(_, device_type)| device_type)
 }
 
-const OUTPUT: SignalPatterns = &[
-    (
-        Suspect::Backend,
+const OUTPUT: SignalPatterns = SignalPatterns {
+    backend: &[
         "CL_(PLATFORM_NOT_FOUND_KHR|DEVICE_NOT_FOUND|DEVICE_NOT_AVAILABLE|COMPILER_NOT_AVAILABLE)",
-    ),
-    (Suspect::Backend, "Number of platforms +0$"),
-    (Suspect::Either, "CL_(OUT_OF_RESOURCES|OUT_OF_HOST_MEMORY|MEM_OBJECT_ALLOCATION_FAILURE)"),
-];
+        "Number of platforms +0$",
+    ],
+    either: &["CL_(OUT_OF_RESOURCES|OUT_OF_HOST_MEMORY|MEM_OBJECT_ALLOCATION_FAILURE)"],
+    test: &[],
+};

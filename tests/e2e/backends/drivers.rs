@@ -53,7 +53,7 @@ pub fn level_zero(rest: &str, devices: u8) -> Project {
     project
 }
 
-/// See `inject.h` for the faults; an empty one heals.
+/// See `inject.h` for the faults; an empty one makes the device healthy again.
 pub fn inject(project: &Project, device: u8, fault: &str) {
     fs::write(project.beside(&format!("faults/{device}")), fault).unwrap();
 }

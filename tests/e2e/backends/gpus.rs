@@ -59,7 +59,7 @@ fn only_the_pinned_level_zero_driver_is_visible() {
 }
 
 #[test]
-fn a_sick_gpu_is_quarantined_on_this_host_with_its_evidence() {
+fn an_unhealthy_gpu_is_quarantined_on_this_host_with_its_evidence() {
     let kinds = [
         (cuda(SELFTEST, 1), uuid(0), "CUDA_ERROR_LAUNCH_FAILED"),
         (level_zero(SELFTEST, 1), "0".to_owned(), "ZE_RESULT_ERROR_DEVICE_LOST"),

@@ -186,6 +186,34 @@ fn sycl_is_pointed_at_each_backend_unless_the_matrix_says_otherwise() {
 }
 
 #[test]
+fn each_kind_hides_other_runtimes_and_what_would_hide_a_fault() {
+    let inherited = [
+        "OCL_ICD_FILENAMES",
+        "SYCL_DEVICE_FILTER",
+        "ZE_ENABLE_NULL_DRIVER",
+        "CUDA_DEVICE_WAITS_ON_EXCEPTION",
+    ];
+    let script = "cat ${OCL_ICD_VENDORS:-/none/}*.icd 2>/dev/null; env | cut -d= -f1 | grep -E '^(OCL|SYCL_DEV|ZE|CUDA_DEV)' | sort";
+    for (keys, expected) in [
+        ("kind: cuda", "OCL_ICD_VENDORS ZE_ENABLE_NULL_DRIVER"),
+        ("kind: level-zero", "OCL_ICD_VENDORS ZE_ENABLE_NULL_DRIVER ZE_ENABLE_PCI_ID_DEVICE_ORDER"),
+        (
+            "kind: level-zero, icd: libx.so",
+            "OCL_ICD_VENDORS ZE_ENABLE_ALT_DRIVERS ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+        ),
+        ("kind: opencl", "OCL_ICD_FILENAMES ZE_ENABLE_NULL_DRIVER"),
+        ("kind: opencl, icd: libx.so", "libx.so OCL_ICD_VENDORS ZE_ENABLE_NULL_DRIVER"),
+        ("kind: custom", "OCL_ICD_FILENAMES SYCL_DEVICE_FILTER ZE_ENABLE_NULL_DRIVER"),
+        ("kind: custom, icd: libx.so", "libx.so OCL_ICD_VENDORS SYCL_DEVICE_FILTER ZE_ENABLE_NULL_DRIVER"),
+    ] {
+        let project = Project::new(&format!("version: 1\nbackends:\n  b: {{{keys}}}\n"));
+        let project = inherited.iter().fold(project, |project, name| project.with_env(name, "1"));
+        let ran = project.ci(&["exec", "--backend", "b", "--", "sh", "-c", script]).exits(0);
+        assert_eq!(ran.stdout.trim().replace('\n', " "), expected, "{keys}");
+    }
+}
+
+#[test]
 fn the_hip_example_is_a_valid_matrix_that_uses_the_devices_that_are_there() {
     let project = Project::new(&std::fs::read_to_string(repo("examples/hip/matrix.yaml")).unwrap());
     project.script("probe", "test $ROCR_VISIBLE_DEVICES = 0 || exit 77");
