@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::device::Device;
-use super::isolation::Isolation;
+use super::env_changes::EnvChanges;
 use super::kinds::support_for;
 use super::vendors;
 use crate::config::backend::{Backend, BackendKind};
@@ -42,7 +42,7 @@ impl Environment {
     ) -> Result<Self> {
         let driver = driver_of(backend, installed)?;
         let inherited = vendors::masks_in(caller);
-        let mut isolation = Isolation {
+        let mut env_changes = EnvChanges {
             backend,
             driver: driver.as_deref(),
             inherited: &inherited,
@@ -50,8 +50,8 @@ impl Environment {
             set: Env::from([("CI_ORCH_BACKEND".to_owned(), backend.name.clone())]),
             unset: vendors::gather(|facts| facts.hide_faults).collect(),
         };
-        support_for(backend.kind).isolate(&mut isolation)?;
-        let Isolation { mut set, unset, .. } = isolation;
+        support_for(backend.kind).set_environment(&mut env_changes)?;
+        let EnvChanges { mut set, unset, .. } = env_changes;
 
         let (per_device, fixed): (Env, Env) =
             backend.env.clone().into_iter().partition(|(_, value)| value.contains(DEVICE_ID));

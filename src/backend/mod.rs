@@ -17,10 +17,10 @@
 
 mod child;
 mod device;
+mod env_changes;
 mod environment;
 mod fault_tools;
 mod health;
-mod isolation;
 mod kinds;
 pub mod protocol;
 mod support;

@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::child::api::BuiltInProbe;
 use super::device::Device;
+use super::env_changes::EnvChanges;
 use super::fault_tools::FaultTools;
-use super::isolation::Isolation;
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::runtime::InstalledRuntime;
@@ -14,7 +14,7 @@ pub trait BackendSupport {
     fn facts(&self) -> &'static VendorFacts;
 
     /// Sets the variables that show a process this backend and hide other runtimes.
-    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()>;
+    fn set_environment(&self, env: &mut EnvChanges<'_>) -> Result<()>;
 
     /// The variable that hides all devices but `device`.
     fn device_mask(&self, device: &Device) -> Option<&'static str>;

@@ -8,8 +8,8 @@ use anyhow::Result;
 pub use self::api::MASK;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
+use crate::backend::env_changes::EnvChanges;
 use crate::backend::fault_tools::FaultTools;
-use crate::backend::isolation::Isolation;
 use crate::backend::support::{BackendSupport, KernelLogScope, SignalPatterns, VendorFacts};
 use crate::config::backend::Backend;
 
@@ -30,7 +30,7 @@ impl BackendSupport for Cuda {
         }
     }
 
-    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()> {
+    fn set_environment(&self, env: &mut EnvChanges<'_>) -> Result<()> {
         env.select_sycl_devices("cuda:*");
         env.hide_icds_except(env.driver)
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
-use crate::backend::isolation::Isolation;
+use crate::backend::env_changes::EnvChanges;
 use crate::backend::support::{BackendSupport, KernelLogScope, SignalPatterns, VendorFacts};
 use crate::config::backend::Backend;
 
@@ -31,7 +31,7 @@ impl BackendSupport for Custom {
         }
     }
 
-    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()> {
+    fn set_environment(&self, env: &mut EnvChanges<'_>) -> Result<()> {
         env.driver.map_or(Ok(()), |icd| env.hide_icds_except(Some(icd)))
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
-use crate::backend::isolation::{Isolation, SYCL_SELECTOR};
+use crate::backend::env_changes::{EnvChanges, SYCL_SELECTOR};
 use crate::backend::support::{BackendSupport, KernelLogScope, PinnedBackend, SignalPatterns, VendorFacts};
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
@@ -33,7 +33,7 @@ impl BackendSupport for LevelZero {
         }
     }
 
-    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()> {
+    fn set_environment(&self, env: &mut EnvChanges<'_>) -> Result<()> {
         if let Some(driver) = env.driver {
             env.set.insert(api::DRIVERS.into(), driver.into());
             env.unset.push("ZE_ENABLE_NULL_DRIVER");

@@ -10,8 +10,8 @@ use anyhow::Result;
 use super::cuda;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
+use crate::backend::env_changes::{EnvChanges, ICD_VENDORS};
 use crate::backend::fault_tools::{finding, groups};
-use crate::backend::isolation::{ICD_VENDORS, Isolation};
 use crate::backend::support::{
     BackendSupport, HostBackend, KernelLogScope, PinnedBackend, SignalPatterns, VendorFacts,
 };
@@ -47,7 +47,7 @@ impl BackendSupport for OpenCl {
         }
     }
 
-    fn isolate(&self, env: &mut Isolation<'_>) -> Result<()> {
+    fn set_environment(&self, env: &mut EnvChanges<'_>) -> Result<()> {
         env.select_sycl_devices(&format!("opencl:{}", device_type(env.backend)));
         env.driver.map_or(Ok(()), |icd| env.hide_icds_except(Some(icd)))
     }

@@ -9,7 +9,7 @@ use crate::backend::child::library::{Handle, NULL, c_api, load_api, text};
 use crate::backend::child::spirv;
 use crate::backend::child::workload::{GROUP, ITEMS, Workload};
 use crate::backend::device::nvidia_id;
-use crate::backend::isolation::{ICD_FILE, ICD_VENDORS};
+use crate::backend::env_changes::{ICD_FILE, ICD_VENDORS};
 use crate::backend::protocol::DeviceInfo;
 
 pub const PROBE: BuiltInProbe = BuiltInProbe {

@@ -15,7 +15,7 @@ pub const ICD_VENDORS: &str = "OCL_ICD_VENDORS";
 pub const ICD_FILE: &str = "backend.icd";
 pub const SYCL_SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
 
-pub struct Isolation<'a> {
+pub struct EnvChanges<'a> {
     pub backend: &'a Backend,
     /// The one driver to show, as a path or a bare name.
     pub driver: Option<&'a str>,
@@ -26,7 +26,7 @@ pub struct Isolation<'a> {
     pub unset: Vec<&'static str>,
 }
 
-impl Isolation<'_> {
+impl EnvChanges<'_> {
     /// SYCL loads every ICD whatever its selector says, so kinds other than OpenCL need this too.
     pub fn hide_icds_except(&mut self, icd: Option<&str>) -> Result<()> {
         // Older Khronos loaders add no slash of their own.
