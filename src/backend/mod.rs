@@ -4,8 +4,8 @@
 //! the registry that finds it. No other code asks which kind a backend is. The rest serves all kinds:
 //!
 //! - [`Environment`] holds the variables that show a process one backend and one [`Device`].
-//! - [`child_command`] starts the built-in probe or a [`SelfTest`] in a child process, the only one that
-//!   loads a runtime. [`protocol`] is what that child answers.
+//! - [`child_command`] starts the built-in probe or one of the [`selftests`] in a child process, the only
+//!   one that loads a runtime. [`protocol`] is what that child answers.
 //! - [`SignalScanner`] finds health signals in tests' output and in the kernel's log.
 //! - [`FaultTools`] describes the vendor's tools that can explain a fault on the device.
 //!
@@ -26,7 +26,7 @@ pub mod protocol;
 mod support;
 mod vendors;
 
-pub use child::{SelfTest, child_command, child_main, selftests};
+pub use child::{child_command, child_main, selftests};
 pub use device::Device;
 pub use environment::Environment;
 pub use fault_tools::{DumpTrigger, FaultTools};
