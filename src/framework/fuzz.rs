@@ -1,94 +1,210 @@
-//! No listing and no output may panic an adapter, or pass a test that never said so.
+//! No listing and no output may panic a framework, or pass a test that never said so.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::json;
 
+use super::case::Case;
+use super::hooks;
+use super::host::TestVariables;
+use super::interface::Framework;
 use super::kinds::{catch2, ctest, gtest, piglit};
-use super::transcript::Transcript;
-use super::*;
+use super::transcript::{MarkReader, Transcript};
 use crate::config::suite::Suite;
 
-const WORDS: [&str; 30] = [
-    "[ RUN      ] ",
-    "[       OK ] ",
-    "[  FAILED  ] ",
-    "A.b",
-    "A.c",
-    " (1 ms)",
-    "\n",
-    "\n",
-    "\r",
-    "é",
-    "\\",
-    "'",
-    "\"",
-    "##ci-orch start 0\n",
-    "##ci-orch end 0 ",
-    "pass",
-    "x.cc:1: Failure\n",
-    "Note: Google Test filter = ",
-    "PIGLIT: ",
-    "{\"result\": ",
-    "}",
-    "test cases: ",
-    "|",
-    "1 failed",
-    "[",
-    "]",
-    "^",
-    "-",
-    "=",
-    ":",
-];
+const NOISE: [&str; 6] = ["\n", "\r", "é", "\\", "\"", "<"];
 
-fn text() -> impl Strategy<Value = String> {
-    prop::collection::vec(prop::sample::select(&WORDS[..]), 0..24).prop_map(|words| words.concat())
+/// Gives `property` texts made of `words` and noise. It says what came of each, and every one of `outcomes`
+/// must come: otherwise the texts do not reach the code that the property is about.
+#[track_caller]
+fn check<O: ToString>(words: &[&'static str], outcomes: &[&str], property: impl Fn(&str) -> O) {
+    let word = prop_oneof![6 => prop::sample::select(words.to_vec()), 1 => prop::sample::select(&NOISE[..])];
+    let texts = prop::collection::vec(word, 0..12).prop_map(|words| words.concat());
+    let config =
+        Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let seen = RefCell::new(BTreeSet::new());
+    let result = TestRunner::new(config).run(&texts, |text| {
+        let outcome = property(&text).to_string();
+        seen.borrow_mut().insert(outcome);
+        Ok(())
+    });
+    result.unwrap();
+    assert_eq!(seen.into_inner(), outcomes.iter().map(ToString::to_string).collect());
 }
 
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+fn suite() -> Suite {
+    serde_json::from_value(json!({"kind": "gtest", "path": "t"})).unwrap()
+}
 
-    #[test]
-    fn chunks_never_change_what_a_batch_says(text in text(), chunk in 1..9_usize) {
-        let cases = ["A.b", "A.c"].map(|name| Case::batched(name.into()));
-        for reader in [|cases| gtest::reader(cases, &[0, 1]), |_| hooks::reader(&[0, 1])] {
+#[test]
+fn chunks_never_change_what_a_batch_says() {
+    fn check_reader<'c>(words: &[&'static str], reader: impl Fn() -> MarkReader<'c>) {
+        check(words, &["nothing", "running", "passed", "failed", "failed outside"], |text| {
             let read = |chunk| {
-                let mut transcript = Transcript::new(reader(&cases[..]));
-                for piece in text.as_bytes().chunks(chunk) {
-                    transcript.feed(piece, Duration::ZERO);
-                }
-                format!("{:?}", transcript.finish(Duration::ZERO))
+                let mut transcript = Transcript::new(reader());
+                text.as_bytes().chunks(chunk).for_each(|piece| _ = transcript.feed(piece, Duration::ZERO));
+                (transcript.outside_failure().map(str::to_owned), transcript.finish(Duration::ZERO))
             };
-            prop_assert_eq!(read(chunk), read(usize::MAX));
+            let whole = read(usize::MAX);
+            (1..9).for_each(|chunk| assert_eq!(format!("{:?}", read(chunk)), format!("{whole:?}")));
+            let (outside_failure, (segments, _)) = whole;
+            match segments.last().map(|segment| &segment.status) {
+                _ if outside_failure.is_some() => "failed outside",
+                None => "nothing",
+                Some(None) => "running",
+                Some(Some(status)) if status.is_failure() => "failed",
+                Some(Some(_)) => "passed",
+            }
+        });
+    }
+    let cases = ["A.b", "A.c"].map(|name| Case::batched(name.into()));
+    let words = [
+        "[ RUN      ] A.b\n",
+        "[ RUN      ] A.c\n",
+        "[       OK ] A.b",
+        "[  FAILED  ] A.c\n",
+        " (1 ms)\n",
+        "x.cc:1: Failure\n",
+        "Note: Google Test filter = ",
+    ];
+    check_reader(&words, || gtest::reader(&cases, &[0, 1]));
+    let words = [
+        "##ci-orch start 0\n",
+        "##ci-orch start 1\n",
+        "##ci-orch end 0 ",
+        "##ci-orch end 1 fail\n",
+        "pass\n",
+        "##ci-orch outside x\n",
+    ];
+    check_reader(&words, || hooks::reader(&[0, 1]));
+}
+
+#[test]
+fn no_output_excuses_a_bad_exit() {
+    let words = [
+        "PIGLIT: {\"result\": ",
+        "\"pass\"}\n",
+        "\"skip\"}\n",
+        "PIGLIT: {\"subtest\": {\"s\": ",
+        "\"fail\"}}\n",
+    ];
+    check(&words, &["Pass", "Skip", "Fail"], |text| {
+        let (case, framework) = (Case::default(), piglit::Piglit);
+        let judge = |code| {
+            let mut judge = framework.stream_judge(&case).unwrap();
+            judge.feed(text.as_bytes());
+            judge.finish(code)
+        };
+        assert!(judge(1).is_failure());
+        format!("{:?}", judge(0).status)
+    });
+    let words = [
+        "\ntest cases: 1 |",
+        " 1 passed |",
+        " 1 failed |",
+        " 1 skipped |",
+        " 1 failed as expected |",
+        "FAILED:\n",
+    ];
+    check(&words, &["Pass", "Skip", "XFail", "Fail"], |text| {
+        let judge = |code| catch2::Catch2.judge(&Case::default(), code, text.as_bytes());
+        assert!(judge(1).is_failure());
+        format!("{:?}", judge(0).status)
+    });
+}
+
+#[test]
+fn googletest_has_a_reason_just_where_it_printed_one() {
+    check(&["a/x.cc:1", ": Failure\n", ": Skipped\n", "[  FAILED  ] "], &["true", "false"], |text| {
+        let has_reason = gtest::reason(text.as_bytes()).is_some();
+        assert_eq!(has_reason, text.contains(": Failure\n") || text.contains(": Skipped\n"));
+        has_reason
+    });
+}
+
+#[test]
+fn googletest_keeps_any_name() {
+    check(&["A", "/", ".", "DISABLED_"], &["true", "false"], |text| {
+        let list = json!({"testsuites": [{"name": text, "testsuite": [{"name": text}]}]});
+        let cases = gtest::parse_list(&list.to_string(), &suite()).unwrap();
+        assert_eq!(Vec::from_iter(cases.iter().map(|case| &case.name)), [&format!("{text}.{text}")]);
+        cases[0].plan().settled.is_some()
+    });
+}
+
+fn ctest_case(properties: serde_json::Value) -> Case {
+    let list = json!({"tests": [{"name": "t", "command": ["t"], "properties": properties}]});
+    ctest::parse_list(&list.to_string()).unwrap().remove(0)
+}
+
+#[test]
+fn a_ctest_pattern_is_matched_or_fails_its_test() {
+    check(&["a", "[", "]", "^", "-", "(", ")", "*", "$"], &["Pass", "Fail", "refused"], |text| {
+        let case = ctest_case(json!([{"name": "PASS_REGULAR_EXPRESSION", "value": [text]}]));
+        let Some(mut judge) = ctest::Ctest.stream_judge(&case) else {
+            assert!(case.plan().settled.as_ref().unwrap().is_failure());
+            return "refused".to_owned();
+        };
+        judge.feed(text.as_bytes());
+        format!("{:?}", judge.finish(0).status)
+    });
+}
+
+#[test]
+fn no_ctest_property_moves_a_test_to_another_device() {
+    let env = [("GPU".to_owned(), "5".to_owned())].into();
+    let around = TestVariables { env, choose_device: vec!["GPU".into()], ..TestVariables::default() };
+    let words = ["GPU=", "X=", "set:", "unset:", "reset:", "string_append:", "5", ";"];
+    for (name, outcomes) in
+        [("ENVIRONMENT", &["set", "kept"][..]), ("ENVIRONMENT_MODIFICATION", &["set", "kept", "refused"])]
+    {
+        check(&words, outcomes, |text| {
+            let case = ctest_case(json!([{"name": name, "value": Vec::from_iter(text.split(';'))}]));
+            let Ok((changes, kept)) = case.rules::<ctest::Properties>().unwrap().environment.changes(&around)
+            else {
+                return "refused";
+            };
+            assert!(
+                changes
+                    .iter()
+                    .all(|(name, value)| name != "GPU" || matches!(value.as_deref(), Some("5" | "")))
+            );
+            if kept.is_empty() { "set" } else { "kept" }
+        });
+    }
+}
+
+#[test]
+fn an_xml_list_gives_every_test_or_is_refused() {
+    let outcome = |cases: Result<Vec<Case>, String>, tests: usize| match cases {
+        Ok(cases) => {
+            assert_eq!(cases.len(), tests);
+            if tests == 0 { "empty" } else { "tests" }
         }
-    }
-
-    #[test]
-    fn no_output_forgives_a_bad_exit(text in text()) {
-        let mut results = piglit::Results::default();
-        text.lines().for_each(|line| results.line(line.as_bytes()));
-        prop_assert!(results.judge(1).is_failure());
-        prop_assert!(catch2::Catch2.judge(&Case::default(), 1, text.as_bytes()).is_failure());
-        prop_assert_eq!(gtest::reason(text.as_bytes()).is_some() && !text.contains(": Failure"), false);
-    }
-
-    #[test]
-    fn any_name_or_property_is_read_or_refused(text in text()) {
-        let suite: Suite = serde_json::from_str(r#"{"kind": "gtest", "path": "t"}"#).unwrap();
-        let json = serde_json::json!({"testsuites": [{"name": text, "testsuite": [{"name": text}]}]});
-        prop_assert_eq!(gtest::parse_list(&json.to_string(), &suite).unwrap().len(), 1);
-
-        let properties = ["PASS_REGULAR_EXPRESSION", "ENVIRONMENT", "ENVIRONMENT_MODIFICATION"]
-            .map(|name| serde_json::json!({"name": name, "value": [text]}));
-        let json = serde_json::json!({"tests": [{"name": "t", "command": [text], "properties": properties}]});
-        prop_assert_eq!(ctest::parse_list(&json.to_string()).unwrap().len(), 1);
-
-        let value = text.replace('"', "&quot;");
-        let xml = format!(r#"<L><Test type="cl" name="t"><option name="command" value="{value}"/></Test></L>"#);
-        let _ = piglit::parse_list(&xml, Path::new("/"), &[]);
-        prop_assert!(catch2::parse_list(&text, &suite).is_err());
-    }
+        Err(_) => "refused",
+    };
+    let words = ["<TestCase><Name>", "</Name></TestCase>", "a - b,", "&lt;"];
+    check(&words, &["empty", "tests", "refused"], |text| {
+        let cases = catch2::parse_list(&format!("<MatchingTests>{text}</MatchingTests>"), &suite());
+        // One that is within another's name is no test.
+        let mut depth = 0;
+        let is_outermost = |tag: &&str| {
+            depth += i32::from(tag.starts_with("TestCase>")) - i32::from(tag.starts_with("/TestCase>"));
+            depth == 1 && tag.starts_with("TestCase>")
+        };
+        outcome(cases, text.split('<').filter(is_outermost).count())
+    });
+    let words =
+        [r#"<Test type="cl" name="t"><option name="command" value=""#, r#""/></Test>"#, "[", "'", "a"];
+    check(&words, &["empty", "tests", "refused"], |text| {
+        outcome(
+            piglit::parse_list(&format!("<L>{text}</L>"), Path::new("/"), &[]),
+            text.matches("<Test ").count(),
+        )
+    });
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::case::{Case, CasePlan};
-use super::host::{Host, ListError, ListProcess};
+use super::host::{ListError, ListProcess, SuiteHost};
 use super::interface::{
     BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
 };
@@ -38,7 +38,7 @@ pub trait Hook {
     const NAMES_TEST_IN_PROCESSES: bool = false;
 
     /// Starts the framework with the hook, and adds what else the hook needs to the request.
-    fn start(suite: &Suite, host: &dyn Host, request: &mut HookRequest) -> Result<Command>;
+    fn start(suite: &Suite, host: &dyn SuiteHost, request: &mut HookRequest) -> Result<Command>;
 
     /// The arguments by which a person would select this test.
     fn plain_args(suite: &Suite, case: &Case) -> Vec<String>;
@@ -51,7 +51,7 @@ impl<H: Hook> Framework for Hooked<H> {
     fn list(
         &self,
         suite: &Suite,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
         process: &mut dyn ListProcess,
     ) -> Result<FoundTests, ListError> {
         let (path, file) = (listing::checked_path(suite, host, None)?, process.file("json"));
@@ -64,7 +64,7 @@ impl<H: Hook> Framework for Hooked<H> {
         )
     }
 
-    fn command(&self, suite: &Suite, case: &Case, host: &dyn Host) -> Result<TestCommand> {
+    fn command(&self, suite: &Suite, case: &Case, host: &dyn SuiteHost) -> Result<TestCommand> {
         let (command, request) = start::<H>(suite, host, None, [(0, case)])?;
         Ok(command.env(REQUEST_VARIABLE, request).into())
     }
@@ -88,7 +88,7 @@ impl<H: Hook> BatchFramework for Hooked<H> {
         suite: &Suite,
         wanted: WantedCases,
         files: &BatchFiles,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
     ) -> Result<BatchCommand> {
         let tests = wanted.places.iter().map(|&place| (place, &wanted.listed[place]));
         let (command, request) = start::<H>(suite, host, None, tests)?;
@@ -141,7 +141,7 @@ struct RequestedTest<'a> {
 /// The command, and the request as JSON.
 fn start<'a, H: Hook>(
     suite: &Suite,
-    host: &dyn Host,
+    host: &dyn SuiteHost,
     list: Option<&'a Path>,
     tests: impl IntoIterator<Item = (usize, &'a Case)>,
 ) -> Result<(Command, String)> {
@@ -185,11 +185,14 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
     Ok(entries.into_iter().map(case).collect())
 }
 
-/// Reads `##ci-orch start ID` and `##ci-orch end ID STATUS [REASON]`.
+/// Reads `##ci-orch start ID`, `##ci-orch end ID STATUS [REASON]` and `##ci-orch outside REASON`.
 pub fn reader(wanted: &[usize]) -> MarkReader<'static> {
     let wanted: HashSet<usize> = wanted.iter().copied().collect();
     Box::new(move |line, running| {
         let (keep, rest) = after(line, "##ci-orch ")?;
+        if let Some(reason) = rest.strip_prefix("outside ") {
+            return Some(Mark { keep, kind: MarkKind::OutsideFailure(reason.to_owned()) });
+        }
         let mut words = rest.splitn(4, ' ');
         let (what, id) = (words.next()?, words.next()?.parse().ok().filter(|id| wanted.contains(id))?);
         if what == "start" {

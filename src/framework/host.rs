@@ -7,12 +7,14 @@ use anyhow::Result;
 use crate::model::case::{Command, Env};
 
 /// The files, variables and backend of one suite on one device.
-pub trait Host {
+pub trait SuiteHost {
     fn matrix_dir(&self) -> &Path;
     /// Follows links. `None` where there is nothing.
     fn file_kind(&self, path: &Path) -> Option<FileKind>;
-    /// What is below `folder`, down to `depth`.
+    /// What is below `folder`, down to `depth`. Links below it are not followed.
     fn walk(&self, folder: &Path, depth: usize) -> FolderTree;
+    /// At most so many bytes of a regular file; `None` where it cannot be read.
+    fn read_start(&self, path: &Path, bytes: u64) -> Option<Vec<u8>>;
     /// A list of tests, unpacked if its name ends in `.gz`.
     fn read_list(&self, path: &Path) -> Result<String>;
     /// Makes a folder that holds these texts under these paths.
@@ -41,6 +43,7 @@ pub struct FolderTree {
     /// Sorted, with each folder before what it holds.
     pub paths: Vec<PathBuf>,
     pub unreadable: Vec<PathBuf>,
+    pub links_to_folders: Vec<PathBuf>,
 }
 
 /// A test's variables, and which are the backend's, for frameworks that would drop or replace them.

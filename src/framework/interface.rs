@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::case::Case;
-use super::host::{Host, ListError, ListProcess};
+use super::host::{ListError, ListProcess, SuiteHost};
 use super::status::ReportedStatus;
 use super::transcript::MarkReader;
 use crate::config::suite::Suite;
@@ -18,7 +18,7 @@ pub trait Framework {
     fn list(
         &self,
         suite: &Suite,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
         process: &mut dyn ListProcess,
     ) -> Result<FoundTests, ListError>;
 
@@ -28,7 +28,7 @@ pub trait Framework {
     }
 
     /// The command that runs one test, with no file of a worker's; or why the test cannot start.
-    fn command(&self, _suite: &Suite, case: &Case, _host: &dyn Host) -> Result<TestCommand> {
+    fn command(&self, _suite: &Suite, case: &Case, _host: &dyn SuiteHost) -> Result<TestCommand> {
         Ok(case.plan().command.clone().into())
     }
 
@@ -81,7 +81,7 @@ pub trait BatchFramework {
         suite: &Suite,
         wanted: WantedCases,
         files: &BatchFiles,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
     ) -> Result<BatchCommand>;
 
     fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c>;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::case::Case;
-use super::host::{FileKind, Host, ListError, ListOutput};
+use super::host::{FileKind, ListError, ListOutput, SuiteHost};
 use super::interface::FoundTests;
 use crate::config::suite::Suite;
 use crate::config::values::CommandLine;
@@ -14,7 +14,11 @@ use crate::model::case::Command;
 const SOURCE_ENDINGS: [&str; 7] = ["sh", "py", "pl", "cmake", "cl", "spv", "ptx"];
 
 /// The suite's `path`, which must exist, and be of the kind `needed`, if any.
-pub fn checked_path<'s>(suite: &'s Suite, host: &dyn Host, needed: Option<FileKind>) -> Result<&'s Path> {
+pub fn checked_path<'s>(
+    suite: &'s Suite,
+    host: &dyn SuiteHost,
+    needed: Option<FileKind>,
+) -> Result<&'s Path> {
     let path = Path::new(suite.path.as_ref().context("it has no `path` on this backend; give it one")?);
     let wrong = match (host.file_kind(path), needed) {
         (None, _) => "does not exist; build it first, or give the suite a `build`",
@@ -28,7 +32,7 @@ pub fn checked_path<'s>(suite: &'s Suite, host: &dyn Host, needed: Option<FileKi
 /// The suite's `runner`, or else the framework's `usual` command or one of its `other_names`.
 pub fn runner(
     suite: &Suite,
-    host: &dyn Host,
+    host: &dyn SuiteHost,
     usual: &str,
     other_names: &[&str],
     package: &str,
@@ -56,7 +60,7 @@ pub fn redirected(command: Command, file: &Path) -> Command {
 pub fn parse_output(
     output: ListOutput,
     path: &Path,
-    host: &dyn Host,
+    host: &dyn SuiteHost,
     parse: impl FnOnce(&str) -> Result<Vec<Case>, String>,
 ) -> Result<FoundTests, ListError> {
     if output.code != 0 {
@@ -76,7 +80,7 @@ pub fn parse_output(
 
 /// Records the project's scripts and kernels that each command names, which no memory map shows.
 /// Any other file that it names may be its output.
-pub fn add_named_sources(cases: &mut [Case], suite: &Suite, host: &dyn Host) {
+pub fn add_named_sources(cases: &mut [Case], suite: &Suite, host: &dyn SuiteHost) {
     let is_source = |file: &PathBuf| {
         let has_ending = SOURCE_ENDINGS.iter().any(|ending| file.extension() == Some(ending.as_ref()));
         file.starts_with(host.matrix_dir())

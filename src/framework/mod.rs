@@ -3,7 +3,7 @@
 //! A [`Framework`] lists a suite's tests as [`Case`]s, gives the command for one, and reads its
 //! [`ReportedStatus`]. One that can run many tests in a process is also a [`BatchFramework`], whose output a
 //! [`transcript::Transcript`] splits among them. Files, `PATH` and the process that lists are reached through
-//! [`Host`] and [`ListProcess`], which `exec` implements. [`of`] gives the framework of a kind.
+//! [`SuiteHost`] and [`ListProcess`], which `exec` implements. [`of`] gives the framework of a kind.
 //!
 //! A new kind takes a file in `kinds/`, its `mod` line and its arm in `kinds.rs`, and a row with its name in
 //! the table in `config/suite.rs`. The row does not compile without the arm. No other code names a kind.
@@ -22,7 +22,7 @@ mod xml;
 pub use self::case::Case;
 #[cfg(test)]
 pub use self::case::CasePlan;
-pub use self::host::{FileKind, FolderTree, Host, ListError, ListOutput, ListProcess, TestVariables};
+pub use self::host::{FileKind, FolderTree, ListError, ListOutput, ListProcess, SuiteHost, TestVariables};
 pub use self::interface::{
     BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
 };

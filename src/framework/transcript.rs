@@ -48,16 +48,16 @@ pub struct Segment {
 
 pub struct Transcript<'r> {
     lines: Lines,
-    state: State<'r>,
+    state: TranscriptState<'r>,
 }
 
-struct State<'r> {
+struct TranscriptState<'r> {
     reader: MarkReader<'r>,
     segments: Vec<Segment>,
     seen: std::collections::HashSet<usize>,
-    inside: Log,
+    inside: TestOutput,
     /// What was printed since the last test ended, or since a failure outside the tests.
-    outside: Log,
+    outside: TestOutput,
     outside_failure: Option<String>,
     offset: u64,
     held: usize,
@@ -66,12 +66,12 @@ struct State<'r> {
 
 impl<'r> Transcript<'r> {
     pub fn new(reader: MarkReader<'r>) -> Self {
-        let state = State {
+        let state = TranscriptState {
             reader,
             segments: Vec::new(),
             seen: Default::default(),
-            inside: Log::default(),
-            outside: Log::default(),
+            inside: TestOutput::default(),
+            outside: TestOutput::default(),
             outside_failure: None,
             offset: 0,
             held: 0,
@@ -112,7 +112,7 @@ impl<'r> Transcript<'r> {
     }
 }
 
-impl State<'_> {
+impl TranscriptState<'_> {
     fn running(&self) -> Option<usize> {
         self.segments.last().filter(|segment| segment.status.is_none()).map(|segment| segment.case)
     }
@@ -180,7 +180,7 @@ impl State<'_> {
             [self.outside.take(KEPT), self.inside.take(KEPT)].concat()
         } else {
             if self.outside_failure.is_none() {
-                self.outside = Log::default();
+                self.outside = TestOutput::default();
             }
             self.inside.take(if self.held > BUDGET { KEPT_WHEN_FULL } else { KEPT })
         };
@@ -193,12 +193,12 @@ impl State<'_> {
 
 /// The start and the end of a text.
 #[derive(Default)]
-struct Log {
+struct TestOutput {
     bytes: Vec<u8>,
     left_out: usize,
 }
 
-impl Log {
+impl TestOutput {
     fn push(&mut self, text: &[u8]) {
         self.bytes.extend_from_slice(text);
         if self.bytes.len() > 4 * KEPT {
@@ -268,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_keeps_its_start_its_end_and_its_verdict() {
+    fn a_flood_keeps_its_start_its_end_and_its_status() {
         let text = format!("##ci-orch start 0\nfirst\n{}last##ci-orch end 0 fail\n", "x".repeat(5 << 20));
         let (_, status, output) = read(text.as_bytes(), 4096).0.remove(0);
         assert_eq!(status, Some(Status::Fail));

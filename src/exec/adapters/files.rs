@@ -1,7 +1,7 @@
 //! The files that frameworks read and write.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use crate::framework::{FileKind, FolderTree};
 use crate::model::text::short_hash;
 use crate::project::shown;
+use crate::sys::write_atomically;
 
 const MAX_LISTING_BYTES: u64 = 512 << 20;
 
@@ -24,6 +25,12 @@ pub fn kind(path: &Path) -> Option<FileKind> {
 
 pub fn is_program(path: &Path) -> bool {
     kind(path) == Some(FileKind::Program)
+}
+
+pub fn read_start(path: &Path, bytes: u64) -> Option<Vec<u8>> {
+    let mut start = Vec::new();
+    File::open(path).ok()?.take(bytes).read_to_end(&mut start).ok()?;
+    Some(start)
 }
 
 /// A list of tests, unpacked if its name ends in `.gz`.
@@ -54,7 +61,11 @@ pub fn walk(folder: &Path, depth: usize) -> FolderTree {
     let mut tree = FolderTree::default();
     for entry in walkdir::WalkDir::new(folder).min_depth(1).max_depth(depth).sort_by_file_name() {
         match entry {
+            Ok(entry) if entry.path_is_symlink() && entry.path().is_dir() => {
+                tree.links_to_folders.push(entry.into_path())
+            }
             Ok(entry) => tree.paths.push(entry.into_path()),
+            Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {}
             Err(error) => tree.unreadable.push(error.path().unwrap_or(folder).to_owned()),
         }
     }
@@ -66,15 +77,12 @@ pub fn install(parent: &Path, texts: &[(&str, &str)]) -> Result<PathBuf> {
     let folder = parent.join(short_hash(texts.iter().map(|(_, text)| text)));
     for (name, text) in texts {
         let file = folder.join(name);
-        let write = |parent: &Path| -> std::io::Result<()> {
-            fs::create_dir_all(parent)?;
-            let mut temporary = tempfile::NamedTempFile::new_in(parent)?;
-            temporary.write_all(text.as_bytes())?;
-            temporary.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
-            Ok(temporary.persist(&file).map(drop)?)
+        let write = || {
+            fs::create_dir_all(file.parent().unwrap_or(&folder))?;
+            write_atomically(&file, |sink| Ok(sink.write_all(text.as_bytes())?))
         };
         if !fs::read(&file).is_ok_and(|found| found == text.as_bytes()) {
-            write(file.parent().unwrap_or(&folder)).with_context(|| {
+            write().with_context(|| {
                 format!("cannot write {}; set CI_ORCH_CACHE_DIR to a writable folder", file.display())
             })?;
         }

@@ -8,7 +8,7 @@ use super::{files, variables};
 use crate::backend::{self, Device};
 use crate::config::suite::Suite;
 use crate::exec::installed_backend::InstalledBackend;
-use crate::framework::{FileKind, FolderTree, Host, TestVariables};
+use crate::framework::{FileKind, FolderTree, SuiteHost, TestVariables};
 use crate::model::case::{Command, Wrapper};
 use crate::project::{Project, shown};
 use crate::sys;
@@ -21,7 +21,7 @@ pub struct LocalHost<'a> {
     pub wrapper: Option<&'a Wrapper>,
 }
 
-impl Host for LocalHost<'_> {
+impl SuiteHost for LocalHost<'_> {
     fn matrix_dir(&self) -> &Path {
         &self.project.dir
     }
@@ -32,6 +32,10 @@ impl Host for LocalHost<'_> {
 
     fn walk(&self, folder: &Path, depth: usize) -> FolderTree {
         files::walk(folder, depth)
+    }
+
+    fn read_start(&self, path: &Path, bytes: u64) -> Option<Vec<u8>> {
+        files::read_start(path, bytes)
     }
 
     fn read_list(&self, path: &Path) -> Result<String> {

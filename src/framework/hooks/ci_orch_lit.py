@@ -110,7 +110,7 @@ def run_tests(selected: list[Any], *_: Any) -> None:
     deadline = time.monotonic() + REQUEST["seconds"]
     for wanted in REQUEST["tests"]:
         if wanted["name"] in tests and not run_test(tests[wanted["name"]], wanted["name"], wanted["id"]):
-            sys.exit(1)
+            sys.exit(2 if LIT_CONFIG.numErrors else 1)
         if time.monotonic() > deadline:
             break
     sys.exit(2 if LIT_CONFIG.numErrors else 0)

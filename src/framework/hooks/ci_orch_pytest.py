@@ -6,12 +6,14 @@ import contextlib
 import json
 import os
 import sys
+import traceback
 from collections.abc import Generator
 from pathlib import Path
 from time import monotonic as now
 from typing import Any
 
 import pytest  # type: ignore[import-not-found, unused-ignore]
+from _pytest import fixtures  # type: ignore[import-not-found, unused-ignore]
 
 _text = os.environ.pop("CI_ORCH_REQUEST")
 REQUEST = json.loads(Path(_text[1:]).read_bytes() if _text.startswith("@") else _text)
@@ -25,7 +27,14 @@ WORST_LAST = ["", "pass", "skip", "xfail", "xpass", "fail"]
 
 listed: list[dict[str, Any]] = []
 verdicts: dict[str, tuple[str, str]] = {}
+outside_failures: list[str] = []
 deadline = 0.0
+usual_finish: Any = fixtures.FixtureDef.finish
+usual_excepthook = sys.excepthook
+
+
+class FailedTestsStatus(int):
+    """The exit status that failed tests gave, as opposed to an equal one that a plugin sets."""
 
 
 def say(text: str) -> None:
@@ -87,8 +96,34 @@ def end(name: str) -> None:
     say(f"##ci-orch end {WANTED[name]} {status} {' '.join(reason.split())[:300]}")
 
 
+def fail_outside(reason: str) -> None:
+    """Reports a failure that is no one test's, so that no test's baseline or xfail mark can hide it."""
+    outside_failures.append(reason)
+    say(f"##ci-orch outside {' '.join(reason.split())[:300]}")
+
+
+def finish(self: Any, request: Any) -> None:
+    """Tears a fixture down. pytest would count a shared one's error for whichever test came last."""
+    if self.scope == "function" or not request.config.pluginmanager.has_plugin(__name__):
+        usual_finish(self, request)
+        return
+    try:
+        usual_finish(self, request)
+    except (Exception, pytest.fail.Exception) as error:  # noqa: BLE001
+        say("\n" + traceback.format_exc())
+        fail_outside(f"the tear-down of the {self.scope} fixture `{self.argname}` failed: {error!r}")
+        request.session.shouldstop = "a tear-down failed"
+
+
+def excepthook(kind: Any, error: BaseException, trace: Any) -> None:
+    usual_excepthook(kind, error, trace)
+    fail_outside(f"pytest ended with {error!r}")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: Any) -> None:
+    sys.excepthook = excepthook
+    setattr(fixtures.FixtureDef, "finish", finish)  # noqa: B010
     # ci-orch spreads the tests itself, so pytest-xdist must not.
     if hasattr(config.option, "dist"):
         config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
@@ -171,7 +206,15 @@ def pytest_report_teststatus() -> Generator[None, Any, None]:
         outcome.force_result((category, "", word))
 
 
-def pytest_sessionfinish(session: Any, exitstatus: int) -> None:
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_sessionfinish(session: Any, exitstatus: int) -> Generator[None, Any, None]:
     is_out_of_time = exitstatus == pytest.ExitCode.INTERRUPTED and session.shouldstop == OUT_OF_TIME
     if is_out_of_time or exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         session.exitstatus = pytest.ExitCode.OK
+    elif exitstatus == pytest.ExitCode.TESTS_FAILED:
+        session.exitstatus = FailedTestsStatus(exitstatus)
+    before = session.exitstatus
+    if (yield).excinfo or (session.exitstatus is not before and session.exitstatus):
+        fail_outside("a plugin or conftest.py failed the session at its end")
+    if outside_failures:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED

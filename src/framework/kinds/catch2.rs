@@ -7,7 +7,7 @@ use regex::Regex;
 
 use crate::config::suite::Suite;
 use crate::framework::case::{Case, CasePlan};
-use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{FoundTests, Framework};
 use crate::framework::status::ReportedStatus;
 use crate::framework::{listing, xml};
@@ -25,7 +25,7 @@ impl Framework for Catch2 {
     fn list(
         &self,
         suite: &Suite,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
         process: &mut dyn ListProcess,
     ) -> Result<FoundTests, ListError> {
         let (path, file) =

@@ -17,7 +17,7 @@ use self::pattern::{Compiler, Patterns};
 use super::gtest;
 use crate::config::suite::Suite;
 use crate::framework::case::{Case, CasePlan};
-use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{FoundTests, Framework, StreamJudge, TestCommand};
 use crate::framework::listing;
 use crate::framework::status::ReportedStatus;
@@ -30,7 +30,7 @@ impl Framework for Ctest {
     fn list(
         &self,
         suite: &Suite,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
         process: &mut dyn ListProcess,
     ) -> Result<FoundTests, ListError> {
         let (path, file) =
@@ -44,7 +44,7 @@ impl Framework for Ctest {
         Ok(found)
     }
 
-    fn command(&self, _: &Suite, case: &Case, host: &dyn Host) -> Result<TestCommand> {
+    fn command(&self, _: &Suite, case: &Case, host: &dyn SuiteHost) -> Result<TestCommand> {
         let Some(properties) = case.rules::<Properties>() else {
             bail!(case.plan().settled.as_ref().and_then(|status| status.message.clone()).unwrap_or_default());
         };
@@ -74,7 +74,7 @@ impl Framework for Ctest {
 
 /// The properties of one test that matter when it runs.
 #[derive(Clone, Debug, Default)]
-struct Properties {
+pub struct Properties {
     will_fail: bool,
     skip_code: Option<i64>,
     pass: Patterns,
@@ -82,7 +82,7 @@ struct Properties {
     skip: Patterns,
     timeout_after: Option<(Patterns, Duration)>,
     required_files: Vec<String>,
-    environment: EnvironmentProperties,
+    pub environment: EnvironmentProperties,
 }
 
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::config::suite::Suite;
 use crate::framework::case::Case;
-use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{
     BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
 };
@@ -36,7 +36,7 @@ impl Framework for GoogleTest {
     fn list(
         &self,
         suite: &Suite,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
         process: &mut dyn ListProcess,
     ) -> Result<FoundTests, ListError> {
         let (path, file) =
@@ -46,7 +46,7 @@ impl Framework for GoogleTest {
         listing::parse_output(process.run(&command, &file)?, path, host, |list| parse_list(list, suite))
     }
 
-    fn command(&self, suite: &Suite, case: &Case, _: &dyn Host) -> Result<TestCommand> {
+    fn command(&self, suite: &Suite, case: &Case, _: &dyn SuiteHost) -> Result<TestCommand> {
         Ok(plain_command(suite, &case.name).into())
     }
 
@@ -65,7 +65,7 @@ impl BatchFramework for GoogleTest {
         suite: &Suite,
         wanted: WantedCases,
         files: &BatchFiles,
-        host: &dyn Host,
+        host: &dyn SuiteHost,
     ) -> Result<BatchCommand> {
         // A pattern could match tests that the user's own filter kept out of the listing.
         let is_narrowed = host.variables().env.contains_key("GTEST_FILTER")
@@ -286,7 +286,7 @@ pub fn reason(output: &[u8]) -> Option<String> {
     Some(format!("{place}: {}", words.join(" ")))
 }
 
-/// The verdict on the one test of a process, from its JSON report.
+/// The status of the one test of a process, from its JSON report.
 fn parse_report(json: &str) -> Option<ReportedStatus> {
     let report: serde_json::Value = serde_json::from_str(json).ok()?;
     let test = report.pointer("/testsuites/0/testsuite/0")?;
@@ -342,6 +342,31 @@ mod tests {
             assert!(holes > 0 || patterns.len() < 200, "{flag}");
         }
         assert_eq!(short_filter(&cases, &Vec::from_iter(0..6000)), "--gtest_filter=*");
+    }
+
+    #[test]
+    fn a_failure_between_or_after_tests_is_no_tests() {
+        let cases = ["A.b", "A.c"].map(|name| Case::batched(name.into()));
+        let passes = "[ RUN      ] A.b\n[       OK ] A.b (0 ms)\n";
+        let fails = "[ RUN      ] A.c\nt.cc:1: Failure\n[  FAILED  ] A.c (0 ms)\n";
+        let uncounted = "[ RUN      ] A.d\nt.cc:2: Failure\n[  FAILED  ] A.d (0 ms)\n";
+        let outside = "src/t.cc:3: Failure\nleaked\n";
+        for (parts, is_outside) in [
+            ([passes, fails, uncounted], false),
+            ([passes, fails, outside], true),
+            ([fails, uncounted, outside], true),
+            ([outside, passes, fails], true),
+        ] {
+            let mut transcript = crate::framework::transcript::Transcript::new(reader(&cases, &[0, 1]));
+            transcript.feed(parts.concat().as_bytes(), Default::default());
+            assert_eq!(
+                transcript.outside_failure().map(|why| why.ends_with("at t.cc:3")),
+                is_outside.then_some(true)
+            );
+            let (segments, rest) = transcript.finish(Default::default());
+            let kept = [&segments.last().unwrap().output[..], &rest].concat();
+            assert_eq!(String::from_utf8_lossy(&kept).contains("leaked"), is_outside, "{parts:?}");
+        }
     }
 
     #[test]

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::config::suite::Suite;
 use crate::framework::case::Case;
 use crate::framework::hooks::{Hook, HookRequest, Hooked};
-use crate::framework::host::Host;
+use crate::framework::host::SuiteHost;
 use crate::framework::listing;
 use crate::model::case::Command;
 
@@ -19,7 +19,7 @@ impl Hook for FirstConfiguration {
     const NAMES_TEST_IN_PROCESSES: bool = true;
 
     /// lit takes the hook's folder for a suite, and so runs it as a configuration.
-    fn start(suite: &Suite, host: &dyn Host, request: &mut HookRequest) -> Result<Command> {
+    fn start(suite: &Suite, host: &dyn SuiteHost, request: &mut HookRequest) -> Result<Command> {
         let runner = listing::runner(suite, host, Self::PROGRAM, &["llvm-lit"], "lit (pip install lit)")?;
         let hook = host.install(&[("lit/lit.cfg.py", include_str!("../hooks/ci_orch_lit.py"))])?;
         let variables = host.variables();

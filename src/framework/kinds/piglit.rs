@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use crate::config::suite::Suite;
 use crate::framework::case::{Case, CasePlan};
-use crate::framework::host::{FileKind, Host, ListError, ListProcess};
+use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{FoundTests, Framework, StreamJudge};
 use crate::framework::lines::{Lines, after};
 use crate::framework::status::ReportedStatus;
@@ -31,7 +31,12 @@ const INSTALLED: [&str; 4] = [
 pub struct Piglit;
 
 impl Framework for Piglit {
-    fn list(&self, suite: &Suite, host: &dyn Host, _: &mut dyn ListProcess) -> Result<FoundTests, ListError> {
+    fn list(
+        &self,
+        suite: &Suite,
+        host: &dyn SuiteHost,
+        _: &mut dyn ListProcess,
+    ) -> Result<FoundTests, ListError> {
         let has_tests = |root: &&Path| host.file_kind(&root.join("tests")) == Some(FileKind::Folder);
         let root =
             suite.path.as_deref().map(Path::new).or_else(|| INSTALLED.iter().map(Path::new).find(has_tests));
@@ -54,7 +59,7 @@ impl Framework for Piglit {
     }
 }
 
-fn profile_file(tests: &Path, profile: &str, host: &dyn Host) -> Result<PathBuf> {
+fn profile_file(tests: &Path, profile: &str, host: &dyn SuiteHost) -> Result<PathBuf> {
     let named = [".xml", ".xml.gz"].map(|ending| tests.join(format!("{profile}{ending}")));
     if let Some(file) = named.into_iter().find(|file| host.file_kind(file).is_some()) {
         return Ok(file);
@@ -132,7 +137,7 @@ fn python_strings(literal: &str) -> Vec<String> {
 #[derive(Default)]
 struct ResultJudge {
     lines: Lines,
-    results: Results,
+    results: PiglitResults,
 }
 
 impl StreamJudge for ResultJudge {
@@ -149,7 +154,7 @@ impl StreamJudge for ResultJudge {
 
 /// What a test's `PIGLIT:` lines have said so far.
 #[derive(Default)]
-pub struct Results {
+struct PiglitResults {
     overall: Option<String>,
     first_failed: Option<String>,
     passed_subtest: bool,
@@ -157,8 +162,8 @@ pub struct Results {
     warned: bool,
 }
 
-impl Results {
-    pub fn line(&mut self, line: &[u8]) {
+impl PiglitResults {
+    fn line(&mut self, line: &[u8]) {
         let Some((_, json)) = after(line, "PIGLIT: ") else { return };
         let Ok(said) = serde_json::from_str::<serde_json::Value>(&json) else {
             // Names are printed unescaped, so a quote in one spoils the JSON.
@@ -182,7 +187,7 @@ impl Results {
     }
 
     /// The worst that the test, its subtests and its exit code say.
-    pub fn judge(&self, code: i32) -> ReportedStatus {
+    fn judge(&self, code: i32) -> ReportedStatus {
         if let Some(subtest) = &self.first_failed {
             return ReportedStatus::fail(format!("the subtest `{subtest}` failed"));
         }
@@ -225,13 +230,13 @@ mod tests {
             (&["skip", "pass"], "skip", 0, Status::Pass),
             (&["skip"], "pass", 0, Status::Skip),
         ] {
-            let mut results = Results::default();
+            let mut results = PiglitResults::default();
             for subtest in subtests {
                 results.line(format!("PIGLIT: {{\"subtest\": {{\"s\" : \"{subtest}\"}}}}\n").as_bytes());
             }
             results.line(format!("PIGLIT: {{\"result\": \"{overall}\" }}\n").as_bytes());
             assert_eq!(results.judge(code).status, status, "{subtests:?} {overall} {code}");
         }
-        assert_eq!(Results::default().judge(0).status, Status::Fail);
+        assert_eq!(PiglitResults::default().judge(0).status, Status::Fail);
     }
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::config::suite::Suite;
 use crate::framework::case::Case;
 use crate::framework::hooks::{Hook, HookRequest, Hooked};
-use crate::framework::host::Host;
+use crate::framework::host::SuiteHost;
 use crate::framework::listing;
 use crate::model::case::Command;
 
@@ -16,7 +16,7 @@ pub const PYTEST: Hooked<Plugin> = Hooked(Plugin);
 impl Hook for Plugin {
     const PROGRAM: &str = "pytest";
 
-    fn start(suite: &Suite, host: &dyn Host, _: &mut HookRequest) -> Result<Command> {
+    fn start(suite: &Suite, host: &dyn SuiteHost, _: &mut HookRequest) -> Result<Command> {
         let runner =
             listing::runner(suite, host, Self::PROGRAM, &["pytest-3"], "pytest (pip install pytest)")?;
         let plugin = host.install(&[("ci_orch_pytest.py", include_str!("../hooks/ci_orch_pytest.py"))])?;

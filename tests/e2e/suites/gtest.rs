@@ -152,9 +152,40 @@ fn replay_runs_one_case_of_a_batched_suite() {
 }
 
 #[test]
-fn a_wrong_path_says_what_to_mend() {
+fn a_wrong_path_says_what_to_fix() {
     let project = acme("{kind: gtest, path: build/unit}");
     project.run(&[]).exits(4).says("build/unit, does not exist; build it first");
     set_suite(&project, "{kind: gtest, path: tool}");
     assert_ne!(project.run(&[]).says("is the suite's `kind` right for tool?").code, Some(0));
+}
+
+#[test]
+fn a_baselined_failure_does_not_hide_a_failed_tear_down() {
+    let source = r#"
+#include <gtest/gtest.h>
+static int live;
+static void check() { EXPECT_EQ(live, 0) << "handles leaked"; live = 0; }
+struct Global : testing::Environment { void TearDown() override { check(); } };
+static auto *global = testing::AddGlobalTestEnvironment(new Global);
+struct A : testing::Test { static void TearDownTestSuite() { if (getenv("BY_SUITE")) check(); } };
+TEST_F(A, Leaks) { live++; }
+TEST(B, Passes) {}
+TEST(C, Known) { FAIL(); }
+"#;
+    let project = acme("");
+    project.write("t.cc", source).write("known.csv", "C.Known,Fail\n");
+    must(Command::new("c++").current_dir(&project.dir).args([
+        "t.cc",
+        "-o",
+        "t",
+        "-lgtest",
+        "-lgtest_main",
+        "-pthread",
+    ]));
+    for env in ["{}", "{BY_SUITE: '1'}"] {
+        set_suite(&project, &format!("{{kind: gtest, path: t, baseline: known.csv, env: {env}}}"));
+        let ran = project.run(&["-j1"]).exits(1);
+        assert_outcomes(&ran, &[("A.Leaks", "fail"), ("B.Passes", "pass"), ("C.Known", "xfail")]);
+        assert!(log(&ran, "A.Leaks").contains("handles leaked"));
+    }
 }

@@ -97,3 +97,29 @@ def pytest_runtest_protocol(item, nextitem):
     let ran = project.run(&[]).exits(1);
     assert!(detail(&ran, "tests/test_a.py::test_a").contains("assert 1 == 2"));
 }
+
+#[test]
+fn a_known_failure_does_not_hide_one_outside_the_tests() {
+    let tear_down = "@pytest.fixture(scope='session', autouse=True)\ndef pool():\n    yield\n    assert not live, 'leaked'";
+    for (check, mark, reason) in [
+        (tear_down, "", "session fixture `pool` failed"),
+        (tear_down, "@pytest.mark.xfail", "session fixture `pool` failed"),
+        ("def pytest_sessionfinish(session):\n    if live: session.exitstatus = 1", "", "failed the session"),
+        ("def pytest_unconfigure():\n    assert not live, 'leaked'", "", "leaked"),
+    ] {
+        let project = project("baseline: known.csv");
+        let tests = format!(
+            "import pytest\nfrom conftest import live\ndef test_leaks(): live.append(1)\n\
+             def test_passes(): pass\n{mark}\ndef test_known(): assert 0\n"
+        );
+        project
+            .write("tests/conftest.py", format!("import pytest\nlive = []\n{check}\n"))
+            .write("tests/test_a.py", tests);
+        let [leaks, passes, known] =
+            ["leaks", "passes", "known"].map(|name| format!("tests/test_a.py::test_{name}"));
+        project.write("known.csv", if mark.is_empty() { format!("{known},Fail\n") } else { String::new() });
+        let ran = project.run(&["-j1"]).exits(1);
+        assert_outcomes(&ran, &[(&leaks, "fail"), (&passes, "pass"), (&known, "xfail")]);
+        assert!(detail(&ran, &leaks).contains(reason), "{}", ran.text());
+    }
+}

@@ -23,7 +23,7 @@ impl Compiler {
             let regex =
                 RegexBuilder::new(&translate(&pattern)).unicode(false).dot_matches_new_line(true).build();
             let regex = regex.map_err(|_| {
-                format!("`{pattern}` is not a regular expression; mend this test's properties")
+                format!("`{pattern}` is not a regular expression; fix this test's properties")
             })?;
             Ok(known.entry(pattern.clone()).or_insert(Arc::new((pattern, regex))).clone())
         };

@@ -1,0 +1,133 @@
+//! The programs that a glob matches, and what it leaves out that the user may have meant.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::framework::host::{FileKind, SuiteHost};
+
+const MOST_NAMED: usize = 10;
+/// Libraries, kernels and templates, which start as programs do.
+const NOT_PROGRAMS: [&str; 5] = ["so", "cubin", "hsaco", "aocx", "in"];
+
+pub struct GlobMatches {
+    /// Each with its path from the folder before the first wildcard.
+    pub programs: Vec<(String, PathBuf)>,
+    pub warnings: Vec<String>,
+}
+
+pub fn find(glob: &str, host: &dyn SuiteHost) -> Result<GlobMatches> {
+    let whole = Path::new(glob);
+    // The matrix's own folder may have a name that looks like a pattern.
+    let own_part = whole.strip_prefix(host.matrix_dir()).ok().and_then(Path::to_str).unwrap_or(glob);
+    let (folder, pattern) = match host.file_kind(whole) {
+        Some(FileKind::Program | FileKind::Plain) => {
+            let name = whole.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            return Ok(GlobMatches { programs: vec![(name, whole.into())], warnings: Vec::new() });
+        }
+        Some(FileKind::Folder) => (glob, "*"),
+        _ => split(own_part),
+    };
+    let folder = host.matrix_dir().join(folder);
+    let matcher = compile(pattern).with_context(|| format!("its `path`, {own_part}, is not a glob"))?;
+    let depth = if pattern.contains("**") { 64 } else { pattern.matches('/').count() + 1 };
+    let within = |path: &Path| path.strip_prefix(&folder).unwrap_or(path).to_owned();
+
+    let mut tree = host.walk(&folder, depth);
+    let (mut programs, mut plain, mut broken) = (Vec::new(), Vec::new(), Vec::new());
+    for path in tree.paths.into_iter().filter(|path| matcher.is_match(within(path))) {
+        match host.file_kind(&path) {
+            Some(FileKind::Program) => programs.push((within(&path).to_string_lossy().into_owned(), path)),
+            Some(FileKind::Plain) => plain.push(path),
+            Some(FileKind::Folder | FileKind::Special) => {}
+            None => broken.push(path),
+        }
+    }
+    // `*_test` and `*.sh` say what a test is called, while `build/*` also matches objects and data.
+    if pattern.ends_with('*') {
+        let endings: HashSet<_> = programs.iter().filter_map(|(_, path)| path.extension()).collect();
+        plain.retain(|path| {
+            path.extension().is_some_and(|ending| endings.contains(ending)) || may_be_program(path, host)
+        });
+    }
+    tree.unreadable.retain(|path| may_hold_matches(pattern, &within(path)));
+    tree.links_to_folders.retain(|link| {
+        let below = host.walk(link, depth.saturating_sub(within(link).iter().count())).paths;
+        below
+            .iter()
+            .any(|path| matcher.is_match(within(path)) && host.file_kind(path) == Some(FileKind::Program))
+    });
+
+    let left_out = [
+        (plain, "files that are not executable", "run `chmod +x` on those that are tests"),
+        (broken, "broken links or files that cannot be reached", "build what they point to, or remove them"),
+        (tree.unreadable, "folders that cannot be read", "run `chmod +rx` on them"),
+        (tree.links_to_folders, "programs behind links to folders", "give `path` the folder that holds them"),
+    ];
+    let warning = |(paths, what, fix): &(Vec<PathBuf>, &str, &str)| {
+        let mut names: Vec<_> = paths.iter().take(MOST_NAMED).map(|path| host.display(path)).collect();
+        names.extend((paths.len() > MOST_NAMED).then(|| format!("and {} more", paths.len() - MOST_NAMED)));
+        (!names.is_empty()).then(|| format!("{own_part} leaves out {what}: {}; {fix}", names.join(", ")))
+    };
+    let warnings: Vec<_> = left_out.iter().filter_map(warning).collect();
+    if programs.is_empty() {
+        let hint = if warnings.is_empty() {
+            "build the tests first, or fix `path`".to_owned()
+        } else {
+            warnings.join("; ")
+        };
+        bail!("no executable file matches {own_part}; {hint}");
+    }
+    Ok(GlobMatches { programs, warnings })
+}
+
+/// Splits a glob into the folder before its first wildcard, and the pattern within that folder.
+fn split(glob: &str) -> (&str, &str) {
+    let wildcard = glob.find(['*', '?', '[', '{']).unwrap_or(glob.len());
+    glob.split_at(glob[..wildcard].rfind('/').map_or(0, |slash| slash + 1))
+}
+
+fn compile(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher())
+}
+
+fn may_hold_matches(pattern: &str, folder: &Path) -> bool {
+    let parts = pattern.split('/').take_while(|part| !part.contains("**") && !part.contains('{'));
+    parts.zip(folder).all(|(part, name)| compile(part).map_or(true, |part| part.is_match(name)))
+}
+
+/// A script, a linked ELF file, or a file that cannot be read.
+fn may_be_program(path: &Path, host: &dyn SuiteHost) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    !name.split('.').skip(1).any(|ending| NOT_PROGRAMS.contains(&ending))
+        && host.read_start(path, 18).is_none_or(|start| {
+            // An ELF file's type is 2 or 3 once it is linked.
+            start.starts_with(b"#!") || matches!(start[..], [0x7f, b'E', b'L', b'F', .., 2 | 3, 0])
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_starts_at_its_first_wildcard() {
+        assert_eq!(split("build/t*/x"), ("build/", "t*/x"));
+        assert_eq!(split("*_test"), ("", "*_test"));
+    }
+
+    #[test]
+    fn only_folders_on_the_way_to_a_match_matter() {
+        for (pattern, folder, matters) in [
+            ("t*/x", "tests", true),
+            ("t*/x", "other", false),
+            ("t*/x", "", true),
+            ("t*/**/x", "tests/a/b", true),
+            ("{a/b,c}/x", "a/b", true),
+        ] {
+            assert_eq!(may_hold_matches(pattern, Path::new(folder)), matters, "{pattern} {folder}");
+        }
+    }
+}
