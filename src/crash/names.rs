@@ -1,6 +1,6 @@
 //! Reduces the names of functions and modules to what stays the same across builds and printers.
 
-use super::pattern;
+use super::pattern::pattern;
 
 pub use crate::model::text::file_name;
 

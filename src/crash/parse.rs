@@ -4,9 +4,12 @@ use std::borrow::Cow;
 
 use nix::sys::signal::Signal;
 
-use super::styles::{self, Start, Style};
-use super::trace::{Frame, Thread, Trace};
-use super::{PROCESS_HEADING, pattern};
+use super::pattern::pattern;
+use super::styles::{self, FrameStart, Style};
+use super::trace::{Frame, ParsedTrace, Thread};
+
+/// Begins each process's part of a backtrace file.
+pub const PROCESS_HEADING: &str = "Process:";
 
 /// Frames and threads past these are not read.
 const MOST_FRAMES: usize = 256;
@@ -18,10 +21,10 @@ const NARROWEST_TERMINAL: usize = 60;
 /// The lines after a signal's among which gdb prints where it stopped.
 const STOP_LINE_REACH: u8 = 4;
 
-pub fn parse(text: &str) -> Trace {
+pub fn parse(text: &str) -> ParsedTrace {
     let lines: Vec<Cow<str>> = text.lines().map(without_decoration).collect();
     let width = lines.iter().map(|line| line.chars().count()).max().unwrap_or(0);
-    let mut parser = Parser { width, ..Parser::default() };
+    let mut parser = TraceParser { width, ..TraceParser::default() };
     let mut processes = 0;
     for line in &lines {
         if line.starts_with(PROCESS_HEADING) {
@@ -42,25 +45,25 @@ fn without_decoration(line: &str) -> Cow<'_, str> {
     .replace_all(line, "")
 }
 
-struct Pending {
-    start: Start,
+struct PendingFrame {
+    start: FrameStart,
     /// The line where a debugger stopped, which is no part of a stack.
     is_stop: bool,
     /// Its last line filled the terminal.
     full: bool,
 }
 
-struct Mapping {
+struct MappedRange {
     range: std::ops::Range<u64>,
     offset: u64,
     path: String,
 }
 
 #[derive(Default)]
-struct Parser {
-    trace: Trace,
+struct TraceParser {
+    trace: ParsedTrace,
     width: usize,
-    pending: Option<Pending>,
+    pending: Option<PendingFrame>,
     last_index: Option<u64>,
     /// The next frame begins a new stack.
     stack_ended: bool,
@@ -68,27 +71,27 @@ struct Parser {
     stop_expected: u8,
     stopped_number: Option<u64>,
     stopped_lwp: Option<u64>,
-    mappings: Vec<Mapping>,
+    mappings: Vec<MappedRange>,
 }
 
-impl Parser {
+impl TraceParser {
     fn line(&mut self, line: &str) {
         let full = self.width >= NARROWEST_TERMINAL && line.chars().count() + 1 >= self.width;
         let stop_expected = self.stop_expected > 0;
         self.stop_expected = self.stop_expected.saturating_sub(1);
         if let Some(start) = styles::start(line) {
             self.end_frame();
-            self.pending = Some(Pending { start, is_stop: false, full });
+            self.pending = Some(PendingFrame { start, is_stop: false, full });
         } else if self.heading(line) || self.mapping(line) || self.continues(line, full) {
         } else if pattern!(r"^\s*0x[0-9a-f]+ in ").is_match(line)
             || (stop_expected && pattern!(r"^[A-Za-z_(][^\t]* \(\w*(=|\))").is_match(line))
         {
             self.end_frame();
-            let start = Start { style: Style::Numbered, index: None, text: line.to_owned() };
-            self.pending = Some(Pending { start, is_stop: true, full });
+            let start = FrameStart { style: Style::Numbered, index: None, text: line.to_owned() };
+            self.pending = Some(PendingFrame { start, is_stop: true, full });
         } else {
             self.end_frame();
-            self.remark(line);
+            self.other_line(line);
         }
     }
 
@@ -117,7 +120,7 @@ impl Parser {
     }
 
     fn end_frame(&mut self) {
-        let Some(Pending { start, is_stop, .. }) = self.pending.take() else { return };
+        let Some(PendingFrame { start, is_stop, .. }) = self.pending.take() else { return };
         if is_stop {
             self.stop = Some(styles::frame(start.style, &start.text));
             return;
@@ -182,7 +185,7 @@ impl Parser {
         } else {
             if found.name("current").is_some() {
                 self.stopped_number = number("lldb");
-                self.remark(line);
+                self.other_line(line);
             }
             // lldb prints its heading once where it stops, and again over the backtrace.
             self.trace.threads.retain(|it| number("lldb").is_none() || it.number != number("lldb"));
@@ -200,8 +203,8 @@ impl Parser {
     }
 
     /// Reads what other lines say about the crash.
-    fn remark(&mut self, line: &str) {
-        self.trace.heap_complaint |= self.trace.threads.is_empty() && pattern!(
+    fn other_line(&mut self, line: &str) {
+        self.trace.heap_error |= self.trace.threads.is_empty() && pattern!(
             r"^(\*\*\* (Error in|glibc detected) .*: )?((malloc|free|realloc|malloc_consolidate|munmap_chunk)\(\): ",
             r"|double free or corruption|corrupted (size vs|double-linked list))"
         )
@@ -249,12 +252,12 @@ impl Parser {
             && (is_file || path == "[vdso]")
             && self.mappings.len() < MOST_MAPPINGS
         {
-            self.mappings.push(Mapping { range: start..end, offset, path: path.to_owned() });
+            self.mappings.push(MappedRange { range: start..end, offset, path: path.to_owned() });
         }
         true
     }
 
-    fn finish(mut self) -> Trace {
+    fn finish(mut self) -> ParsedTrace {
         self.end_frame();
         let threads = &mut self.trace.threads;
         threads.retain(|thread| !thread.frames.is_empty());

@@ -1,7 +1,8 @@
 //! What is known about the frames that every program has.
 
+use super::pattern::pattern;
 use super::trace::Frame;
-use super::{names, pattern, styles};
+use super::{names, styles};
 
 /// Whether a library is one that the host's distribution installed.
 pub fn is_host_library(path: &str) -> bool {
@@ -17,7 +18,7 @@ pub fn in_libc(frame: &Frame) -> bool {
 }
 
 /// Whether a frame belongs to the language's own machinery, which says nothing about whose bug it is.
-pub fn is_plumbing(frame: &Frame) -> bool {
+pub fn is_language_runtime(frame: &Frame) -> bool {
     let libraries = pattern!(
         r"^(lib(c|m|dl|rt|pthread|stdc\+\+|c\+\+|c\+\+abi|gcc_s|unwind|[almt]san|ubsan|hwasan|SegFault|jemalloc)",
         r"(-[0-9.]+)?\.so|libclang_rt\.|libtcmalloc|ld-(linux|musl|[0-9])|linux-vdso|\[vdso\]|vgpreload_)"

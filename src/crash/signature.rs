@@ -2,48 +2,49 @@
 
 use std::collections::BTreeSet;
 
-use super::threads::{Process, Stack, owner};
+use super::context::{CrashContext, Owner, StackReason};
+use super::threads::{ProcessStacks, Stack, owner};
 use super::trace::Frame;
-use super::{Event, Owner, Scene, names, parse, rules};
+use super::{names, parse, rules};
 use crate::model::crash::{Crash, Site, StackFrame};
 use crate::model::text::short_hash;
 
 const FRAMES_HASHED: usize = 3;
 const FRAMES_SHOWN: usize = 24;
 /// A function that is on a stack this often is recursing without end.
-const RUNAWAY: usize = 12;
+const ENDLESS_RECURSION: usize = 12;
 /// Address randomisation leaves these bits alone.
 const PAGE_OFFSET: u64 = 0xfff;
 
 /// What the stacks in `text` say. Blame is left for later, and so is the signature of a corrupt heap.
-pub fn describe(text: &str, scene: &Scene) -> Crash {
+pub fn describe(text: &str, context: &CrashContext) -> Crash {
     let trace = parse::parse(text);
-    let process = Process::new(&trace, scene);
-    let (signal, hangs) = match scene.event {
-        Event::Fault(signal) => (Some(signal.to_owned()), false),
-        Event::Hang => (None, true),
-        Event::Write => (None, false),
-        Event::Pasted => {
+    let process = ProcessStacks::new(&trace, context);
+    let (signal, hangs) = match context.reason {
+        StackReason::Fault(signal) => (Some(signal.to_owned()), false),
+        StackReason::Hang => (None, true),
+        StackReason::Write => (None, false),
+        StackReason::Pasted => {
             let all_wait = trace.signal.is_none() && process.faulting().is_some_and(Stack::is_waiting);
             (trace.signal.clone().filter(|_| !trace.interrupted), trace.interrupted || all_wait)
         }
     };
     let mut crash = Crash { signal, ..Crash::default() };
     let Some(stack) = (if hangs { process.hanging() } else { process.faulting() }) else { return crash };
-    crash.stack = shown(stack, scene);
-    let crashed = !hangs && scene.event != Event::Write;
+    crash.stack = shown(stack, context);
+    let crashed = !hangs && context.reason != StackReason::Write;
     let event = if hangs { "hang" } else { "crash" };
 
-    let heap_complaint = trace.heap_complaint
+    let heap_error = trace.heap_error
         && (trace.self_printed || stack.aborted() || crash.signal.as_deref() == Some("SIGABRT"));
-    crash.corrupt_heap = crashed && (heap_complaint || stack.shows_corrupt_heap());
+    crash.corrupt_heap = crashed && (heap_error || stack.shows_corrupt_heap());
     if let Some(library) = process.unloading(stack).filter(|_| crashed && !crash.corrupt_heap) {
         crash.signature = Some(short_hash(["unloading", &names::module_key(library)]));
         crash.module = Some(names::module(library).to_owned());
-        return Crash { site: site_of((scene.owner)(library)), while_unloading: true, ..crash };
+        return Crash { site: site_of((context.owner)(library)), while_unloading: true, ..crash };
     }
 
-    let kernel = stack.kernel.filter(|_| !crash.corrupt_heap && scene.event != Event::Write);
+    let kernel = stack.kernel.filter(|_| !crash.corrupt_heap && context.reason != StackReason::Write);
     let Some(top) = kernel.or(stack.meaningful.first().copied()).or(stack.frames.first()) else {
         return crash;
     };
@@ -56,11 +57,21 @@ pub fn describe(text: &str, scene: &Scene) -> Crash {
         crash.signature = name.map(|name| short_hash(["kernel", how, name]));
         crash.in_kernel = true;
     } else if !crash.corrupt_heap {
-        crash.site = site(&stack.meaningful, scene);
-        let keys = keys(&stack.meaningful, scene);
+        crash.site = site(&stack.meaningful, context);
+        let keys = keys(&stack.meaningful, context);
         crash.signature = (!keys.is_empty()).then(|| short_hash([event.to_owned()].iter().chain(&keys)));
     }
     crash
+}
+
+/// What a text says by itself, with no matrix to tell whose each library is.
+pub fn describe_pasted(text: &str, is_vendor: fn(&str) -> bool) -> Crash {
+    let owner = |path: &str| match path {
+        _ if is_vendor(path) => Owner::Backend,
+        _ if rules::is_host_library(path) => Owner::Host,
+        _ => Owner::Test,
+    };
+    describe(text, &CrashContext { reason: StackReason::Pasted, owner: &owner, driver: None, is_vendor })
 }
 
 fn site_of(owner: Owner) -> Site {
@@ -73,8 +84,8 @@ fn site_of(owner: Owner) -> Site {
 }
 
 /// A host library counts as the backend's where the backend called it.
-fn site(frames: &[&Frame], scene: &Scene) -> Site {
-    let mut owners = frames.iter().map(|frame| owner(frame, scene));
+fn site(frames: &[&Frame], context: &CrashContext) -> Site {
+    let mut owners = frames.iter().map(|frame| owner(frame, context));
     match owners.next().flatten() {
         Some(Owner::Host) if owners.flatten().find(|it| *it != Owner::Host) == Some(Owner::Backend) => {
             Site::Backend
@@ -96,22 +107,22 @@ fn offset(frame: &Frame) -> Option<String> {
     frame.offset.map(|offset| format!("+{offset:#x}")).or_else(in_page)
 }
 
-fn shown(stack: &Stack, scene: &Scene) -> Vec<StackFrame> {
+fn shown(stack: &Stack, context: &CrashContext) -> Vec<StackFrame> {
     // Of the machinery on top, only what the program itself called is of interest.
     let hidden =
-        if stack.meaningful.is_empty() { 0 } else { stack.plumbing_on_top().len().saturating_sub(1) };
+        if stack.meaningful.is_empty() { 0 } else { stack.runtime_frames_on_top().len().saturating_sub(1) };
     let frames = stack.frames.iter().skip(hidden).take(FRAMES_SHOWN).map(|frame| StackFrame {
         function: label(frame).unwrap_or_else(|| "??".to_owned()),
         module: frame.module.as_deref().map(|path| names::module(path).to_owned()),
-        source: frame.source.as_deref().map(|source| short_source(source, frame, scene).to_owned()),
-        site: owner(frame, scene).map_or(Site::Unknown, site_of),
+        source: frame.source.as_deref().map(|source| short_source(source, frame, context).to_owned()),
+        site: owner(frame, context).map_or(Site::Unknown, site_of),
     });
     frames.collect()
 }
 
 /// Only the project's own sources lie at paths that mean something on this host.
-fn short_source<'s>(source: &'s str, frame: &Frame, scene: &Scene) -> &'s str {
-    let is_own = matches!(owner(frame, scene), Some(Owner::Test | Owner::Project));
+fn short_source<'s>(source: &'s str, frame: &Frame, context: &CrashContext) -> &'s str {
+    let is_own = matches!(owner(frame, context), Some(Owner::Test | Owner::Project));
     if is_own { source } else { names::file_name(source) }
 }
 
@@ -133,16 +144,17 @@ fn source_file(source: &str) -> Option<&str> {
     source.rsplit_once(':').map(|(file, _)| file)
 }
 
-fn keys(frames: &[&Frame], scene: &Scene) -> Vec<String> {
+fn keys(frames: &[&Frame], context: &CrashContext) -> Vec<String> {
     let all: Vec<Option<String>> = frames.iter().map(|frame| key(frame)).collect();
     // A stack overflows at any point of its cycle, so the cycle is what counts.
-    let recurs = |key: &&String| all.iter().flatten().filter(|other| other == key).count() >= RUNAWAY;
+    let recurs =
+        |key: &&String| all.iter().flatten().filter(|other| other == key).count() >= ENDLESS_RECURSION;
     if all.first().is_some_and(|top| top.as_ref().is_some_and(|top| recurs(&top))) {
         return all.iter().flatten().filter(recurs).cloned().collect::<BTreeSet<_>>().into_iter().collect();
     }
     let mut keys: Vec<String> = Vec::new();
     for (at, (frame, key)) in frames.iter().zip(all).enumerate() {
-        if keys.len() == FRAMES_HASHED || (at > 0 && is_caller_of(frames[at - 1], frame, scene)) {
+        if keys.len() == FRAMES_HASHED || (at > 0 && is_caller_of(frames[at - 1], frame, context)) {
             break;
         }
         let Some(key) = key else { break };
@@ -159,7 +171,7 @@ fn keys(frames: &[&Frame], scene: &Scene) -> Vec<String> {
 }
 
 /// Whether `outer` only uses the library that `inner` is in.
-fn is_caller_of(inner: &Frame, outer: &Frame, scene: &Scene) -> bool {
+fn is_caller_of(inner: &Frame, outer: &Frame, context: &CrashContext) -> bool {
     if rules::is_api_entry(inner) || outer.name() == "main" {
         return true;
     }
@@ -175,7 +187,7 @@ fn is_caller_of(inner: &Frame, outer: &Frame, scene: &Scene) -> bool {
         }
         // The loader stands between the program and a driver whose entry points have no names.
         (inner, Some(outer)) if inner.as_ref() != Some(outer) => {
-            !(scene.is_vendor)(outer) || outer.contains("libOpenCL")
+            !(context.is_vendor)(outer) || outer.contains("libOpenCL")
         }
         (inner, outer) => inner != outer,
     }

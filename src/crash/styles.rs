@@ -2,8 +2,9 @@
 
 use regex::Captures;
 
+use super::names;
+use super::pattern::pattern;
 use super::trace::Frame;
-use super::{names, pattern};
 
 /// What gdb prints for the frame that the kernel pushes under a signal handler.
 const GDB_TRAMPOLINE: &str = "<signal handler called>";
@@ -29,13 +30,13 @@ pub enum Style {
 
 /// The start of a frame, whose text may go on over the next lines.
 #[derive(Debug)]
-pub struct Start {
+pub struct FrameStart {
     pub style: Style,
     pub index: Option<u64>,
     pub text: String,
 }
 
-pub fn start(line: &str) -> Option<Start> {
+pub fn start(line: &str) -> Option<FrameStart> {
     let styles = [
         (Style::Lldb, pattern!(r"\bframe #(?<n>[0-9]+): (?<text>0x[0-9a-f]+.*)")),
         (Style::Numbered, pattern!(r"(^|[\s:|>])#(?<n>[0-9]+):?\s+(?<text>0x[0-9a-fA-F]{3,}\b.*)")),
@@ -53,7 +54,7 @@ pub fn start(line: &str) -> Option<Start> {
     styles.into_iter().find_map(|(style, pattern)| {
         let found = pattern.captures(line)?;
         let index = found.name("n").and_then(|n| n.as_str().parse().ok()).or(found.name("first").map(|_| 0));
-        Some(Start { style, index, text: found["text"].to_owned() })
+        Some(FrameStart { style, index, text: found["text"].to_owned() })
     })
 }
 

@@ -3,7 +3,7 @@
 mod properties;
 
 use super::*;
-use crate::model::crash::Site;
+use crate::model::crash::{Crash, Site};
 
 fn is_vendor(path: &str) -> bool {
     path.contains("libacme") || path.contains("libOpenCL")

@@ -21,7 +21,7 @@ impl Frame {
     }
 
     /// Whether nothing but its address is known.
-    pub fn is_wild(&self) -> bool {
+    pub fn is_unknown(&self) -> bool {
         self.function.is_none() && self.module.is_none()
     }
 }
@@ -37,7 +37,7 @@ pub struct Thread {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Trace {
+pub struct ParsedTrace {
     pub threads: Vec<Thread>,
     /// Which of `threads` the text names as the one that stopped.
     pub stopped: Option<usize>,
@@ -45,7 +45,7 @@ pub struct Trace {
     /// The text says that the process was interrupted, rather than that it crashed.
     pub interrupted: bool,
     /// The allocator printed a complaint.
-    pub heap_complaint: bool,
+    pub heap_error: bool,
     /// The process printed the stack itself, so that it begins in a signal handler.
     pub self_printed: bool,
     /// The files in its memory map. Where there are any, a frame without a module lies in no file.

@@ -26,11 +26,11 @@ use crate::model::crash::Crash;
 use crate::model::lock::lock;
 use crate::model::text::{file_stem, shell_line, shell_word};
 use crate::project::Project;
-use crate::sandbox::{Debugger, End, Job, Mode, Sandbox, Watch};
+use crate::sandbox::{AfterOutput, Debugger, End, Job, Mode, Sandbox};
 use crate::sys::Cancel;
 
 /// Reads a job's output as it comes.
-pub type Reader<'a> = Option<&'a mut dyn FnMut(&[u8]) -> Watch>;
+pub type Reader<'a> = Option<&'a mut dyn FnMut(&[u8]) -> AfterOutput>;
 
 /// What the workers of one run share.
 pub struct ExecContext<'p> {

@@ -4,15 +4,14 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::job::{End, Finished, Job, Watch};
+use super::job::{AfterOutput, End, Finished, Job};
 use super::snapshot::{Cause, CoreGuard, Snapshot};
-use super::wire::{Channel, Done, Reply, Request, SUPERVISE, TRACED, UNTRACED};
+use super::wire::{Channel, SUPERVISE, SupervisorReply, SupervisorRequest, TRACED, UNTRACED};
 use crate::config::matrix::SandboxMode;
 use crate::sys::Cancel;
 
@@ -49,7 +48,7 @@ impl Mode {
 }
 
 /// Sees a job's output as it comes.
-type Watcher<'a> = Option<&'a mut dyn FnMut(&[u8]) -> Watch>;
+type OutputReader<'a> = Option<&'a mut dyn FnMut(&[u8]) -> AfterOutput>;
 
 /// Runs one job at a time. Nothing that a job started is left when `run` returns.
 pub struct Sandbox {
@@ -63,20 +62,20 @@ impl Sandbox {
         Ok(Self { mode, supervisors: [None, None] })
     }
 
-    /// `watch` sees all output as it comes, whatever the cap leaves out.
+    /// `reader` sees all output as it comes, whatever the cap leaves out.
     /// `on_fault` sees each crash at once, after the output before it, while the job may still run.
     pub fn run(
         &mut self,
         job: &Job,
         cancel: &Cancel,
-        watch: Watcher,
+        reader: OutputReader,
         on_fault: &mut dyn FnMut(&Snapshot),
     ) -> Result<Finished> {
         if cancel.signal().is_some() {
-            return Ok(finished(bare(End::Cancelled, Duration::ZERO), Vec::new()));
+            return Ok(bare(End::Cancelled, Duration::ZERO));
         }
         let slot = &mut self.supervisors[usize::from(job.trace)];
-        let request = Request::Run { job, stream_output: watch.is_some() };
+        let request = SupervisorRequest::Run { job, stream_output: reader.is_some() };
         // One that has died since its last job is replaced.
         let waiting = slot.take().and_then(|mut idle| idle.channel.send(&request).is_ok().then_some(idle));
         let mut supervisor = match waiting {
@@ -91,29 +90,23 @@ impl Sandbox {
         };
         let started = Instant::now();
         let mut snapshots = Vec::new();
-        let done = match supervisor.follow(job.timeout, cancel, watch, on_fault, &mut snapshots)? {
-            Some(done) => {
-                *slot = (!done.stuck).then_some(supervisor);
-                done
+        let finished = match supervisor.follow(job.timeout, cancel, reader, on_fault, &mut snapshots)? {
+            Some(finished) => {
+                *slot = (!finished.stuck).then_some(supervisor);
+                finished
             }
-            None => Done {
+            None => Finished {
                 notes: vec!["the test's supervisor was killed, and the test with it".to_owned()],
                 ..bare(End::Signaled(libc::SIGKILL), started.elapsed())
             },
         };
-        Ok(finished(done, snapshots))
+        Ok(Finished { snapshots, ..finished })
     }
 }
 
-fn bare(end: End, duration: Duration) -> Done {
-    let (output, mapped, notes) = Default::default();
-    Done { end, duration, output, leaked_processes: 0, stuck: false, mapped, unwatched: None, notes }
-}
-
-fn finished(done: Done, snapshots: Vec<Snapshot>) -> Finished {
-    let Done { end, duration, output, leaked_processes, stuck, mapped, unwatched, notes } = done;
-    let mapped = mapped.into_iter().map(PathBuf::from).collect();
-    Finished { end, duration, output, snapshots, leaked_processes, stuck, mapped, unwatched, notes }
+fn bare(end: End, duration: Duration) -> Finished {
+    let (output, snapshots, mapped, unwatched, notes) = Default::default();
+    Finished { end, duration, output, snapshots, leaked_processes: 0, stuck: false, mapped, unwatched, notes }
 }
 
 struct Supervisor {
@@ -140,7 +133,7 @@ impl Supervisor {
             .context("cannot start the sandbox's supervisor")?;
         let mut supervisor = Self { process, channel: Channel::new(near) };
         match supervisor.channel.receive().context("the sandbox's supervisor ended as it started")? {
-            Reply::Failed(why) => bail!("cannot set up the sandbox: {why}"),
+            SupervisorReply::Failed(why) => bail!("cannot set up the sandbox: {why}"),
             _ => Ok(supervisor),
         }
     }
@@ -150,10 +143,10 @@ impl Supervisor {
         &mut self,
         timeout: Duration,
         cancel: &Cancel,
-        mut watch: Watcher,
+        mut reader: OutputReader,
         on_fault: &mut dyn FnMut(&Snapshot),
         snapshots: &mut Vec<Snapshot>,
-    ) -> Result<Option<Done>> {
+    ) -> Result<Option<Finished>> {
         let (mut since, mut allowed) = (Instant::now(), timeout);
         let mut stopped: Option<Instant> = None;
         loop {
@@ -162,10 +155,10 @@ impl Supervisor {
             }
             while let Some(reply) = self.channel.take().context("cannot read the supervisor's reply")? {
                 match reply {
-                    Reply::Ready => {}
-                    Reply::Failed(why) => bail!("the sandbox failed: {why}"),
-                    Reply::Done(done) => return Ok(Some(done)),
-                    Reply::Snapshot(mut snapshot) => {
+                    SupervisorReply::Ready => {}
+                    SupervisorReply::Failed(why) => bail!("the sandbox failed: {why}"),
+                    SupervisorReply::Finished(finished) => return Ok(Some(finished)),
+                    SupervisorReply::Snapshot(mut snapshot) => {
                         snapshot.core_guard = snapshot.core.clone().ok().map(CoreGuard);
                         if matches!(snapshot.cause, Cause::Fault(_)) {
                             // The job may be waiting for us meanwhile, so this is not its time.
@@ -175,8 +168,9 @@ impl Supervisor {
                         }
                         snapshots.push(*snapshot);
                     }
-                    Reply::Output(bytes) => {
-                        if let Some(Watch::RestartTimeout(limit)) = watch.as_mut().map(|watch| watch(&bytes))
+                    SupervisorReply::Output(bytes) => {
+                        if let Some(AfterOutput::RestartTimeout(limit)) =
+                            reader.as_mut().map(|reader| reader(&bytes))
                         {
                             (since, allowed) = (Instant::now(), limit);
                         }
@@ -190,7 +184,7 @@ impl Supervisor {
                 _ => continue,
             };
             stopped = Some(Instant::now());
-            if self.channel.send(&Request::<&Job>::Stop(end)).is_err() {
+            if self.channel.send(&SupervisorRequest::<&Job>::Stop(end)).is_err() {
                 return Ok(None);
             }
         }

@@ -42,7 +42,7 @@ struct IsolationFields {
 
 /// What the reader of a job's output wants next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Watch {
+pub enum AfterOutput {
     Continue,
     /// The job has this long from now.
     RestartTimeout(Duration),
@@ -59,11 +59,12 @@ pub enum End {
     NotStarted(String),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Finished {
     pub end: End,
     pub duration: Duration,
     /// Both streams: the head and the tail, with a line that says what was left out.
+    #[serde(with = "bytes")]
     pub output: Vec<u8>,
     /// In the order they were taken. For a hang, parents come before their children.
     pub snapshots: Vec<Snapshot>,
@@ -88,4 +89,17 @@ pub fn signal_name(signal: i32) -> String {
 pub fn is_fault(signal: i32) -> bool {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
     [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS].contains(&signal)
+}
+
+/// Sends bytes in one piece; serde would go one by one.
+pub(super) mod bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytes)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(<[u8]>::to_vec)
+    }
 }

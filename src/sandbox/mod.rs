@@ -1,15 +1,19 @@
 //! The supervisor that starts, traces, snapshots and ends tests, and the debugger that reads its snapshots.
 //!
+//! A [`Sandbox`] runs a [`Job`], and returns its [`End`], its output and a [`Snapshot`] of each crash or hang.
+//! A [`Debugger`] turns a snapshot into a [`Backtrace`].
+//!
 //! `client` and `debugger` run in ci-orch. `supervisor` and `capture` run in a child process, one for each
 //! worker, and `wire` is what the two sides say to each other.
 
 mod abilities;
+mod arch;
 mod capture;
 mod client;
 mod debugger;
 mod job;
 mod maps;
-mod procfs;
+mod proc;
 mod snapshot;
 mod supervisor;
 mod sys;
@@ -20,7 +24,7 @@ mod wire;
 pub use abilities::abilities;
 pub use client::{Mode, Sandbox};
 pub use debugger::{Backtrace, Debugger};
-pub use job::{End, Job, Watch, is_fault, signal_name};
+pub use job::{AfterOutput, End, Job, is_fault, signal_name};
 pub use snapshot::{Cause, Snapshot};
 pub use supervisor::child_main;
 pub use sys::release_memory;

@@ -54,7 +54,7 @@ pub(super) const MAX_FRAMES: usize = 64;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Stacks {
     /// The thread that faulted or wrote comes first.
-    pub threads: Vec<Thread>,
+    pub threads: Vec<SnapshotThread>,
     /// The mappings of code, and the start of each file.
     pub maps: Maps,
     /// The files that the frames are in.
@@ -64,16 +64,16 @@ pub(super) struct Stacks {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Thread {
+pub(super) struct SnapshotThread {
     pub tid: i32,
     pub name: String,
-    pub frames: Vec<Frame>,
+    pub frames: Vec<SnapshotFrame>,
     /// Equal for equal stacks, wherever their files were loaded. `None` where unwinding broke off.
     pub key: Option<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Frame {
+pub(super) struct SnapshotFrame {
     pub address: u64,
     /// As the symbol table has it.
     pub function: Option<String>,
@@ -85,14 +85,14 @@ pub(super) struct Frame {
 pub(super) struct CodeFile {
     pub path: String,
     pub build_id: Option<String>,
-    pub stamp: Stamp,
+    pub version: FileVersion,
 }
 
 /// Changes when a file is rewritten or replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Stamp(u64, u64, i64, i64);
+pub(super) struct FileVersion(u64, u64, i64, i64);
 
-impl Stamp {
+impl FileVersion {
     /// For code that is in no file.
     pub fn of_content<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Self {
         use std::hash::{DefaultHasher, Hash, Hasher};
@@ -102,7 +102,7 @@ impl Stamp {
     }
 }
 
-impl From<&std::fs::Metadata> for Stamp {
+impl From<&std::fs::Metadata> for FileVersion {
     fn from(file: &std::fs::Metadata) -> Self {
         use std::os::unix::fs::MetadataExt;
         Self(file.ino(), file.size(), file.mtime(), file.mtime_nsec())

@@ -7,6 +7,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{c_int, c_long, c_void};
 
+use super::arch::Registers;
+
 pub type Pid = i32;
 
 fn checked(result: c_long) -> io::Result<c_long> {
@@ -43,15 +45,15 @@ pub fn is_main_thread(tid: Pid) -> bool {
 }
 
 /// A ptrace request whose data is a number.
-fn command(request: c_long, tid: Pid, data: c_int, pass: u32) -> io::Result<()> {
-    let (tid, data, pass) = (c_long::from(tid), c_long::from(data), pass as c_long);
+fn command(request: c_long, tid: Pid, data: c_int, filter_key: u32) -> io::Result<()> {
+    let (tid, data, filter_key) = (c_long::from(tid), c_long::from(data), filter_key as c_long);
     // SAFETY: the requests of this module's callers take no pointers.
-    checked(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, 0 as c_long, data, pass) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_ptrace, request, tid, 0 as c_long, data, filter_key) }).map(drop)
 }
 
-/// `pass` goes in the fifth argument, which the kernel ignores and the supervisor's own filter knows.
-pub fn seize(tid: Pid, options: c_int, pass: u32) -> io::Result<()> {
-    command(libc::PTRACE_SEIZE as c_long, tid, options, pass)
+/// `filter_key` goes in the fifth argument, which the kernel ignores and the supervisor's own filter knows.
+pub fn seize(tid: Pid, options: c_int, filter_key: u32) -> io::Result<()> {
+    command(libc::PTRACE_SEIZE as c_long, tid, options, filter_key)
 }
 
 pub fn interrupt(tid: Pid) -> io::Result<()> {
@@ -87,19 +89,10 @@ pub fn resume(tid: Pid, how: Resume) {
     let _ = command(request as c_long, tid, signal, 0);
 }
 
-/// The kernel's `user_regs_struct` of x86-64.
-#[derive(Clone, Copy, Default)]
-pub struct Registers(pub [u64; 27]);
-
 impl Registers {
-    /// Whether this processor's registers are known here.
-    pub const SUPPORTED: bool = cfg!(target_arch = "x86_64");
-    const PC: usize = 16;
-    const SP: usize = 19;
-
     /// Succeeds only for a thread that is stopped for this tracer.
     pub fn of(tid: Pid) -> Option<Self> {
-        let mut words = [0; 27];
+        let Self(mut words) = Self::default();
         let mut buffer = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(&words) };
         let set = libc::NT_PRSTATUS as usize as *mut c_void;
         // SAFETY: the kernel writes at most `iov_len` bytes to `words`.
@@ -107,40 +100,6 @@ impl Registers {
         // A 32-bit program has a shorter set, in another order.
         (result == 0)
             .then(|| if buffer.iov_len == size_of_val(&words) { Self(words) } else { Self::default() })
-    }
-
-    pub fn from_position(pc: u64, sp: u64) -> Self {
-        let mut registers = Self::default();
-        (registers.0[Self::PC], registers.0[Self::SP]) = (pc, sp);
-        registers
-    }
-
-    /// The program counter and the stack pointer.
-    pub fn position(&self) -> (u64, u64) {
-        (self.0[Self::PC], self.sp())
-    }
-
-    pub fn sp(&self) -> u64 {
-        self.0[Self::SP]
-    }
-
-    /// The number of the system call that the thread is in.
-    pub fn call(&self) -> u64 {
-        self.0[15]
-    }
-
-    pub fn call_arguments(&self) -> [u64; 4] {
-        [14, 13, 12, 7].map(|index| self.0[index])
-    }
-
-    /// At a system call's stop: whether it has yet to run.
-    pub fn is_entering_call(&self) -> bool {
-        self.0[10] as i64 == -i64::from(libc::ENOSYS)
-    }
-
-    /// In the order of their DWARF numbers.
-    pub fn by_dwarf_number(&self) -> [u64; 17] {
-        [10, 12, 11, 5, 13, 14, 4, Self::SP, 9, 8, 7, 6, 3, 2, 1, 0, Self::PC].map(|index| self.0[index])
     }
 }
 
@@ -183,7 +142,7 @@ pub fn open_pty_writer(master: BorrowedFd) -> io::Result<OwnedFd> {
 }
 
 /// Undoes what ci-orch and its caller would pass on to tests: ignored signals and open files.
-pub fn forget_inheritance() {
+pub fn reset_inherited() {
     // The C library refuses to touch two signals, which its own `posix_spawn` leaves ignored.
     let default_action = [0u64; 4];
     for signal in 1..=libc::SIGRTMAX() {

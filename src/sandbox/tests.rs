@@ -75,7 +75,7 @@ fn a_crash_is_announced_after_its_output_while_the_job_runs_and_outlasts_a_cance
     let (cancel, output, mut announced) = (Cancel::new(), RefCell::new(Vec::new()), Vec::new());
     let mut reader = |bytes: &[u8]| {
         output.borrow_mut().extend_from_slice(bytes);
-        Watch::Continue
+        AfterOutput::Continue
     };
     let mut on_fault = |snapshot: &Snapshot| {
         announced.push((snapshot.output_offset, output.borrow().clone()));
@@ -150,4 +150,32 @@ fn faults_made_on_purpose_do_not_crowd_out_a_real_one() {
     let probes = summary(&zoo.run("ZOO_N=5000 exec ./zoo jumped-often"));
     assert_eq!(probes[..8], ["Caught(SIGSEGV) write_null"; 8]);
     assert_eq!(probes[8..], ["Caught(SIGSEGV) wild_call"]);
+}
+
+#[test]
+fn a_process_with_an_odd_name_keeps_its_crash_and_its_ancestors() {
+    let finished = Zoo::build().run("./zoo odd-name; exit");
+    assert_eq!(summary(&finished), ["Fault(SIGSEGV) write_null"]);
+    assert_eq!(finished.snapshots[0].ancestors, [["/bin/sh", "-c", "./zoo odd-name; exit"]]);
+}
+
+#[test]
+fn a_job_that_cannot_be_traced_says_why() {
+    const EXPECTED: &str = "EXPECTED_REASON";
+    if let Ok(expected) = std::env::var(EXPECTED) {
+        let job = Job { argv: vec!["true".into()], timeout: Duration::from_secs(60), ..Job::default() };
+        assert_eq!(run(&job).unwatched, None);
+        let finished = run(&Job { trace: true, ..job });
+        assert_eq!(finished.end, End::Exited(0));
+        return assert!(finished.unwatched.unwrap().starts_with(&expected));
+    }
+    let zoo = Zoo::build();
+    for (wrapper, reason) in
+        [("./zoo without-ptrace", "ptrace is denied"), ("strace -fo/dev/null", "another program traces")]
+    {
+        let mut again = Command::new("env");
+        again.args(wrapper.split(' ')).arg(std::env::current_exe().unwrap()).arg("cannot_be_traced_says_why");
+        let output = again.env(EXPECTED, reason).current_dir(&zoo.0).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    }
 }

@@ -2,12 +2,11 @@
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::job::End;
+use super::job::{End, Finished, bytes};
 use super::snapshot::Snapshot;
 
 /// The first argument that makes ci-orch a supervisor. The mode and [`TRACED`] or [`UNTRACED`] follow.
@@ -17,7 +16,7 @@ pub const UNTRACED: &str = "untraced";
 
 /// `J` is a job, borrowed on the sending side.
 #[derive(Serialize, Deserialize)]
-pub enum Request<J> {
+pub enum SupervisorRequest<J> {
     Run {
         job: J,
         stream_output: bool,
@@ -27,39 +26,14 @@ pub enum Request<J> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Reply {
+pub enum SupervisorReply {
     Ready,
     /// The supervisor cannot go on.
     Failed(String),
     Output(#[serde(with = "bytes")] Vec<u8>),
     Snapshot(Box<Snapshot>),
-    Done(Done),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Done {
-    pub end: End,
-    pub duration: Duration,
-    #[serde(with = "bytes")]
-    pub output: Vec<u8>,
-    pub leaked_processes: u32,
-    pub stuck: bool,
-    pub mapped: Vec<String>,
-    pub unwatched: Option<String>,
-    pub notes: Vec<String>,
-}
-
-/// Sends bytes in one piece; serde would go one by one.
-mod bytes {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(bytes)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(<[u8]>::to_vec)
-    }
+    /// Without the snapshots, which came one by one.
+    Finished(Finished),
 }
 
 const HEADER: usize = size_of::<u32>();
@@ -127,13 +101,15 @@ mod tests {
         let sizes = [0, 1, 1 << 20, 5];
         let sender = std::thread::spawn(move || {
             let mut far = Channel::new(far);
-            sizes.iter().for_each(|&size| far.send(&Reply::Output(vec![7; size])).unwrap());
+            sizes.iter().for_each(|&size| far.send(&SupervisorReply::Output(vec![7; size])).unwrap());
         });
         let mut near = Channel::new(near);
         for size in sizes {
-            assert!(matches!(near.receive().unwrap(), Reply::Output(bytes) if bytes == vec![7; size]));
+            assert!(
+                matches!(near.receive().unwrap(), SupervisorReply::Output(bytes) if bytes == vec![7; size])
+            );
         }
         sender.join().unwrap();
-        assert_eq!(near.receive::<Reply>().err().unwrap().kind(), io::ErrorKind::UnexpectedEof);
+        assert_eq!(near.receive::<SupervisorReply>().err().unwrap().kind(), io::ErrorKind::UnexpectedEof);
     }
 }

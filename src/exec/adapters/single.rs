@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Progress, Work, judge, without_running};
 use crate::exec::launch::{Reader, Worker};
 use crate::framework::{ReportedStatus, TestCommand};
-use crate::sandbox::{End, Watch};
+use crate::sandbox::{AfterOutput, End};
 
 pub fn run(worker: &mut Worker, work: &Work, place: usize, progress: &mut dyn FnMut(Progress)) -> Result<()> {
     let (project, framework, case) = (worker.context.project, work.framework(), work.case(place));
@@ -20,9 +20,9 @@ pub fn run(worker: &mut Worker, work: &Work, place: usize, progress: &mut dyn Fn
     progress(Progress::Started(place));
 
     let mut stream_judge = framework.stream_judge(case);
-    let mut read = stream_judge
-        .as_mut()
-        .map(|judge| |bytes: &[u8]| judge.feed(bytes).map_or(Watch::Continue, Watch::RestartTimeout));
+    let mut read = stream_judge.as_mut().map(|judge| {
+        |bytes: &[u8]| judge.feed(bytes).map_or(AfterOutput::Continue, AfterOutput::RestartTimeout)
+    });
     let reader: Reader = read.as_mut().map(|read| read as _);
     let mut launched = worker.launch(&work.launch(place, &command), reader)?;
     if launched.end == End::Cancelled {

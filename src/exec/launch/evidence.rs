@@ -7,7 +7,7 @@ use std::path::Path;
 use super::{ExecContext, Fault, Launch};
 use crate::backend::is_vendor_library;
 use crate::crash;
-use crate::crash::{Event, Owner, Scene};
+use crate::crash::{CrashContext, Owner, StackReason};
 use crate::framework;
 use crate::model::crash::{Crash, Site};
 use crate::model::text::shell_line;
@@ -47,7 +47,8 @@ impl Examiner<'_> {
         }
         let exe = Path::new(self.job.argv.first()?);
         let backtrace = self.context.debugger.rerun(sandbox, self.job, cancel);
-        let reading = self.describe(backtrace, Event::Fault(&signal_name(signal)), &self.job.argv, None);
+        let reading =
+            self.describe(backtrace, StackReason::Fault(&signal_name(signal)), &self.job.argv, None);
         let crash = self.keep(reading);
         Some(Fault {
             crash,
@@ -64,9 +65,9 @@ impl Examiner<'_> {
             match &snapshot.cause {
                 Cause::Fault(signal) => found.faults.push(self.fault(&snapshot, signal, end)),
                 Cause::Caught(_) => {}
-                Cause::Hang => hung.push(self.debug(&snapshot, Event::Hang)),
+                Cause::Hang => hung.push(self.debug(&snapshot, StackReason::Hang)),
                 Cause::Wrote => {
-                    let writer = self.debug(&snapshot, Event::Write).crash;
+                    let writer = self.debug(&snapshot, StackReason::Write).crash;
                     self.context.writers().push(writer);
                 }
             }
@@ -85,7 +86,7 @@ impl Examiner<'_> {
         let crash = if deliberate && *end == End::Exited(0) {
             Crash { signal: Some(signal.to_owned()), ..Crash::default() }
         } else {
-            let reading = self.debug(snapshot, Event::Fault(signal));
+            let reading = self.debug(snapshot, StackReason::Fault(signal));
             deliberate |= is_fork(snapshot) && reading.text.contains("testing::Test::Run");
             self.keep(reading)
         };
@@ -111,7 +112,7 @@ impl Examiner<'_> {
         self.keep(chosen)
     }
 
-    fn debug(&self, snapshot: &Snapshot, event: Event) -> Reading {
+    fn debug(&self, snapshot: &Snapshot, event: StackReason) -> Reading {
         let backtrace = self.context.debugger.backtrace(snapshot);
         self.describe(backtrace, event, &snapshot.argv, snapshot.lit_test.as_deref())
     }
@@ -119,7 +120,7 @@ impl Examiner<'_> {
     fn describe(
         &self,
         backtrace: Backtrace,
-        event: Event,
+        event: StackReason,
         argv: &[String],
         lit_test: Option<&str>,
     ) -> Reading {
@@ -130,8 +131,8 @@ impl Examiner<'_> {
         let stacks = secrets.mask(&backtrace.text);
         let mut crash = crash::describe(
             &stacks,
-            &Scene {
-                event,
+            &CrashContext {
+                reason: event,
                 owner: &owner,
                 driver: installed.environment.driver(),
                 is_vendor: is_vendor_library,

@@ -1,4 +1,4 @@
-//! Writes an ELF core file of x86-64.
+//! Writes an ELF core file.
 
 use std::fs::DirBuilder;
 use std::io::{self, BufWriter, Write};
@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::Subject;
-use super::image::Process;
-use crate::sandbox::procfs;
-use crate::sandbox::sys::{Pid, Registers};
+use super::process::TracedProcess;
+use crate::sandbox::arch::{self, Registers};
+use crate::sandbox::proc;
+use crate::sandbox::sys::Pid;
 
 const HEADER_SIZE: u16 = 64;
 const SEGMENT_SIZE: u16 = 56;
@@ -17,16 +17,16 @@ const SEGMENT_SIZE: u16 = 56;
 /// Returns the new file in `dir`, which only its owner can read.
 pub fn write(
     dir: &Path,
-    process: &Process,
-    subject: &Subject,
+    process: &TracedProcess,
+    signal: i32,
     threads: &[(Pid, Registers)],
     ranges: &[Range<u64>],
 ) -> io::Result<PathBuf> {
     let mut notes = Vec::new();
     for (tid, registers) in threads {
-        add_note(&mut notes, libc::NT_PRSTATUS, &thread_status(*tid, subject.signal, registers));
+        add_note(&mut notes, libc::NT_PRSTATUS, &arch::thread_status(*tid, signal, registers));
     }
-    add_note(&mut notes, libc::NT_AUXV, &procfs::bytes(process.tid, "auxv"));
+    add_note(&mut notes, libc::NT_AUXV, &proc::bytes(process.tid, "auxv"));
     let segments = u16::try_from(ranges.len() + 1).map_err(io::Error::other)?;
 
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
@@ -63,21 +63,12 @@ pub fn write(
 fn header(segments: u16) -> Vec<u8> {
     // 64 bits, little-endian, version 1.
     let mut header = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
-    header.extend([libc::ET_CORE, libc::EM_X86_64].map(u16::to_le_bytes).as_flattened());
+    header.extend([libc::ET_CORE, arch::ELF_MACHINE].map(u16::to_le_bytes).as_flattened());
     header.extend(1u32.to_le_bytes());
     // No entry point, the segments' table next, no sections, no flags.
     header.extend([0, u64::from(HEADER_SIZE), 0].map(u64::to_le_bytes).as_flattened());
     header.extend([0, 0, HEADER_SIZE, SEGMENT_SIZE, segments, 0, 0, 0].map(u16::to_le_bytes).as_flattened());
     header
-}
-
-/// The kernel's `elf_prstatus`.
-fn thread_status(tid: Pid, signal: i32, registers: &Registers) -> [u8; 336] {
-    let mut status = [0; 336];
-    status[12..14].copy_from_slice(&(signal as u16).to_le_bytes());
-    status[32..36].copy_from_slice(&tid.to_le_bytes());
-    status[112..328].copy_from_slice(registers.0.map(u64::to_le_bytes).as_flattened());
-    status
 }
 
 fn add_note(notes: &mut Vec<u8>, kind: i32, content: &[u8]) {

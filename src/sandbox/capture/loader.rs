@@ -1,8 +1,8 @@
 //! The dynamic loader's list of libraries, which is how gdb finds them.
 
-use super::image::Process;
-use super::memory::{LIST_LENGTH, PAGE};
-use crate::sandbox::procfs;
+use super::memory::{LIST_LENGTH, Memory, PAGE};
+use crate::sandbox::maps::Maps;
+use crate::sandbox::sys::Pid;
 
 const DT_DEBUG: u64 = 21;
 
@@ -16,18 +16,15 @@ pub struct Libraries {
 
 impl Libraries {
     /// As much as can be read; a static program has none.
-    pub fn find(process: &Process) -> Self {
+    pub fn find(tid: Pid, memory: &Memory) -> Self {
         let mut libraries = Self::default();
-        libraries.follow(process);
+        libraries.follow(tid, memory);
         libraries
     }
 
-    fn follow(&mut self, process: &Process) -> Option<()> {
-        let memory = &process.memory;
-        let auxv = procfs::bytes(process.tid, "auxv");
-        let auxv: Vec<u64> = auxv.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        let given = |key: u64| auxv.chunks_exact(2).find(|pair| pair[0] == key).map(|pair| pair[1]);
-        let (table, count): (u64, u64) = (given(libc::AT_PHDR as _)?, given(libc::AT_PHNUM as _)?);
+    fn follow(&mut self, tid: Pid, memory: &Memory) -> Option<()> {
+        let auxv = procfs::process::Process::new(tid).ok()?.auxv().ok()?;
+        let (table, count) = (*auxv.get(&(libc::AT_PHDR as _))?, *auxv.get(&(libc::AT_PHNUM as _))?);
         let header = |kind: u32| {
             let mut headers = (0..count.min(64)).filter_map(|index| memory.words::<7>(table + 56 * index));
             headers
@@ -52,12 +49,10 @@ impl Libraries {
     }
 
     /// What the loader calls the libraries at these paths, which may be the names of links to them.
-    pub fn names_of(&self, process: &Process, paths: &[&str]) -> Vec<String> {
-        let is_wanted =
-            |inside: u64| process.maps.at(inside).is_some_and(|m| paths.contains(&m.path.as_str()));
+    pub fn names_of(&self, maps: &Maps, memory: &Memory, paths: &[&str]) -> Vec<String> {
+        let is_wanted = |inside: u64| maps.at(inside).is_some_and(|m| paths.contains(&m.path.as_str()));
         let wanted = self.entries.iter().filter(|(inside, _)| is_wanted(*inside));
-        let names =
-            wanted.map(|&(_, name)| String::from_utf8_lossy(&process.memory.string(name)).into_owned());
+        let names = wanted.map(|&(_, name)| String::from_utf8_lossy(&memory.string(name)).into_owned());
         names.filter(|name| !name.is_empty()).collect()
     }
 }

@@ -6,14 +6,14 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
+use crate::sandbox::arch::RED_ZONE;
 use crate::sandbox::sys::Pid;
 
 pub const PAGE: u64 = 4096;
 /// How far a list is followed; in a crashed process it may loop.
 pub const LIST_LENGTH: usize = 4096;
-
-/// The bytes below the stack pointer that a function may use.
-pub const RED_ZONE: u64 = 128;
+/// The most that is read of generated code and its symbols.
+pub const JIT_BYTES: u64 = 32 << 20;
 const SAVED_STACK: u64 = 256 << 10;
 
 /// A copy of the newest part of a stack.

@@ -1,4 +1,7 @@
 //! Takes a snapshot of a process: its stacks by our own unwinder, and a small core for gdb.
+//!
+//! A job's [`Snapshotter`] answers each [`SnapshotRequest`]. It reads a `TracedProcess`, which is the process's
+//! [`Memory`] and the ELF `Image` at each address.
 
 mod core;
 mod image;
@@ -6,6 +9,7 @@ mod jit;
 mod loader;
 mod memory;
 mod pages;
+mod process;
 mod unwind;
 
 use std::collections::HashSet;
@@ -13,13 +17,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use self::image::Process;
 pub use self::memory::{Memory, SavedStack};
+use self::process::TracedProcess;
 use self::unwind::Unwound;
 pub use self::unwind::position_after_handler;
-use super::procfs::{self, Fields};
-use super::snapshot::{Cause, Frame, LIT_TEST_VARIABLE, Snapshot, Stacks, Thread};
-use super::sys::{self, Pid, Registers};
+use super::arch::Registers;
+use super::proc::{self, StatusFile};
+use super::snapshot::{Cause, LIT_TEST_VARIABLE, Snapshot, SnapshotFrame, SnapshotThread, Stacks};
+use super::sys::{self, Pid};
 
 /// The most that one job's cores may take on disk. Later snapshots have their stacks, and no core.
 const CORE_BUDGET: u64 = 128 << 20;
@@ -31,7 +36,7 @@ const MAX_SNAPSHOTS: usize = 2000;
 const STOPPING: Duration = Duration::from_secs(2);
 
 /// What to take a snapshot of.
-pub struct Subject {
+pub struct SnapshotRequest {
     pub pid: Pid,
     /// The thread to list first.
     pub first: Option<Pid>,
@@ -48,7 +53,7 @@ pub struct SavedThread {
 }
 
 /// Takes one job's snapshots, within its limits.
-pub struct Recorder<'a> {
+pub struct Snapshotter<'a> {
     dir: &'a Path,
     taken: usize,
     missed: usize,
@@ -56,7 +61,7 @@ pub struct Recorder<'a> {
     caught_core_bytes: u64,
 }
 
-impl<'a> Recorder<'a> {
+impl<'a> Snapshotter<'a> {
     pub fn new(dir: &'a Path) -> Self {
         Self { dir, taken: 0, missed: 0, core_bytes: 0, caught_core_bytes: 0 }
     }
@@ -67,37 +72,37 @@ impl<'a> Recorder<'a> {
     }
 
     /// Leaves the process's threads stopped; each stop is reported to the tracer as any other.
-    pub fn record(&mut self, mut subject: Subject, root: Pid) -> Option<Snapshot> {
-        let is_root = subject.pid == root;
-        let (mut threads, stack) = match subject.saved.take() {
-            Some(saved) => (vec![(subject.first?, saved.registers)], saved.stack),
+    pub fn record(&mut self, mut request: SnapshotRequest, root: Pid) -> Option<Snapshot> {
+        let is_root = request.pid == root;
+        let (mut threads, stack) = match request.saved.take() {
+            Some(saved) => (vec![(request.first?, saved.registers)], saved.stack),
             None if self.taken >= MAX_SNAPSHOTS && !is_root => {
                 self.missed += 1;
                 return None;
             }
             None => {
                 self.taken += 1;
-                (freeze(subject.pid), SavedStack::default())
+                (freeze(request.pid), SavedStack::default())
             }
         };
-        threads.sort_by_key(|(tid, _)| (Some(*tid) != subject.first, *tid != subject.pid));
+        threads.sort_by_key(|(tid, _)| (Some(*tid) != request.first, *tid != request.pid));
         let tid = threads.first()?.0;
-        let mut process = Process::open(tid);
+        let mut process = TracedProcess::open(tid);
         process.memory.saved = stack;
         let unwound: Vec<Unwound> = threads.iter().map(|(_, at)| unwind::unwind(&process, at)).collect();
         let variable = format!("{LIT_TEST_VARIABLE}=");
         Some(Snapshot {
-            cause: subject.cause.clone(),
+            cause: request.cause.clone(),
             is_root,
-            exe: executable(tid),
-            argv: procfs::strings(tid, "cmdline"),
-            ancestors: ancestors(subject.pid),
-            lit_test: procfs::strings(tid, "environ")
+            exe: proc::executable(tid),
+            argv: proc::strings(tid, "cmdline"),
+            ancestors: ancestors(request.pid),
+            lit_test: proc::strings(tid, "environ")
                 .iter()
                 .find_map(|v| v.strip_prefix(&variable))
                 .map(Into::into),
             output_offset: 0,
-            core: self.write_core(&process, &subject, &threads, &unwound),
+            core: self.write_core(&process, &request, &threads, &unwound),
             stacks: stacks(&process, &threads, &unwound),
             core_guard: None,
         })
@@ -105,14 +110,14 @@ impl<'a> Recorder<'a> {
 
     fn write_core(
         &mut self,
-        process: &Process,
-        subject: &Subject,
+        process: &TracedProcess,
+        request: &SnapshotRequest,
         threads: &[(Pid, Registers)],
         unwound: &[Unwound],
     ) -> Result<PathBuf, String> {
         let ranges = pages::select(process, threads, unwound);
         let size: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        let (used, budget, what) = match subject.cause {
+        let (used, budget, what) = match request.cause {
             Cause::Caught(_) => (&mut self.caught_core_bytes, CAUGHT_CORE_BUDGET, "cores of caught faults"),
             _ => (&mut self.core_bytes, CORE_BUDGET, "cores"),
         };
@@ -120,7 +125,7 @@ impl<'a> Recorder<'a> {
             return Err(format!("this test's {what} reached their limit of {} MiB", budget >> 20));
         }
         *used += size;
-        core::write(self.dir, process, subject, threads, &ranges)
+        core::write(self.dir, process, request.signal, threads, &ranges)
             .map_err(|error| format!("no core could be written to {}: {error}", self.dir.display()))
     }
 }
@@ -131,8 +136,7 @@ pub fn freeze(pid: Pid) -> Vec<(Pid, Registers)> {
     let (mut frozen, mut seen) = (Vec::new(), HashSet::new());
     // A thread may start another before it stops.
     loop {
-        let mut waiting: Vec<Pid> =
-            procfs::threads(pid).into_iter().filter(|&tid| seen.insert(tid)).collect();
+        let mut waiting: Vec<Pid> = proc::threads(pid).into_iter().filter(|&tid| seen.insert(tid)).collect();
         if waiting.is_empty() {
             return frozen;
         }
@@ -142,9 +146,9 @@ pub fn freeze(pid: Pid) -> Vec<(Pid, Registers)> {
             waiting.iter().partition(|&&t| sys::interrupt(t).is_ok());
         while !waiting.is_empty() && started.elapsed() < STOPPING {
             std::thread::sleep(Duration::from_micros(50));
-            waiting.retain(|&tid| !stops(tid) && procfs::is_running(tid));
+            waiting.retain(|&tid| !stops(tid) && proc::is_running(tid));
         }
-        let others = waiting.into_iter().chain(untraced).filter(|&tid| procfs::is_running(tid));
+        let others = waiting.into_iter().chain(untraced).filter(|&tid| proc::is_running(tid));
         frozen.extend(others.map(|tid| (tid, position_in_kernel(tid).unwrap_or_default())));
         if started.elapsed() >= STOPPING {
             return frozen;
@@ -154,45 +158,41 @@ pub fn freeze(pid: Pid) -> Vec<(Pid, Registers)> {
 
 /// For a thread that is blocked and cannot be stopped, `/proc` still tells the two registers that matter most.
 fn position_in_kernel(tid: Pid) -> Option<Registers> {
-    let text = procfs::text(tid, "syscall");
+    let text = proc::text(tid, "syscall");
     let mut words = text.split_whitespace().rev().map(|word| u64::from_str_radix(word.get(2..)?, 16).ok());
     Some(Registers::from_position(words.next()??, words.next()??))
 }
 
 /// Of a thread's `faults`, oldest first, the signal of the outermost whose handler it has not left.
 pub fn fault_being_handled(tid: Pid, now: &Registers, faults: &[(i32, Registers)]) -> Option<i32> {
-    let stack = unwind::unwind(&Process::open(tid), now);
+    let stack = unwind::unwind(&TracedProcess::open(tid), now);
     let on_stack = faults.iter().find(|(_, at)| stack.interruptions.contains(&at.position()));
     // Where the stack cannot be read: a signal is blocked while its handler runs.
     let blocked = || {
-        faults.last().filter(|(s, _)| !stack.reached_start && Fields::status(tid).has_signal("SigBlk", *s))
+        faults
+            .last()
+            .filter(|(s, _)| !stack.reached_start && StatusFile::status(tid).has_signal("SigBlk", *s))
     };
     on_stack.or_else(blocked).map(|(signal, _)| *signal)
 }
 
-fn executable(tid: Pid) -> PathBuf {
-    let path = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
-    let path = path.to_string_lossy();
-    path.strip_suffix(" (deleted)").unwrap_or(&path).into()
-}
-
 fn ancestors(pid: Pid) -> Vec<Vec<String>> {
-    let parents = std::iter::successors(procfs::parent(pid), |&pid| procfs::parent(pid));
+    let parents = std::iter::successors(proc::parent(pid), |&pid| proc::parent(pid));
     let below_us = parents.take_while(|&pid| pid != std::process::id() as Pid).take(64);
-    below_us.map(|pid| procfs::strings(pid, "cmdline")).collect()
+    below_us.map(|pid| proc::strings(pid, "cmdline")).collect()
 }
 
-fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) -> Stacks {
-    let addresses = || unwound.iter().flat_map(|stack| &stack.steps).map(|step| step.inside);
+fn stacks(process: &TracedProcess, threads: &[(Pid, Registers)], unwound: &[Unwound]) -> Stacks {
+    let addresses = || unwound.iter().flat_map(|stack| &stack.frames).map(|frame| frame.inside);
     let names = process.function_names(addresses());
-    let thread = |(&(tid, _), stack): (&(Pid, Registers), &Unwound)| Thread {
+    let thread = |(&(tid, _), stack): (&(Pid, Registers), &Unwound)| SnapshotThread {
         tid,
-        name: procfs::text(tid, &format!("task/{tid}/comm")).trim_end().to_owned(),
-        frames: (stack.steps.iter())
-            .map(|step| Frame {
-                address: step.address,
-                function: names.get(&step.inside).cloned(),
-                is_signal: step.is_signal,
+        name: proc::text(tid, &format!("task/{tid}/comm")).trim_end().to_owned(),
+        frames: (stack.frames.iter())
+            .map(|frame| SnapshotFrame {
+                address: frame.address,
+                function: names.get(&frame.inside).cloned(),
+                is_signal: frame.is_signal,
             })
             .collect(),
         key: key(process, stack),
@@ -200,7 +200,7 @@ fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) 
     let files = process.files(addresses());
     let paths: Vec<&str> = files.iter().map(|file| file.path.as_str()).collect();
     let is_all = unwound.iter().all(|stack| (stack.reached_start || stack.is_cut) && !stack.meets_jit);
-    let libraries = is_all.then(|| process.libraries().names_of(process, &paths));
+    let libraries = is_all.then(|| process.libraries().names_of(&process.maps, &process.memory, &paths));
     Stacks {
         threads: threads.iter().zip(unwound).map(thread).collect(),
         maps: process.maps.of_code(),
@@ -209,11 +209,11 @@ fn stacks(process: &Process, threads: &[(Pid, Registers)], unwound: &[Unwound]) 
     }
 }
 
-fn key(process: &Process, stack: &Unwound) -> Option<u64> {
+fn key(process: &TracedProcess, stack: &Unwound) -> Option<u64> {
     let mut hasher = DefaultHasher::new();
-    for step in &stack.steps {
-        let image = process.image_at(step.inside)?;
-        (&image.path, image.stamp, step.address.wrapping_sub(image.start)).hash(&mut hasher);
+    for frame in &stack.frames {
+        let image = process.image_at(frame.inside)?;
+        (&image.path, image.version, frame.address.wrapping_sub(image.start)).hash(&mut hasher);
     }
     (stack.reached_start || stack.is_cut).then(|| hasher.finish())
 }

@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 
-use super::image::Process;
-use super::jit::JIT_BYTES;
-use super::memory::{PAGE, RED_ZONE};
+use super::memory::{JIT_BYTES, PAGE};
+use super::process::TracedProcess;
 use super::unwind::Unwound;
+use crate::sandbox::arch::RED_ZONE;
+use crate::sandbox::arch::Registers;
 use crate::sandbox::maps::VDSO;
-use crate::sandbox::sys::{Pid, Registers};
+use crate::sandbox::sys::Pid;
 
 /// Of the first thread's stack, and of each other's; counted from the newest frame.
 const FIRST_STACK: u64 = 8 << 20;
 const OTHER_STACK: u64 = 256 << 10;
 
 /// Sorted ranges of whole pages that do not touch.
-pub fn select(process: &Process, threads: &[(Pid, Registers)], stacks: &[Unwound]) -> Vec<Range<u64>> {
-    let mut pages = Pages { process, wanted: Vec::new() };
+pub fn select(process: &TracedProcess, threads: &[(Pid, Registers)], stacks: &[Unwound]) -> Vec<Range<u64>> {
+    let mut pages = CorePages { process, wanted: Vec::new() };
     for (index, ((_, registers), stack)) in threads.iter().zip(stacks).enumerate() {
         let limit = if index == 0 { FIRST_STACK } else { OTHER_STACK };
         pages.stack(registers.sp(), limit);
@@ -39,12 +40,12 @@ pub fn select(process: &Process, threads: &[(Pid, Registers)], stacks: &[Unwound
     merge(pages.wanted)
 }
 
-struct Pages<'a> {
-    process: &'a Process,
+struct CorePages<'a> {
+    process: &'a TracedProcess,
     wanted: Vec<Range<u64>>,
 }
 
-impl Pages<'_> {
+impl CorePages<'_> {
     /// Adds the part that is mapped and readable.
     fn add(&mut self, address: u64, length: u64) {
         let (mut start, end) = (address & !(PAGE - 1), address.saturating_add(length));

@@ -1,17 +1,17 @@
 //! Runs gdb, under a supervisor like any test, with nothing of the user's or the test's set-up.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use super::text;
+use crate::model::case::Env;
 use crate::model::text::span;
 use crate::sandbox::client::{Mode, Sandbox};
-use crate::sandbox::job::{End, Job, Watch};
+use crate::sandbox::job::{AfterOutput, End, Job};
 use crate::sandbox::snapshot::{MAX_FRAMES, Snapshot};
-use crate::sys::Cancel;
+use crate::sys::{Cancel, which};
 
 /// Names the debugger to use instead of the first of `gdb`, `cuda-gdb` and `rocgdb` on `PATH`.
 const PROGRAM_VARIABLE: &str = "CI_ORCH_GDB";
@@ -19,7 +19,7 @@ const PROGRAM_VARIABLE: &str = "CI_ORCH_GDB";
 const LIMIT_VARIABLE: &str = "CI_ORCH_GDB_TIMEOUT";
 const DEFAULT_LIMIT: Duration = Duration::from_secs(30);
 /// After so many timeouts in a row, gdb is left alone.
-const PATIENCE: u32 = 3;
+const MAX_TIMEOUTS: u32 = 3;
 const MAX_OUTPUT: usize = 16 << 20;
 
 const SETTINGS: [&str; 10] = [
@@ -48,20 +48,15 @@ impl Default for Gdb {
         let names = chosen.as_deref().map_or_else(|| vec!["gdb", "cuda-gdb", "rocgdb"], |name| vec![name]);
         let seconds = std::env::var(LIMIT_VARIABLE).ok().and_then(|seconds| seconds.parse().ok());
         Self {
-            program: names.into_iter().find_map(find_program),
+            program: names.into_iter().find_map(|name| which(&path_only(), name)),
             limit: seconds.map_or(DEFAULT_LIMIT, Duration::from_secs),
             timeouts: AtomicU32::new(0),
         }
     }
 }
 
-fn find_program(name: &str) -> Option<PathBuf> {
-    let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let path = if name.contains('/') { ".".into() } else { std::env::var_os("PATH")? };
-    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(is_program)?;
-    std::path::absolute(found).ok()
+fn path_only() -> Env {
+    std::env::var("PATH").map(|path| ("PATH".to_owned(), path)).into_iter().collect()
 }
 
 impl Gdb {
@@ -84,7 +79,7 @@ impl Gdb {
     pub fn read_core(&self, snapshot: &Snapshot, core: &Path, cancel: &Cancel) -> Result<String, String> {
         let too_slow =
             || format!("gdb did not finish in {} ({LIMIT_VARIABLE} sets the seconds)", span(self.limit));
-        if self.timeouts.load(Ordering::Relaxed) >= PATIENCE {
+        if self.timeouts.load(Ordering::Relaxed) >= MAX_TIMEOUTS {
             return Err(too_slow());
         }
         // The loader may know a library by a path relative to a folder that the test has left.
@@ -101,8 +96,7 @@ impl Gdb {
         let core = std::path::absolute(core).map_err(|error| error.to_string())?;
         argv.extend([format!("--se={}", snapshot.exe.display()), format!("--core={}", core.display())]);
         // cuda-gdb is a script that looks for its parts.
-        let path = std::env::var("PATH").map(|path| ("PATH".to_owned(), path));
-        let env = path.into_iter().chain([("LC_ALL".to_owned(), "C.UTF-8".to_owned())]).collect();
+        let env = path_only().into_iter().chain([("LC_ALL".to_owned(), "C.UTF-8".to_owned())]).collect();
         let job = Job { argv, env, cwd: "/".into(), timeout: self.limit, ..Job::default() };
         let ran = Sandbox::start(Mode::Process).and_then(|mut sandbox| run(&mut sandbox, &job, cancel));
         let (end, output) = ran.map_err(|error| format!("gdb could not be run ({error:#})"))?;
@@ -135,7 +129,7 @@ impl Gdb {
         text::of_live_run(&output).ok_or_else(|| match output.contains("ptrace: ") {
             true => "gdb may not use ptrace either".to_owned(),
             false if output.contains("[Inferior 1 ") => "a second run under gdb did not crash".to_owned(),
-            false => format!("a second run under gdb gave no stack ({})", text::last_words(&output)),
+            false => format!("a second run under gdb gave no stack ({})", text::last_line(&output)),
         })
     }
 }
@@ -157,7 +151,7 @@ fn run(sandbox: &mut Sandbox, job: &Job, cancel: &Cancel) -> anyhow::Result<(End
     let mut output = Vec::new();
     let mut collect = |bytes: &[u8]| {
         output.extend_from_slice(&bytes[..bytes.len().min(MAX_OUTPUT - output.len())]);
-        Watch::Continue
+        AfterOutput::Continue
     };
     let finished = sandbox.run(job, cancel, Some(&mut collect), &mut |_| {})?;
     Ok((finished.end, String::from_utf8_lossy(&output).into_owned()))

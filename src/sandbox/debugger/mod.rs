@@ -1,4 +1,6 @@
 //! Turns snapshots into text, with gdb where it works, and once for equal stacks.
+//!
+//! One [`Debugger`] serves a whole run, and gives a [`Backtrace`] for each snapshot.
 
 mod gdb;
 mod text;
@@ -7,10 +9,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::gdb::Gdb;
-use self::text::Line;
+use self::text::StackLine;
 use super::client::Sandbox;
 use super::job::Job;
-use super::snapshot::{Cause, Snapshot, Stamp, Thread};
+use super::snapshot::{Cause, FileVersion, Snapshot, SnapshotThread};
 use crate::model::lock::lock;
 use crate::sys::Cancel;
 
@@ -31,7 +33,7 @@ pub struct Debugger {
     gdb: Gdb,
     cancel: Cancel,
     /// What gdb printed, by a stack's key.
-    known: Mutex<HashMap<u64, Arc<Vec<Line>>>>,
+    known: Mutex<HashMap<u64, Arc<Vec<StackLine>>>>,
     /// How often gdb has run, by the first thread's key. Held meanwhile, so that equal crashes wait for it.
     runs: Mutex<HashMap<u64, Arc<Mutex<u32>>>>,
 }
@@ -63,7 +65,7 @@ impl Debugger {
         let runs = first_key
             .map_or_else(Arc::default, |key| Arc::clone(bounded(&self.runs).entry(key).or_default()));
         let mut runs = lock(&runs);
-        let recall = |thread: &Thread| lock(&self.known).get(&thread.key?).cloned();
+        let recall = |thread: &SnapshotThread| lock(&self.known).get(&thread.key?).cloned();
         let mut lines: Vec<_> = threads.iter().map(recall).collect();
         let mut degraded = None;
         let is_enough = lines.first().is_some_and(Option::is_some) && *runs >= RUNS_PER_STACK;
@@ -83,16 +85,16 @@ impl Debugger {
         Backtrace { text: text::render(snapshot, &lines), degraded }
     }
 
-    fn ask_gdb(&self, snapshot: &Snapshot) -> Result<HashMap<i32, Vec<Line>>, String> {
+    fn ask_gdb(&self, snapshot: &Snapshot) -> Result<HashMap<i32, Vec<StackLine>>, String> {
         let core = snapshot.core.as_ref()?;
         // gdb would name the frames after whatever has that path now.
-        let now = |path: &str| std::fs::metadata(path).ok().map(|file| Stamp::from(&file));
+        let now = |path: &str| std::fs::metadata(path).ok().map(|file| FileVersion::from(&file));
         let frames = snapshot.stacks.threads.iter().take(1).flat_map(|thread| &thread.frames);
         let first: Vec<&str> =
             frames.filter_map(|f| Some(snapshot.stacks.maps.place(f.address)?.0)).collect();
         let matters = |path: &str| first.contains(&path) || snapshot.exe.as_os_str() == path;
         if let Some(file) =
-            snapshot.stacks.files.iter().find(|f| matters(&f.path) && now(&f.path) != Some(f.stamp))
+            snapshot.stacks.files.iter().find(|f| matters(&f.path) && now(&f.path) != Some(f.version))
         {
             return Err(format!("{} was deleted or changed before gdb could read it", file.path));
         }
@@ -101,7 +103,7 @@ impl Debugger {
         // gdb exits with 0 when it fails.
         match snapshot.stacks.threads.first() {
             Some(thread) if printed.contains_key(&thread.tid) => Ok(printed),
-            _ => Err(format!("gdb gave no stack ({})", text::last_words(&output))),
+            _ => Err(format!("gdb gave no stack ({})", text::last_line(&output))),
         }
     }
 

@@ -5,42 +5,48 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use crate::sandbox::maps::Maps;
-use crate::sandbox::snapshot::{Cause, Frame, Snapshot, Stacks};
+use crate::sandbox::snapshot::{Cause, Snapshot, SnapshotFrame, Stacks};
 
 /// A line of a stack, with its address set apart so that it fits any process with the same stack.
-pub enum Line {
-    Placed { before: String, place: Place, after: String },
+pub enum StackLine {
+    Placed { before: String, place: AddressOrigin, after: String },
     Plain(String),
 }
 
-pub enum Place {
+pub enum AddressOrigin {
     /// The address of this frame of our own unwinder's.
-    Frame(usize),
+    SnapshotFrame(usize),
     /// For the frames that only gdb finds, such as tail calls.
     File { path: String, offset: u64 },
 }
 
-impl Line {
-    fn parse(line: &str, frames: &[Frame], maps: &Maps) -> Self {
+impl StackLine {
+    fn parse(line: &str, frames: &[SnapshotFrame], maps: &Maps) -> Self {
         let placed = || {
             let (before, rest) = line.split_once("0x").filter(|(before, _)| before.trim_end().len() <= 4)?;
             let (address, after) = rest.split_once(' ')?;
             let address = u64::from_str_radix(address, 16).ok()?;
-            let in_file =
-                || maps.place(address).map(|(path, offset)| Place::File { path: path.into(), offset });
-            let place =
-                frames.iter().position(|f| f.address == address).map(Place::Frame).or_else(in_file)?;
+            let in_file = || {
+                maps.place(address).map(|(path, offset)| AddressOrigin::File { path: path.into(), offset })
+            };
+            let place = frames
+                .iter()
+                .position(|f| f.address == address)
+                .map(AddressOrigin::SnapshotFrame)
+                .or_else(in_file)?;
             Some(Self::Placed { before: before.into(), place, after: after.into() })
         };
         placed().unwrap_or_else(|| Self::Plain(line.to_owned()))
     }
 
-    fn render(&self, frames: &[Frame], maps: &Maps) -> String {
+    fn render(&self, frames: &[SnapshotFrame], maps: &Maps) -> String {
         match self {
             Self::Placed { before, place, after } => {
                 let address = match place {
-                    Place::Frame(index) => frames.get(*index).map(|frame| frame.address),
-                    Place::File { path, offset } => maps.base_of(path).map(|base| base.wrapping_add(*offset)),
+                    AddressOrigin::SnapshotFrame(index) => frames.get(*index).map(|frame| frame.address),
+                    AddressOrigin::File { path, offset } => {
+                        maps.base_of(path).map(|base| base.wrapping_add(*offset))
+                    }
                 };
                 format!("{before}{:#018x} {after}", address.unwrap_or(0))
             }
@@ -50,8 +56,8 @@ impl Line {
 }
 
 /// The lines of each thread that has a frame, by its id.
-pub fn parse(output: &str, stacks: &Stacks) -> HashMap<i32, Vec<Line>> {
-    let mut threads: HashMap<i32, Vec<Line>> = HashMap::new();
+pub fn parse(output: &str, stacks: &Stacks) -> HashMap<i32, Vec<StackLine>> {
+    let mut threads: HashMap<i32, Vec<StackLine>> = HashMap::new();
     let mut current = None;
     for line in output.lines() {
         if let Some(header) = line.strip_prefix("Thread ") {
@@ -61,7 +67,11 @@ pub fn parse(output: &str, stacks: &Stacks) -> HashMap<i32, Vec<Line>> {
         } else if let Some(thread) = current {
             let is_ending = line.starts_with("Backtrace stopped") || line.starts_with("(More stack frames");
             if line.starts_with('#') || is_ending && threads.contains_key(&thread.tid) {
-                threads.entry(thread.tid).or_default().push(Line::parse(line, &thread.frames, &stacks.maps));
+                threads.entry(thread.tid).or_default().push(StackLine::parse(
+                    line,
+                    &thread.frames,
+                    &stacks.maps,
+                ));
             }
         }
     }
@@ -69,7 +79,7 @@ pub fn parse(output: &str, stacks: &Stacks) -> HashMap<i32, Vec<Line>> {
 }
 
 /// `lines` has gdb's lines for each thread; our own unwinder's frames stand in where it has none.
-pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<Line>>>]) -> String {
+pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<StackLine>>>]) -> String {
     let stacks = &snapshot.stacks;
     let mut text = String::new();
     if let Cause::Fault(signal) | Cause::Caught(signal) = &snapshot.cause {
@@ -98,7 +108,7 @@ pub fn render(snapshot: &Snapshot, lines: &[Option<Arc<Vec<Line>>>]) -> String {
     text
 }
 
-fn describe(frame: &Frame, maps: &Maps) -> String {
+fn describe(frame: &SnapshotFrame, maps: &Maps) -> String {
     if frame.is_signal {
         return "<signal handler called>".to_owned();
     }
@@ -134,7 +144,7 @@ pub fn of_live_run(output: &str) -> Option<String> {
 }
 
 /// The last thing that gdb said, short enough for a sentence.
-pub fn last_words(output: &str) -> String {
+pub fn last_line(output: &str) -> String {
     let line = output.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it printed nothing");
     line.chars().filter(|c| !c.is_control()).take(200).collect()
 }
@@ -144,7 +154,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::sandbox::snapshot::Thread;
+    use crate::sandbox::snapshot::SnapshotThread;
 
     fn library_at(start: u64) -> Maps {
         Maps::parse(&format!("{start:x}-{:x} r-xp 00000000 00:00 1 /lib/liba.so", start + 0x1000))
@@ -152,9 +162,11 @@ mod tests {
 
     /// Thread 42 is in a kernel at `kernel`, and thread 43 has no frames.
     fn process(library: u64, kernel: u64) -> Stacks {
-        let frames = vec![Frame { address: kernel, ..Frame::default() }];
-        let threads =
-            vec![Thread { tid: 42, frames, ..Thread::default() }, Thread { tid: 43, ..Thread::default() }];
+        let frames = vec![SnapshotFrame { address: kernel, ..SnapshotFrame::default() }];
+        let threads = vec![
+            SnapshotThread { tid: 42, frames, ..SnapshotThread::default() },
+            SnapshotThread { tid: 43, ..SnapshotThread::default() },
+        ];
         Stacks { threads, maps: library_at(library), ..Stacks::default() }
     }
 
@@ -178,7 +190,8 @@ mod tests {
 
     #[test]
     fn our_own_frames_read_like_gdbs() {
-        let frame = Frame { address: 0x1010, function: Some("_ZN2ns3runEi".into()), is_signal: false };
+        let frame =
+            SnapshotFrame { address: 0x1010, function: Some("_ZN2ns3runEi".into()), is_signal: false };
         assert_eq!(
             describe(&frame, &library_at(0x1000)),
             "0x0000000000001010 in ns::run(int) () from /lib/liba.so"

@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libc::{seccomp_data, sock_filter};
 
-use crate::sandbox::procfs::{self, Fields};
+use crate::sandbox::arch::AUDIT_ARCH;
+use crate::sandbox::proc::{self, StatusFile};
 use crate::sandbox::sys::{self, Pid};
 
 #[derive(Default)]
@@ -14,7 +15,7 @@ pub struct PtraceFilter {
     /// `None` where the host refuses the filter, or an outer supervisor has one already.
     listener: Option<OwnedFd>,
     /// Marks the supervisor's own calls. So the filter is installed once, and each test only inherits it.
-    pub pass: u32,
+    pub filter_key: u32,
 }
 
 /// A call to ptrace that waits for [`PtraceFilter::allow`].
@@ -26,8 +27,8 @@ pub struct PtraceCall {
 
 impl PtraceFilter {
     pub fn install() -> Self {
-        let pass = fastrand::u32(1 << 30..1 << 31) ^ std::process::id();
-        let program = program(pass);
+        let filter_key = fastrand::u32(1 << 30..1 << 31) ^ std::process::id();
+        let program = program(filter_key);
         let listener = sys::install_filter(&program).or_else(|error| {
             if error.raw_os_error() != Some(libc::EACCES) {
                 return Err(error);
@@ -35,7 +36,7 @@ impl PtraceFilter {
             nix::sys::prctl::set_no_new_privs()?;
             sys::install_filter(&program)
         });
-        Self { listener: listener.ok(), pass }
+        Self { listener: listener.ok(), filter_key }
     }
 
     pub fn listener(&self) -> Option<BorrowedFd<'_>> {
@@ -60,19 +61,18 @@ impl PtraceFilter {
 /// Our id for the thread that `caller` knows as `tid`; the caller may be in a pid namespace of its own.
 fn as_seen_here(caller: Pid, tid: Pid) -> Option<Pid> {
     let ids = |tid| -> Vec<Pid> {
-        let status = Fields::status(tid);
+        let status = StatusFile::status(tid);
         status.get("NSpid").unwrap_or_default().split_whitespace().filter_map(|id| id.parse().ok()).collect()
     };
     let namespace = |tid| std::fs::read_link(format!("/proc/{tid}/ns/pid")).ok();
     if ids(caller).len() <= 1 {
         return Some(tid);
     }
-    let mut threads = procfs::descendants().into_iter().flat_map(procfs::threads);
+    let mut threads = proc::descendants().into_iter().flat_map(proc::threads);
     threads.find(|&ours| ids(ours).last() == Some(&tid) && namespace(ours) == namespace(caller))
 }
 
-fn program(pass: u32) -> [sock_filter; 12] {
-    const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
+fn program(filter_key: u32) -> [sock_filter; 12] {
     let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
     let argument = |index: usize| load(offset_of!(seccomp_data, args) + 8 * index);
@@ -80,11 +80,11 @@ fn program(pass: u32) -> [sock_filter; 12] {
     let compare = |value, equal, unequal| step(libc::BPF_JMP | libc::BPF_JEQ, value, equal, unequal);
     [
         load(offset_of!(seccomp_data, arch)),
-        compare(AUDIT_ARCH_X86_64, 0, 9),
+        compare(AUDIT_ARCH, 0, 9),
         load(offset_of!(seccomp_data, nr)),
         compare(libc::SYS_ptrace as u32, 0, 7),
         argument(4),
-        compare(pass, 5, 0),
+        compare(filter_key, 5, 0),
         argument(0),
         compare(libc::PTRACE_TRACEME as _, 2, 0),
         compare(libc::PTRACE_ATTACH as _, 1, 0),

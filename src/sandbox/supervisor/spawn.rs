@@ -1,6 +1,6 @@
 //! Starts a test's first process, and holds it until the tracer has it.
 //!
-//! On x86-64 the child shares the supervisor's memory until it has started its program, which spares copying
+//! On a supported processor the child shares the supervisor's memory until it has started its program, which spares copying
 //! and tearing down page tables for each test. Both run at once, so the child must not allocate, panic or
 //! touch `errno`: all it needs is prepared, and its system calls are made directly.
 #![allow(unsafe_code)]
@@ -10,10 +10,10 @@ use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use libc::c_long;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::isolation;
+use crate::sandbox::arch::{self, raw_call};
 use crate::sandbox::job::Job;
 use crate::sandbox::sys::{self, Pid};
 
@@ -21,19 +21,19 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// What a child exits with where its program never started.
 pub const NOT_STARTED: i32 = 127;
 
-/// The first byte of a child's complaint. An `errno` follows, or for the last a sentence.
+/// The first byte of a child's start error. An `errno` follows, or for the last a sentence.
 const NO_FOLDER: u8 = 1;
 const NO_PROGRAM: u8 = 2;
 const NO_ISOLATION: u8 = 3;
 
 pub struct Spawner {
-    complaints: (PipeReader, PipeWriter),
+    start_errors: (PipeReader, PipeWriter),
     stack: Vec<u128>,
     /// What the latest child reads. Replaced only once that child has ended.
-    plan: Option<Box<Plan>>,
+    plan: Option<Box<ExecPlan>>,
 }
 
-struct Plan {
+struct ExecPlan {
     /// Where the program may be, in the order of `PATH`.
     candidates: Vec<CString>,
     /// Owns what `argv` and `env` point to.
@@ -44,24 +44,24 @@ struct Plan {
     cwd: CString,
     go: OwnedFd,
     output: c_int,
-    complaints: c_int,
+    start_errors: c_int,
 }
 
 impl Spawner {
     pub fn new() -> io::Result<Self> {
-        let complaints = io::pipe()?;
-        fcntl(&complaints.0, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self { complaints, stack: vec![0; 4096], plan: None })
+        let start_errors = io::pipe()?;
+        fcntl(&start_errors.0, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self { start_errors, stack: vec![0; 4096], plan: None })
     }
 
     /// Calls `attach` while the child waits. The child of the last call must have been reaped.
     pub fn spawn(&mut self, job: &Job, output: BorrowedFd, attach: impl FnOnce(Pid)) -> io::Result<Pid> {
-        let plan = Plan::new(job, output.as_raw_fd(), self.complaints.1.as_raw_fd())?;
-        let plan: &Plan = self.plan.insert(Box::new(plan));
-        let pid = if cfg!(target_arch = "x86_64") && !isolation::is_wanted(job) {
+        let plan = ExecPlan::new(job, output.as_raw_fd(), self.start_errors.1.as_raw_fd())?;
+        let plan: &ExecPlan = self.plan.insert(Box::new(plan));
+        let pid = if arch::IS_SUPPORTED && !isolation::is_wanted(job) {
             extern "C" fn child(plan: *mut c_void) -> c_int {
                 // SAFETY: this is the plan passed below, which outlives the child.
-                let plan = unsafe { &*plan.cast::<Plan>() };
+                let plan = unsafe { &*plan.cast::<ExecPlan>() };
                 plan.prepare();
                 plan.start()
             }
@@ -78,7 +78,7 @@ impl Spawner {
         } else {
             plan.prepare();
             if let Err(error) = isolation::apply(job) {
-                plan.complain(&[&[NO_ISOLATION], format!("{error:#}").as_bytes()].concat());
+                plan.fail_to_start(&[&[NO_ISOLATION], format!("{error:#}").as_bytes()].concat());
             }
             plan.start()
         };
@@ -88,9 +88,9 @@ impl Spawner {
     }
 
     /// Why the child that exited with [`NOT_STARTED`] did so, unless that was its program's choice.
-    pub fn complaint(&mut self, job: &Job) -> Option<String> {
+    pub fn start_error(&mut self, job: &Job) -> Option<String> {
         let mut message = Vec::new();
-        let _ = self.complaints.0.read_to_end(&mut message);
+        let _ = self.start_errors.0.read_to_end(&mut message);
         let reason = |errno: u8| nix::errno::Errno::from_raw(errno.into()).desc();
         let program = job.argv.first()?;
         Some(match message[..] {
@@ -109,8 +109,8 @@ impl Spawner {
     }
 }
 
-impl Plan {
-    fn new(job: &Job, output: c_int, complaints: c_int) -> io::Result<Self> {
+impl ExecPlan {
+    fn new(job: &Job, output: c_int, start_errors: c_int) -> io::Result<Self> {
         let invalid = |why| io::Error::new(io::ErrorKind::InvalidInput, why);
         let program = job.argv.first().ok_or_else(|| invalid("the command is empty"))?;
         let mut strings = Vec::with_capacity(8192);
@@ -148,7 +148,7 @@ impl Plan {
             cwd: CString::new(if cwd.is_empty() { b"." } else { cwd })?,
             go: sys::event_counter()?,
             output,
-            complaints,
+            start_errors,
         })
     }
 
@@ -157,11 +157,11 @@ impl Plan {
         let mut count = 0u64;
         // SAFETY: the only memory passed is `count`, of the 8 bytes that an eventfd gives.
         unsafe {
-            call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize, 0, 0]);
-            call(libc::SYS_setsid, [0; 4]);
-            call(libc::SYS_dup3, [self.output as usize, 1, 0, 0]);
-            call(libc::SYS_dup3, [self.output as usize, 2, 0, 0]);
-            call(libc::SYS_read, [self.go.as_raw_fd() as usize, &raw mut count as usize, 8, 0]);
+            raw_call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize, 0, 0]);
+            raw_call(libc::SYS_setsid, [0; 4]);
+            raw_call(libc::SYS_dup3, [self.output as usize, 1, 0, 0]);
+            raw_call(libc::SYS_dup3, [self.output as usize, 2, 0, 0]);
+            raw_call(libc::SYS_read, [self.go.as_raw_fd() as usize, &raw mut count as usize, 8, 0]);
         }
     }
 
@@ -170,19 +170,22 @@ impl Plan {
         let no_signals = 0u64;
         // SAFETY: the path ends in NUL, and the set has the kernel's size.
         let entered = unsafe {
-            call(
+            raw_call(
                 libc::SYS_rt_sigprocmask,
                 [libc::SIG_SETMASK as usize, &raw const no_signals as usize, 0, 8],
             );
-            call(libc::SYS_chdir, [self.cwd.as_ptr() as usize, 0, 0, 0])
+            raw_call(libc::SYS_chdir, [self.cwd.as_ptr() as usize, 0, 0, 0])
         };
         if entered < 0 {
-            self.complain(&[NO_FOLDER, -entered as u8]);
+            self.fail_to_start(&[NO_FOLDER, -entered as u8]);
         }
         let execute = |path: *const c_char, argv: &[std::cell::Cell<*const c_char>]| {
             // SAFETY: each string ends in NUL, and each list in a null pointer.
             -unsafe {
-                call(libc::SYS_execve, [path as usize, argv.as_ptr() as usize, self.env.as_ptr() as usize, 0])
+                raw_call(
+                    libc::SYS_execve,
+                    [path as usize, argv.as_ptr() as usize, self.env.as_ptr() as usize, 0],
+                )
             }
         };
         let mut reason = libc::ENOENT;
@@ -196,18 +199,18 @@ impl Plan {
                 other => reason = other,
             }
         }
-        self.complain(&[NO_PROGRAM, reason as u8])
+        self.fail_to_start(&[NO_PROGRAM, reason as u8])
     }
 
-    fn complain(&self, message: &[u8]) -> ! {
+    fn fail_to_start(&self, message: &[u8]) -> ! {
         loop {
             // SAFETY: the kernel only reads `message`.
             unsafe {
-                call(
+                raw_call(
                     libc::SYS_write,
-                    [self.complaints as usize, message.as_ptr() as usize, message.len(), 0],
+                    [self.start_errors as usize, message.as_ptr() as usize, message.len(), 0],
                 );
-                call(libc::SYS_exit_group, [NOT_STARTED as usize, 0, 0, 0]);
+                raw_call(libc::SYS_exit_group, [NOT_STARTED as usize, 0, 0, 0]);
             }
         }
     }
@@ -219,36 +222,8 @@ fn is_text(path: &CString) -> bool {
     let flags = (libc::O_RDONLY | libc::O_CLOEXEC) as usize;
     // SAFETY: the path ends in NUL, and the kernel writes no more than `start` holds.
     unsafe {
-        let file = call(libc::SYS_openat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, flags, 0]);
-        call(libc::SYS_read, [file as usize, start.as_mut_ptr() as usize, start.len(), 0]);
+        let file = raw_call(libc::SYS_openat, [libc::AT_FDCWD as usize, path.as_ptr() as usize, flags, 0]);
+        raw_call(libc::SYS_read, [file as usize, start.as_mut_ptr() as usize, start.len(), 0]);
     }
     !start.contains(&0)
-}
-
-/// A system call that returns minus its `errno`, and stores none.
-///
-/// # Safety
-/// The arguments must be right for the call.
-#[cfg(target_arch = "x86_64")]
-unsafe fn call(number: c_long, [a, b, c, d]: [usize; 4]) -> c_long {
-    let result;
-    // SAFETY: this is the kernel's calling convention; the caller answers for the arguments.
-    unsafe {
-        std::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
-            in("r10") d, lateout("rcx") _, lateout("r11") _, options(nostack));
-    }
-    result
-}
-
-/// The same for a forked child, which has an `errno` of its own.
-///
-/// # Safety
-/// The arguments must be right for the call.
-#[cfg(not(target_arch = "x86_64"))]
-unsafe fn call(number: c_long, [a, b, c, d]: [usize; 4]) -> c_long {
-    // SAFETY: the caller answers for the arguments.
-    match unsafe { libc::syscall(number, a, b, c, d) } {
-        -1 => -c_long::from(nix::errno::Errno::last_raw()),
-        result => result,
-    }
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::caught::CaughtFaults;
 use super::writes;
-use crate::sandbox::capture::{self, Subject};
+use crate::sandbox::arch::Registers;
+use crate::sandbox::capture::{self, SnapshotRequest};
 use crate::sandbox::job::{Job, is_fault, signal_name};
 use crate::sandbox::maps;
-use crate::sandbox::procfs::{self, Fields};
+use crate::sandbox::proc::{self, StatusFile};
 use crate::sandbox::snapshot::Cause;
-use crate::sandbox::sys::{self, Pid, Registers, Resume, Waited};
+use crate::sandbox::sys::{self, Pid, Resume, Waited};
 
 const FOLLOW: i32 = libc::PTRACE_O_TRACEFORK
     | libc::PTRACE_O_TRACEVFORK
@@ -50,15 +51,15 @@ impl Stop {
 }
 
 /// The latest faults of one thread that went to a handler, oldest first.
-struct Handled {
+struct HandledFaults {
     pid: Pid,
     faults: Vec<(i32, Registers)>,
 }
 
 pub struct Tracer<'a> {
     job: &'a Job,
-    looking: bool,
-    handled: HashMap<Pid, Handled>,
+    capturing: bool,
+    handled: HashMap<Pid, HandledFaults>,
     /// Processes whose crash is recorded, with the signal that ends them, if one does.
     crashed: HashMap<Pid, Option<i32>>,
     pub caught: CaughtFaults,
@@ -68,15 +69,15 @@ pub struct Tracer<'a> {
 impl<'a> Tracer<'a> {
     pub fn new(job: &'a Job) -> Self {
         let (handled, crashed, caught, mapped) = Default::default();
-        Self { job, looking: true, handled, crashed, caught, mapped }
+        Self { job, capturing: true, handled, crashed, caught, mapped }
     }
 
     /// Returns why not, where the job cannot be traced.
-    pub fn attach(&self, root: Pid, pass: u32) -> Result<(), String> {
+    pub fn attach(&self, root: Pid, filter_key: u32) -> Result<(), String> {
         // Stepping from call to call can begin only at a stop, which the program's start then gives.
         let stepping = if self.job.watch_file.is_some() { libc::PTRACE_O_TRACEEXEC } else { 0 };
-        sys::seize(root, FOLLOW | stepping, pass).map_err(|error| {
-            match Fields::status(root).pid("TracerPid") {
+        sys::seize(root, FOLLOW | stepping, filter_key).map_err(|error| {
+            match StatusFile::status(root).pid("TracerPid") {
                 Some(1..) => "another program traces the test already".to_owned(),
                 _ => format!("ptrace is denied: {error}"),
             }
@@ -84,18 +85,18 @@ impl<'a> Tracer<'a> {
     }
 
     /// From now on, no stop is worth a snapshot.
-    pub fn stop_looking(&mut self) {
-        self.looking = false;
+    pub fn stop_capturing(&mut self) {
+        self.capturing = false;
     }
 
     /// What to take snapshots of, before the thread goes on from this stop. `printed` counts the job's output.
-    pub fn examine(&mut self, tid: Pid, status: i32, printed: u64) -> [Option<Subject>; 2] {
+    pub fn examine(&mut self, tid: Pid, status: i32, printed: u64) -> [Option<SnapshotRequest>; 2] {
         let stop = Stop::of(status);
         if stop == Stop::Exit && sys::is_main_thread(tid) {
             self.note_files(tid);
         }
         match stop {
-            _ if !self.looking => [None, None],
+            _ if !self.capturing => [None, None],
             Stop::Signal(signal) => {
                 let caught = self.caught.take_if_handler_left(tid);
                 [caught, is_fault(signal).then(|| self.on_fault(tid, signal, Some(printed))).flatten()]
@@ -109,24 +110,24 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn on_call(&self, tid: Pid) -> Option<Subject> {
+    fn on_call(&self, tid: Pid) -> Option<SnapshotRequest> {
         let writes = writes::is_about_to_write(tid, self.job.watch_file.as_deref()?);
-        let pid = writes.then(|| Fields::status(tid).pid("Tgid"))??;
-        Some(Subject { pid, first: Some(tid), cause: Cause::Wrote, signal: 0, saved: None })
+        let pid = writes.then(|| StatusFile::status(tid).pid("Tgid"))??;
+        Some(SnapshotRequest { pid, first: Some(tid), cause: Cause::Wrote, signal: 0, saved: None })
     }
 
     /// The same for a signal that SIGCHLD tells of. If another thread exits before we have looked, the
     /// kernel drops the stop and the fault with it, and this is all that is left of the crash.
-    pub fn examine_announced(&mut self, tid: Pid, signal: i32) -> Option<Subject> {
+    pub fn examine_announced(&mut self, tid: Pid, signal: i32) -> Option<SnapshotRequest> {
         // Every ptrace event is announced as SIGTRAP. And the news may be of a fault that is long handled.
         let is_news = is_fault(signal) && signal != libc::SIGTRAP && !self.handled.contains_key(&tid);
-        (self.looking && is_news).then(|| self.on_fault(tid, signal, None))?
+        (self.capturing && is_news).then(|| self.on_fault(tid, signal, None))?
     }
 
     pub fn resume(&self, tid: Pid, status: i32) {
         let how = match Stop::of(status) {
             Stop::JobControl => Resume::Listen,
-            stop if self.looking && (self.job.watch_file.is_some() || self.caught.wants_calls_of(tid)) => {
+            stop if self.capturing && (self.job.watch_file.is_some() || self.caught.wants_calls_of(tid)) => {
                 Resume::ToNextCall(stop.signal())
             }
             stop => Resume::Continue(stop.signal()),
@@ -156,7 +157,7 @@ impl<'a> Tracer<'a> {
                     break;
                 }
                 Waited::Status(_, status) => return Some(status),
-                Waited::NotYet if procfs::is_running(tid) => std::thread::sleep(Duration::from_micros(50)),
+                Waited::NotYet if proc::is_running(tid) => std::thread::sleep(Duration::from_micros(50)),
                 _ => break,
             }
         }
@@ -164,7 +165,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn note_files(&mut self, pid: Pid) {
-        for path in maps::code_files(&procfs::text(pid, "maps")) {
+        for path in maps::code_files(&proc::text(pid, "maps")) {
             if !self.mapped.contains(path) {
                 self.mapped.insert(path.to_owned());
             }
@@ -173,14 +174,15 @@ impl<'a> Tracer<'a> {
 
     /// A fault that nothing handles is a crash at once. The kernel has by now dropped the handler of a
     /// thread that faults with the signal blocked. `printed` is `None` where the stop is still to be examined.
-    fn on_fault(&mut self, tid: Pid, signal: i32, printed: Option<u64>) -> Option<Subject> {
-        let status = Fields::status(tid);
+    fn on_fault(&mut self, tid: Pid, signal: i32, printed: Option<u64>) -> Option<SnapshotRequest> {
+        let status = StatusFile::status(tid);
         let pid = status.pid("Tgid")?;
         if self.crashed.contains_key(&pid) {
             return None;
         }
         if status.has_signal("SigCgt", signal) || status.has_signal("SigIgn", signal) {
-            let faults = &mut self.handled.entry(tid).or_insert(Handled { pid, faults: Vec::new() }).faults;
+            let faults =
+                &mut self.handled.entry(tid).or_insert(HandledFaults { pid, faults: Vec::new() }).faults;
             faults.drain(..faults.len().saturating_sub(NESTING - 1));
             let registers = Registers::of(tid)?;
             faults.push((signal, registers));
@@ -197,13 +199,13 @@ impl<'a> Tracer<'a> {
 
     /// A process has crashed too if it ends inside a fault's handler, or dies of a fault whose handler
     /// another thread took away at the last moment.
-    fn on_exit(&mut self, tid: Pid) -> Option<Subject> {
+    fn on_exit(&mut self, tid: Pid) -> Option<SnapshotRequest> {
         let fatal = Some(libc::WTERMSIG(sys::exit_status(tid)?)).filter(|&signal| is_fault(signal));
         if fatal.is_none() && (self.handled.is_empty() || Registers::of(tid)?.call() == libc::SYS_exit as u64)
         {
             return None;
         }
-        let pid = Fields::status(tid).pid("Tgid")?;
+        let pid = StatusFile::status(tid).pid("Tgid")?;
         let has_faulted =
             self.handled.values().any(|handled| handled.pid == pid && !handled.faults.is_empty());
         if self.crashed.contains_key(&pid) || fatal.is_none() && !has_faulted {
@@ -231,13 +233,13 @@ impl<'a> Tracer<'a> {
     }
 }
 
-fn crash(pid: Pid, tid: Pid, signal: i32) -> Subject {
-    Subject { pid, first: Some(tid), cause: Cause::Fault(signal_name(signal)), signal, saved: None }
+fn crash(pid: Pid, tid: Pid, signal: i32) -> SnapshotRequest {
+    SnapshotRequest { pid, first: Some(tid), cause: Cause::Fault(signal_name(signal)), signal, saved: None }
 }
 
 /// Traces those threads of a process that are not traced yet, where that is allowed.
-pub fn adopt(pid: Pid, pass: u32) {
-    for tid in procfs::threads(pid) {
-        let _ = sys::seize(tid, libc::PTRACE_O_EXITKILL, pass);
+pub fn trace_remaining_threads(pid: Pid, filter_key: u32) {
+    for tid in proc::threads(pid) {
+        let _ = sys::seize(tid, libc::PTRACE_O_EXITKILL, filter_key);
     }
 }

@@ -120,7 +120,7 @@ fn a_gibibyte_of_output_keeps_its_head_and_its_tail() {
     let log = log(&ran, "flood");
     assert!(log.len() < 3 << 20, "{} bytes", log.len());
     assert!(log.contains("FIRST LINE\nxxx") && log.contains("xxx\nLAST LINE\n"));
-    assert!(log.contains("\n[ci-orch left out 1071"));
+    assert!(log.contains("xxx\n[ci-orch left out 1071"));
 }
 
 #[test]

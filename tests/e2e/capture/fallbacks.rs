@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{animal, assert_has, backtrace, outcome, project, sh};
+use super::{animal, assert_has, backtrace, in_each_mode, outcome, project, sh};
 use crate::support::{Project, Ran};
 
 /// Puts a script in gdb's place.
@@ -46,6 +46,25 @@ fn a_crash_has_a_backtrace_where_no_core_can_be_written() {
     let ran = project("auto", "", &[("segv", blocked)]).run_once(&[], 1);
     assert_has(&backtrace(&ran, "segv"), &[" in write_null (", " in main ("]);
     assert_degraded(&ran, "segv", "no core could be written");
+}
+
+#[test]
+fn a_core_past_the_file_size_limit_is_lost_alone_and_tests_still_get_sigxfsz() {
+    // The overflow's core would take 8 MiB.
+    let tests = [
+        ("a-large", sh("ulimit -s 8192; exec ./zoo stack-overflow")),
+        ("b-small", sh("exec ./zoo segv")),
+        ("c-writes", sh(r#"exec head -c 9000000 /dev/zero >"$TMPDIR/large""#)),
+    ];
+    in_each_mode(|mode| {
+        let project = project(mode, "", &tests);
+        let ran = run_under(&project, &["sh", "-c", r#"trap '' XFSZ; ulimit -f 4000; exec "$@" -j1"#, "sh"])
+            .exits(1);
+        assert_has(&backtrace(&ran, "a-large"), &[" in recurse ("]);
+        assert_degraded(&ran, "a-large", "File too large");
+        assert_has(&backtrace(&ran, "b-small"), &["write_null () at "]);
+        assert_eq!(ran.test("c-writes")["crash"]["signal"], "SIGXFSZ");
+    });
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::framework::{BatchCommand, BatchFiles, BatchFramework, ReportedStatus,
 use crate::model::attempt::{Attempt, Status};
 use crate::model::text::count;
 use crate::project::Project;
-use crate::sandbox::{End, Watch};
+use crate::sandbox::{AfterOutput, End};
 
 /// How long a process may take to exit, once one like it is known to hang there.
 const EXIT_WHILE_SEARCHING: Duration = Duration::from_secs(30);
@@ -85,7 +85,7 @@ impl Round {
         let (start, mut announced) = (Instant::now(), None);
         let mut read = |bytes: &[u8]| {
             if !transcript.feed(bytes, start.elapsed()) {
-                return Watch::Continue;
+                return AfterOutput::Continue;
             }
             limit = match transcript.running() {
                 Some(case) => {
@@ -99,7 +99,7 @@ impl Round {
                 }
                 None => patience(work.suite),
             };
-            Watch::RestartTimeout(limit)
+            AfterOutput::RestartTimeout(limit)
         };
         let mut launched = worker.launch(&launch, Some(&mut read))?;
         launched.timeout = limit;

@@ -1,8 +1,15 @@
 //! What `/proc` says of a process. It may have gone, so everything here has an empty answer.
+//!
+//! `status` and `cmdline` are read by hand: the `procfs` crate refuses a name or an argument that is not UTF-8,
+//! and `status` is read at every fault.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Read;
+use std::path::PathBuf;
+
+use procfs::FromRead;
+use procfs::process::Stat;
 
 use super::sys::Pid;
 
@@ -24,10 +31,16 @@ pub fn strings(pid: Pid, name: &str) -> Vec<String> {
     text(pid, name).split_terminator('\0').map(str::to_owned).collect()
 }
 
-/// A file of `Name: value` lines.
-pub struct Fields(String);
+pub fn executable(tid: Pid) -> PathBuf {
+    let path = std::fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
+    let path = path.to_string_lossy();
+    path.strip_suffix(" (deleted)").unwrap_or(&path).into()
+}
 
-impl Fields {
+/// A file of `Name: value` lines.
+pub struct StatusFile(String);
+
+impl StatusFile {
     pub fn status(tid: Pid) -> Self {
         Self(text(tid, "status"))
     }
@@ -60,19 +73,16 @@ pub fn threads(pid: Pid) -> Vec<Pid> {
     numbered(&format!("/proc/{pid}/task"))
 }
 
-/// The state's letter and the parent.
-fn stat(tid: Pid) -> Option<(char, Pid)> {
-    let text = text(tid, "stat");
-    let mut fields = text.rsplit_once(')')?.1.split_whitespace();
-    Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
+fn stat(tid: Pid) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{tid}/stat")).ok()
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {
-    stat(pid).map(|(_, parent)| parent)
+    stat(pid).map(|stat| stat.ppid)
 }
 
 pub fn is_running(tid: Pid) -> bool {
-    stat(tid).is_some_and(|(state, _)| !matches!(state, 'Z' | 'X'))
+    stat(tid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'))
 }
 
 /// A thread that still has the process's memory; the main one may have left early.
@@ -97,11 +107,12 @@ pub fn descendants() -> Vec<Pid> {
 
 /// Whether these processes hold more than `limit` bytes together, files on disk aside.
 pub fn hold_more_than(pids: &[Pid], limit: u64) -> bool {
-    let sum =
-        |fields: &Fields, names: [&str; 3]| names.iter().map(|name| fields.size(name)).sum::<Option<u64>>();
-    let resident = |pid| sum(&Fields::status(pid), ["RssAnon", "RssShmem", "VmSwap"]);
+    let sum = |fields: &StatusFile, names: [&str; 3]| {
+        names.iter().map(|name| fields.size(name)).sum::<Option<u64>>()
+    };
+    let resident = |pid| sum(&StatusFile::status(pid), ["RssAnon", "RssShmem", "VmSwap"]);
     // Slower to read, but it counts a page that forked children share only once.
-    let share = |pid| sum(&Fields(text(pid, "smaps_rollup")), ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
+    let share = |pid| sum(&StatusFile(text(pid, "smaps_rollup")), ["Pss_Anon", "Pss_Shmem", "SwapPss"]);
     let live: Vec<Pid> = pids.iter().filter_map(|&pid| live_thread(pid)).collect();
     live.iter().filter_map(|&pid| resident(pid)).sum::<u64>() > limit
         && live.iter().filter_map(|&pid| share(pid).or_else(|| resident(pid))).sum::<u64>() > limit

@@ -7,72 +7,88 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 
-use super::Host;
-use super::output::Capped;
 use super::spawn::NOT_STARTED;
+use super::state::SupervisorState;
 use super::tracer::{self, Tracer};
-use crate::sandbox::capture::{Recorder, Subject};
-use crate::sandbox::job::{End, Job, is_fault};
-use crate::sandbox::procfs;
+use crate::model::cut::HeadAndTail;
+use crate::sandbox::arch;
+use crate::sandbox::capture::{SnapshotRequest, Snapshotter};
+use crate::sandbox::job::{End, Finished, Job, is_fault};
+use crate::sandbox::proc;
 use crate::sandbox::snapshot::Cause;
-use crate::sandbox::sys::{self, Pid, Registers, Waited};
-use crate::sandbox::wire::{Channel, Done, Reply, Request};
+use crate::sandbox::sys::{self, Pid, Waited};
+use crate::sandbox::wire::{Channel, SupervisorReply, SupervisorRequest};
 
 /// How long the others may outlast the first process before they count as leaked.
-const LINGER: Duration = Duration::from_millis(200);
+const EXIT_WAIT: Duration = Duration::from_millis(200);
 /// Between SIGTERM and SIGKILL.
-const CLEAN_UP: Duration = Duration::from_secs(1);
+const TERM_WAIT: Duration = Duration::from_secs(1);
 /// How long a process may outlast SIGKILL before it counts as stuck.
-const DYING: Duration = Duration::from_secs(10);
+const KILL_WAIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The most processes of a hung tree whose stacks are taken.
 const HUNG_PROCESSES: usize = 64;
+/// Bytes kept of the start of a job's output, and again of its end.
+const KEPT_OUTPUT: usize = 1 << 20;
 
-pub fn run(host: &mut Host, channel: &mut Channel, job: &Job, stream_output: bool) -> io::Result<Done> {
+pub fn run(
+    state: &mut SupervisorState,
+    channel: &mut Channel,
+    job: &Job,
+    stream_output: bool,
+) -> io::Result<Finished> {
     let started = Instant::now();
     let tracer = Tracer::new(job);
-    let mut unwatched = (job.trace && !host.traced).then(|| "this processor is not supported".to_owned());
-    let spawned = host.spawner.spawn(job, host.terminal.reset()?, |pid| {
-        if host.traced {
-            unwatched = tracer.attach(pid, host.filter.pass).err();
+    let mut unwatched = (job.trace && !state.traced).then(|| "this processor is not supported".to_owned());
+    let spawned = state.spawner.spawn(job, state.terminal.reset()?, |pid| {
+        if state.traced {
+            unwatched = tracer.attach(pid, state.filter.filter_key).err();
         }
     });
-    let mut session = Session {
-        host,
+    let mut running = RunningJob {
+        state,
         channel,
         job,
         stream_output,
         root: *spawned.as_ref().unwrap_or(&0),
         tracer,
-        recorder: Recorder::new(&job.snapshot_dir),
-        output: Capped::default(),
+        snapshotter: Snapshotter::new(&job.snapshot_dir),
+        output: HeadAndTail::new(KEPT_OUTPUT),
         end: spawned.err().map(|error| (End::NotStarted(format!("cannot start: {error}")), started)),
         client_gone: false,
         is_empty: false,
     };
-    session.wait_for_end();
-    let (leaked_processes, stuck) = session.clear();
-    session.drain_output();
+    running.wait_for_end();
+    let (leaked_processes, stuck) = running.clear();
+    running.drain_output();
 
-    let (end, ended) = session.end.unwrap_or((End::Cancelled, started));
-    let notes = session.recorder.notes();
+    let (end, ended) = running.end.unwrap_or((End::Cancelled, started));
     if matches!(end, End::NotStarted(_)) {
         // They are our own.
-        session.tracer.mapped.clear();
+        running.tracer.mapped.clear();
     }
-    let (output, mapped) = (session.output.finish(), session.tracer.mapped.into_iter().collect());
-    Ok(Done { end, duration: ended - started, output, leaked_processes, stuck, mapped, unwatched, notes })
+    Ok(Finished {
+        end,
+        duration: ended - started,
+        output: running.output.finish(),
+        snapshots: Vec::new(),
+        leaked_processes,
+        stuck,
+        mapped: running.tracer.mapped.into_iter().map(Into::into).collect(),
+        unwatched,
+        notes: running.snapshotter.notes(),
+    })
 }
 
-struct Session<'a> {
-    host: &'a mut Host,
+struct RunningJob<'a> {
+    state: &'a mut SupervisorState,
     channel: &'a mut Channel,
     job: &'a Job,
     stream_output: bool,
     root: Pid,
     tracer: Tracer<'a>,
-    recorder: Recorder<'a>,
-    output: Capped,
+    snapshotter: Snapshotter<'a>,
+    output: HeadAndTail,
     /// How and when the job ended. The first cause stays.
     end: Option<(End, Instant)>,
     client_gone: bool,
@@ -80,27 +96,27 @@ struct Session<'a> {
     is_empty: bool,
 }
 
-impl Session<'_> {
+impl RunningJob<'_> {
     fn wait_for_end(&mut self) {
-        let (mut next_weighing, mut was_over) = (Instant::now() + POLL_INTERVAL, false);
+        let (mut next_memory_check, mut was_over) = (Instant::now() + POLL_INTERVAL, false);
         while self.end.is_none() {
             // A request may have come in one piece with the job.
             self.read_requests(false);
             let Some(limit) = self.job.memory.filter(|_| self.end.is_none()) else {
-                self.turn(self.end.as_ref().map(|_| Duration::ZERO));
+                self.poll_once(self.end.as_ref().map(|_| Duration::ZERO));
                 continue;
             };
-            self.turn(Some(next_weighing.saturating_duration_since(Instant::now())));
+            self.poll_once(Some(next_memory_check.saturating_duration_since(Instant::now())));
             let now = Instant::now();
-            if now >= next_weighing {
-                let is_over = procfs::hold_more_than(&procfs::descendants(), limit);
+            if now >= next_memory_check {
+                let is_over = proc::hold_more_than(&proc::descendants(), limit);
                 // Twice in a row, since a child of vfork shows its parent's memory for a moment.
                 if is_over && was_over {
                     self.finish(End::OutOfMemory);
                 }
                 was_over = is_over;
                 // On a host with many processes, looking must stay a small share of the time.
-                next_weighing =
+                next_memory_check =
                     Instant::now() + POLL_INTERVAL.max(now.elapsed() * if is_over { 1 } else { 10 });
             }
         }
@@ -111,26 +127,26 @@ impl Session<'_> {
         let mut leaked = 0;
         let end = self.end.as_ref().map(|(end, _)| end.clone());
         if matches!(end, Some(End::Exited(_) | End::Signaled(_) | End::NotStarted(_))) {
-            if self.empties_within(LINGER) {
+            if self.empties_within(EXIT_WAIT) {
                 return (0, false);
             }
-            leaked = procfs::descendants().into_iter().filter_map(procfs::live_thread).count() as u32;
+            leaked = proc::descendants().into_iter().filter_map(proc::live_thread).count() as u32;
         }
-        self.tracer.caught.take_all().into_iter().for_each(|subject| self.record(subject));
-        if end == Some(End::TimedOut) && Registers::SUPPORTED {
+        self.tracer.caught.take_all().into_iter().for_each(|request| self.record(request));
+        if end == Some(End::TimedOut) && arch::IS_SUPPORTED {
             self.record_hang();
         }
         // What goes wrong from here on is our doing.
-        self.tracer.stop_looking();
+        self.tracer.stop_capturing();
         if matches!(end, Some(End::TimedOut | End::Cancelled)) && !self.client_gone {
             // Nor does it count as progress.
             self.drain_output();
             self.stream_output = false;
             self.signal_all(Signal::SIGTERM);
-            self.empties_within(CLEAN_UP);
+            self.empties_within(TERM_WAIT);
         }
         let started = Instant::now();
-        while !self.is_empty && started.elapsed() < DYING {
+        while !self.is_empty && started.elapsed() < KILL_WAIT {
             self.signal_all(Signal::SIGKILL);
             self.empties_within(POLL_INTERVAL);
         }
@@ -145,15 +161,15 @@ impl Session<'_> {
         while !self.is_empty
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            self.turn(Some(left));
+            self.poll_once(Some(left));
         }
         self.is_empty
     }
 
     fn signal_all(&self, signal: Signal) {
         // For the first process of a namespace, -1 means all others in it.
-        let everyone = self.host.in_namespaces && std::process::id() == 1;
-        for pid in if everyone { vec![-1] } else { procfs::descendants() } {
+        let everyone = self.state.in_namespaces && std::process::id() == 1;
+        for pid in if everyone { vec![-1] } else { proc::descendants() } {
             let _ = kill(nix::unistd::Pid::from_raw(pid), signal);
         }
     }
@@ -163,12 +179,12 @@ impl Session<'_> {
     }
 
     /// Waits for something to happen, and deals with it.
-    fn turn(&mut self, limit: Option<Duration>) {
-        let host = &*self.host;
+    fn poll_once(&mut self, limit: Option<Duration>) {
+        let state = &*self.state;
         // A source that is absent is stood in for by the first.
-        let signals = host.child_signals.as_fd();
+        let signals = state.child_signals.as_fd();
         let requests = (!self.client_gone).then(|| self.channel.socket.as_fd());
-        let sources = [Some(signals), Some(host.terminal.reader()), requests, host.filter.listener()];
+        let sources = [Some(signals), Some(state.terminal.reader()), requests, state.filter.listener()];
         let mut polled = sources.map(|source| PollFd::new(source.unwrap_or(signals), PollFlags::POLLIN));
         let rounded_up =
             limit.map(|limit| u16::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(u16::MAX));
@@ -179,11 +195,11 @@ impl Session<'_> {
             self.read_output();
         }
         if children
-            && let Ok(Some(news)) = self.host.child_signals.read_signal()
+            && let Ok(Some(news)) = self.state.child_signals.read_signal()
             && news.ssi_code == libc::CLD_TRAPPED
-            && let Some(subject) = self.tracer.examine_announced(news.ssi_pid as Pid, news.ssi_status)
+            && let Some(request) = self.tracer.examine_announced(news.ssi_pid as Pid, news.ssi_status)
         {
-            self.record(subject);
+            self.record(request);
         }
         if notices {
             self.let_test_trace();
@@ -198,12 +214,12 @@ impl Session<'_> {
 
     /// Lets go of the thread that one of the job's own wants to trace.
     fn let_test_trace(&mut self) {
-        let Some(notice) = self.host.filter.receive() else { return };
+        let Some(notice) = self.state.filter.receive() else { return };
         if let Some(tid) = notice.wanted {
-            self.tracer.caught.take_if_handler_left(tid).into_iter().for_each(|subject| self.record(subject));
+            self.tracer.caught.take_if_handler_left(tid).into_iter().for_each(|request| self.record(request));
             self.tracer.release(tid).into_iter().for_each(|status| self.on_status(tid, status));
         }
-        self.host.filter.allow(notice);
+        self.state.filter.allow(notice);
     }
 
     fn read_requests(&mut self, readable: bool) {
@@ -211,23 +227,23 @@ impl Session<'_> {
             self.client_gone = true;
             self.finish(End::Cancelled);
         }
-        while let Ok(Some(Request::<Job>::Stop(end))) = self.channel.take() {
+        while let Ok(Some(SupervisorRequest::<Job>::Stop(end))) = self.channel.take() {
             self.finish(end);
         }
     }
 
-    fn send(&mut self, reply: &Reply) {
+    fn send(&mut self, reply: &SupervisorReply) {
         // A client that has gone is noticed on reading.
         let _ = self.channel.send(reply);
     }
 
     /// Returns whether there was any.
     fn read_output(&mut self) -> bool {
-        let bytes = self.host.terminal.read();
+        let bytes = self.state.terminal.read();
         self.output.push(bytes);
         let any = !bytes.is_empty();
         if any && self.stream_output {
-            let reply = Reply::Output(bytes.to_vec());
+            let reply = SupervisorReply::Output(bytes.to_vec());
             self.send(&reply);
         }
         any
@@ -255,8 +271,8 @@ impl Session<'_> {
             if is_fault(libc::WSTOPSIG(status)) && status >> 16 == 0 {
                 self.drain_output();
             }
-            for subject in self.tracer.examine(tid, status, self.output.total).into_iter().flatten() {
-                self.record(subject);
+            for request in self.tracer.examine(tid, status, self.output.total()).into_iter().flatten() {
+                self.record(request);
             }
             return self.tracer.resume(tid, status);
         }
@@ -268,9 +284,9 @@ impl Session<'_> {
                 None if libc::WIFSIGNALED(status) => End::Signaled(libc::WTERMSIG(status)),
                 None => match libc::WEXITSTATUS(status) {
                     NOT_STARTED => self
-                        .host
+                        .state
                         .spawner
-                        .complaint(self.job)
+                        .start_error(self.job)
                         .map_or(End::Exited(NOT_STARTED), End::NotStarted),
                     code => End::Exited(code),
                 },
@@ -280,20 +296,20 @@ impl Session<'_> {
     }
 
     fn record_hang(&mut self) {
-        let mut tree = procfs::descendants();
+        let mut tree = proc::descendants();
         tree.sort_by_key(|&pid| pid != self.root);
         for pid in tree.into_iter().take(HUNG_PROCESSES) {
-            tracer::adopt(pid, self.host.filter.pass);
-            self.record(Subject { pid, first: None, cause: Cause::Hang, signal: 0, saved: None });
+            tracer::trace_remaining_threads(pid, self.state.filter.filter_key);
+            self.record(SnapshotRequest { pid, first: None, cause: Cause::Hang, signal: 0, saved: None });
         }
     }
 
-    fn record(&mut self, subject: Subject) {
-        let earlier = subject.saved.as_ref().map(|saved| saved.output_offset);
-        if let Some(mut snapshot) = self.recorder.record(subject, self.root) {
+    fn record(&mut self, request: SnapshotRequest) {
+        let earlier = request.saved.as_ref().map(|saved| saved.output_offset);
+        if let Some(mut snapshot) = self.snapshotter.record(request, self.root) {
             self.drain_output();
-            snapshot.output_offset = earlier.unwrap_or(self.output.total);
-            self.send(&Reply::Snapshot(Box::new(snapshot)));
+            snapshot.output_offset = earlier.unwrap_or(self.output.total());
+            self.send(&SupervisorReply::Snapshot(Box::new(snapshot)));
         }
     }
 }
