@@ -1,141 +1,188 @@
 //! Which variables are kept from tests, and how secrets are masked.
+//!
+//! [`Secrets`] holds the values that [`names`] finds in an environment. It masks each wherever it stands: as
+//! it is, in any [`spelling`] that quoting gives it, or with one end cut off.
+
+mod names;
+mod spelling;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
 
 use regex::bytes::Regex;
+use serde_json::Value;
 
+pub use self::names::is_withheld;
 use super::case::Env;
-
-/// Writing to these steers the CI job that runs ci-orch.
-const COMMAND_FILES: [&str; 5] =
-    ["GITHUB_ENV", "GITHUB_OUTPUT", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY"];
-
-const TOKEN_WORDS: [&str; 4] = ["TOKEN", "ACCESSTOKEN", "AUTHTOKEN", "JWT"];
-
-const SECRET_WORDS: [&str; 7] =
-    ["SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS", "APIKEY", "PAT"];
-
-/// GitHub's tokens, which can be told by their shape wherever they came from.
-const TOKEN_SHAPES: &str = "gh[pousr]_[A-Za-z0-9]{36,}|github_pat_[A-Za-z0-9_]{40,}";
-
-/// Masking anything shorter would blank out ordinary words and numbers.
-const SHORTEST_SECRET: usize = 6;
 
 pub const MASK: &str = "***";
 
-fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
-    name.split(['_', '-', '.'])
+/// In bytes, of a secret or a piece of one. Masking anything shorter would blank out ordinary words and numbers.
+const SHORTEST: usize = 6;
+
+/// What follows a text that lost its end: nothing, an ellipsis, or the mark of a head-and-tail cut.
+const BEFORE_CUT: &str = r#"(?:\z|\xe2\x80\xa6|\\*"?\.\.\.|(?:\s|\\n)*\[(?:ci-orch|\d+ bytes) left out)"#;
+/// A cut may fall within an escape or a character, and leave this much of it.
+const REMNANT: usize = 16;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(&format!("(?-u){pattern}")).expect("valid")
 }
 
-fn has_word(name: &str, wanted: &[&str]) -> bool {
-    words(name).any(|word| wanted.iter().any(|other| word.eq_ignore_ascii_case(other)))
-}
+static CUT_HERE: LazyLock<Regex> = LazyLock::new(|| {
+    regex(&format!(r#"^(?:[\\%&'"\x80-\xff][\w\\%&#;{{'"\x80-\xff]{{0,{REMNANT}}})?{BEFORE_CUT}"#))
+});
+static CUT_MARK: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\xe2\x80\xa6|\.{3,}|(?:left out \d+ bytes[ a-z]*|bytes left out)\](?:\s|\\n)*"));
 
-/// Whether a test is denied this variable of the caller's.
-pub fn is_withheld(name: &str) -> bool {
-    COMMAND_FILES.contains(&name) || has_word(name, &TOKEN_WORDS)
-}
-
-/// Whether this variable's name says that its value is a secret.
-pub fn is_secret(name: &str) -> bool {
-    has_word(name, &TOKEN_WORDS)
-        || has_word(name, &SECRET_WORDS)
-        || words(name).next_back().is_some_and(|word| word.eq_ignore_ascii_case("KEY"))
-}
-
-/// The password of `scheme://user:password@host`, or the lone name before the `@`, which is then a token.
-fn url_credential(value: &str) -> Option<&str> {
-    let authority = value.split_once("://")?.1.split('/').next()?;
-    let login = authority.rsplit_once('@')?.0;
-    login.split_once(':').map(|(_, password)| password).or((login.len() >= 20).then_some(login))
-}
+/// GitHub's tokens, whole or cut short, which can be told by their shape wherever they came from.
+static GITHUB_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let whole = r"ghs_\d+_[\w-]{8,}(?:\.[\w-]+)*|gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{40,}";
+    regex(&format!(r"({whole})|\b(gh[pousr]_[A-Za-z0-9]{{6,}}|github_pat_\w{{6,}}){BEFORE_CUT}"))
+});
 
 /// The secrets of an environment, to be masked in whatever is kept or shown.
 #[derive(Clone)]
-pub struct Secrets(Vec<Regex>);
+pub struct Secrets {
+    values: Vec<Secret>,
+    /// Clears most texts in one search.
+    prefilter: Prefilter,
+}
+
+#[derive(Clone)]
+struct Secret {
+    value: String,
+    prefilter: Prefilter,
+}
+
+/// A search that finds something in every text that needs masking, and in few others.
+#[derive(Clone)]
+struct Prefilter {
+    pattern: String,
+    /// Compiled at its first use. `None` if it is too large.
+    regex: OnceLock<Option<Regex>>,
+}
+
+impl Prefilter {
+    fn new(patterns: impl IntoIterator<Item = String>) -> Self {
+        Self { pattern: Vec::from_iter(patterns).join("|"), regex: OnceLock::new() }
+    }
+
+    /// Matches either end of `secret`, since a cut may leave only one.
+    fn of(secret: &str) -> Self {
+        let head = &secret[..secret.floor_char_boundary(SHORTEST)];
+        let tail = &secret[secret.ceil_char_boundary(secret.len() - SHORTEST)..];
+        Self::new([head, tail].map(|end| end.chars().map(spelling::pattern).collect()))
+    }
+
+    fn is_match(&self, text: &[u8]) -> bool {
+        let regex = self.regex.get_or_init(|| Regex::new(&format!("(?-u){}", self.pattern)).ok());
+        regex.as_ref().is_none_or(|regex| regex.is_match(text))
+    }
+}
 
 impl Secrets {
     pub fn from_env(env: &Env) -> Self {
-        let mut values: Vec<&str> = Vec::new();
-        for (name, value) in env {
-            // A key of many lines may be printed with other line ends. A path only says where a secret is.
-            if is_secret(name) && !(value.starts_with('/') && words(name).any(names_a_file)) {
-                values.extend(value.lines().map(str::trim));
-            }
-            values.extend(url_credential(value));
-        }
-        values.retain(|value| value.len() >= SHORTEST_SECRET);
-        // The longest first, so that a secret that holds another is masked whole.
-        values.sort_unstable_by_key(|value| (Reverse(value.len()), *value));
+        let mut values = names::secret_values(env);
+        values.retain(|value| value.len() >= SHORTEST);
+        values.sort_unstable();
         values.dedup();
-        let patterns = values.into_iter().map(regex::escape).chain([TOKEN_SHAPES.to_owned()]);
-        Self(patterns.filter_map(|pattern| Regex::new(&pattern).ok()).collect())
-    }
-
-    fn occur_in(&self, bytes: &[u8]) -> bool {
-        bytes.len() >= SHORTEST_SECRET && self.0.iter().any(|secret| secret.is_match(bytes))
+        let values: Vec<_> =
+            values.into_iter().map(|value| Secret { prefilter: Prefilter::of(&value), value }).collect();
+        let patterns = values.iter().map(|secret| secret.prefilter.pattern.clone());
+        Self { prefilter: Prefilter::new(patterns.chain(["gh[pousr]_|github_pat_".to_owned()])), values }
     }
 
     pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if !self.occur_in(text.as_bytes()) {
-            return Cow::Borrowed(text);
+        match self.mask_once(text.as_bytes()) {
+            Some(masked) => String::from_utf8_lossy(&self.mask_bytes(masked)).into_owned().into(),
+            None => text.into(),
         }
-        Cow::Owned(String::from_utf8_lossy(&self.mask_bytes(text.into())).into_owned())
     }
 
     pub fn mask_bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        if self.occur_in(&bytes) {
-            for secret in &self.0 {
-                if let Cow::Owned(masked) = secret.replace_all(&bytes, MASK.as_bytes()) {
-                    bytes = masked;
-                }
-            }
+        // A mask can complete another secret. Each pass shortens the text, so this ends.
+        while let Some(masked) = self.mask_once(&bytes) {
+            bytes = masked;
         }
         bytes
     }
-}
 
-fn names_a_file(word: &str) -> bool {
-    ["FILE", "PATH", "DIR", "CREDENTIALS"].contains(&word)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn secrets(pairs: &[(&str, &str)]) -> Secrets {
-        Secrets::from_env(&pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect())
-    }
-
-    #[test]
-    fn tokens_and_command_files_are_withheld() {
-        for name in
-            ["GITHUB_TOKEN", "INPUT_GITHUB-TOKEN", "ACTIONS_ID_TOKEN_REQUEST_URL", "SLURM_JWT", "GITHUB_ENV"]
-        {
-            assert!(is_withheld(name), "{name}");
-        }
-        for name in ["PATH", "TOKENIZERS_PARALLELISM", "MAX_TOKENS", "GITHUB_SHA"] {
-            assert!(!is_withheld(name), "{name}");
+    /// Masks every string in `value`. Masking its text instead could break its syntax.
+    pub fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => {
+                if let Cow::Owned(masked) = self.mask(text) {
+                    *text = masked;
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
+            _ => {}
         }
     }
 
-    #[test]
-    fn secrets_are_masked_whole_and_ordinary_text_stays() {
-        let secrets = secrets(&[
-            ("A_TOKEN", "s3cr.et"),
-            ("B_PASSWORD", "s3cr.et-and-more"),
-            ("PROXY", "http://me:hunter22@proxy.example/"),
-            ("USE_TOKEN", "1"),
-            ("TOKEN_FILE", "/run/token"),
-        ]);
-        let text = "1 s3cr.et-and-more s3cr.et s3crxet hunter22 /run/token";
-        assert_eq!(secrets.mask(text), "1 *** *** s3crxet *** /run/token");
-        assert_eq!(secrets.mask_bytes(b"\xffs3cr.et\0".to_vec()), b"\xff***\0");
+    /// `None` where `text` holds no secret.
+    fn mask_once(&self, text: &[u8]) -> Option<Vec<u8>> {
+        if text.len() < SHORTEST || !self.prefilter.is_match(text) {
+            return None;
+        }
+        let mut spans = self.spans(text);
+        spans.sort_unstable_by_key(|span| span.start);
+        let (mut masked, mut done) = (Vec::new(), 0);
+        for span in &spans {
+            if span.start >= done {
+                masked.extend([&text[done..span.start], MASK.as_bytes()].concat());
+            }
+            done = done.max(span.end);
+        }
+        (done > 0).then(|| [&masked, &text[done..]].concat())
     }
 
-    #[test]
-    fn a_github_token_is_known_by_its_shape() {
-        assert_eq!(secrets(&[]).mask(&format!("x ghs_{} y", "a1".repeat(18))), "x *** y");
+    fn spans(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let tokens = GITHUB_TOKEN.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)));
+        let mut spans: Vec<_> = tokens.map(|token| token.range()).collect();
+        let marks: Vec<usize> = CUT_MARK.find_iter(text).map(|mark| mark.end()).collect();
+        for Secret { value: secret, .. } in self.values.iter().filter(|it| it.prefilter.is_match(text)) {
+            spans.extend((0..text.len()).filter_map(|start| span_of(secret, text, start)));
+            // After a cut, the secret may go on from any of its characters.
+            let mut after_escape = false;
+            for (offset, c) in
+                secret.char_indices().take_while(|(offset, _)| offset + SHORTEST <= secret.len())
+            {
+                let slack = if after_escape { REMNANT } else { 0 };
+                let starts = marks.iter().flat_map(|&mark| mark..text.len().min(mark + slack + 1));
+                spans.extend(starts.filter_map(|start| span_of(&secret[offset..], text, start)));
+                after_escape = !c.is_ascii_alphanumeric();
+            }
+        }
+        spans
     }
+}
+
+/// Where `secret` stands from `start` on: all of it, or enough of it before a cut.
+fn span_of(secret: &str, text: &[u8], start: usize) -> Option<Range<usize>> {
+    // This runs for every byte of a text that may hold a secret.
+    let (first, found) = (*secret.as_bytes().first()?, *text.get(start)?);
+    if first != found && (first.is_ascii_alphanumeric() || found.is_ascii_alphanumeric()) {
+        return None;
+    }
+    let (mut ends, mut partial) = (vec![start], Vec::new());
+    for (offset, c) in secret.char_indices() {
+        if offset >= SHORTEST {
+            partial.extend(&ends);
+        }
+        let next =
+            |&end: &usize| spelling::lengths(c, &text[end..]).into_iter().map(move |length| end + length);
+        ends = ends.iter().flat_map(next).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        if ends.is_empty() {
+            return partial.into_iter().rfind(|&end| CUT_HERE.is_match(&text[end..])).map(|end| start..end);
+        }
+    }
+    ends.last().map(|&end| start..end)
 }
