@@ -1,4 +1,7 @@
 //! The command line: a command a file.
+//!
+//! Each has its `Args` and a `run`, which is also given the [`Global`] options. [`output`], [`progress`] and
+//! [`logging`] write to the terminal.
 
 mod baseline;
 mod bisect;
@@ -13,6 +16,7 @@ mod global;
 mod init;
 mod issues;
 mod list;
+mod logging;
 mod matrix;
 mod merge;
 mod output;
@@ -30,11 +34,13 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::global::Global;
+use self::logging::LogFormat;
 use self::output::warn;
 use crate::model::exit::{self, UsageError};
 use crate::model::secrets::Secrets;
 use crate::project::{Project, own_env};
 use crate::report::text::for_log;
+use crate::sys::signals::survive_file_size_limit;
 
 #[derive(Parser)]
 #[command(
@@ -78,7 +84,12 @@ enum Command {
 /// Runs ci-orch with this process's arguments.
 pub fn main() -> ExitCode {
     // ci-orch starts itself for work that must not share its process.
-    if let Some(code) = crate::sandbox::child_main().or_else(crate::backend::child_main) {
+    if let Some(code) = crate::backend::child_main() {
+        return code;
+    }
+    // The supervisor of a test needs this too, to keep a crash's evidence.
+    survive_file_size_limit();
+    if let Some(code) = crate::sandbox::child_main() {
         return code;
     }
     let mut result = dispatch(Cli::parse());
@@ -94,6 +105,8 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<u8> {
+    let format = if matches!(command, Command::Daemon(_)) { LogFormat::Daemon } else { LogFormat::Command };
+    logging::start(format, global.verbose);
     match command {
         Command::Run(args) => run::run(args, &global),
         Command::Init(args) => init::run(args, &global),

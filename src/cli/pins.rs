@@ -114,7 +114,10 @@ impl PinsCommand<'_> {
             match result {
                 Ok(line) => print(&format!("{name}: {}\n", for_log(&line))),
                 Err(error) => {
-                    warn(&format!("error: {name}: {}\n", for_log(&format!("{error:#}"))));
+                    warn(&format!(
+                        "error: {name}: {}\n",
+                        for_log(&self.project.secrets.mask(&format!("{error:#}")))
+                    ));
                     code = exit::COULD_NOT_TEST;
                 }
             }

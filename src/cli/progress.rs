@@ -64,6 +64,7 @@ impl Bars {
         // indicatif's own test for a terminal would also hide the bars under NO_COLOR.
         let target = ProgressDrawTarget::term_like_with_hz(Box::new(console::Term::buffered_stderr()), 10);
         let all = MultiProgress::with_draw_target(target);
+        super::logging::write_above(&all);
         let bars = Self { main: all.add(ProgressBar::new(0)), all, activity: Arc::default() };
         bars.restyle("{spinner} {elapsed} {activity}");
         bars

@@ -7,11 +7,12 @@ use anyhow::Result;
 
 use super::global::Global;
 use super::progress::Progress;
-use crate::commands::run;
 use crate::commands::run::Ran;
+use crate::commands::{cleanup, run};
 use crate::config::options::Options;
 use crate::config::slurm::ExecutorKind;
 use crate::forge::actions;
+use crate::model::event::{Event, Observer};
 use crate::model::exit;
 use crate::model::report::Shard;
 use crate::project::Project;
@@ -140,5 +141,8 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     };
     progress.summary(&report, &out);
     actions::finish(&report, &out, &project.env);
+    if let Err(error) = cleanup::after_run(&project) {
+        progress.event(Event::Warning(&format!("cannot remove old runs: {error:#}")));
+    }
     Ok(report.exit_code)
 }

@@ -2,6 +2,7 @@
 
 pub mod bisect;
 pub mod bundle;
+pub mod cleanup;
 pub mod conclude;
 pub mod inspect;
 pub mod merge;

@@ -3,9 +3,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use serde_json::json;
-
-use super::log;
 use crate::project::Project;
 
 /// Inode, size and time of change of the matrix and of the pins.
@@ -44,7 +41,7 @@ impl WatchedConfig {
                 if project.matrix_key != self.project.matrix_key
                     || project.pins.key() != self.project.pins.key()
                 {
-                    log::info("config-loaded", json!({"matrix": project.file.to_string_lossy()}));
+                    tracing::info!(event = "config-loaded", matrix = %project.file.display());
                 }
                 (self.project, self.read) = (Arc::new(project), Some(stamp));
                 Ok(())

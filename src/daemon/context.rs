@@ -8,7 +8,6 @@ use tokio::sync::broadcast;
 
 use super::config::WatchedConfig;
 use super::lock::DaemonLock;
-use super::log;
 use super::state::DaemonState;
 use crate::model::event::{Event, Observer};
 use crate::model::lock::lock;
@@ -67,6 +66,7 @@ impl DaemonContext {
     pub fn broadcast(&self, event: &str, fields: impl FnOnce() -> Value) {
         if self.events.receiver_count() > 0 {
             let mut fields = fields();
+            self.project().secrets.mask_json(&mut fields);
             fields["event"] = event.into();
             let _ = self.events.send(fields.to_string().into());
         }
@@ -75,15 +75,16 @@ impl DaemonContext {
     /// Tells them, and the log.
     pub fn announce(&self, event: &str, fields: Value) {
         self.broadcast(event, || fields.clone());
-        log::info(event, fields);
+        tracing::info!(event, %fields);
     }
 }
 
 impl Observer for DaemonContext {
     fn event(&self, event: Event<'_>) {
+        let project = self.project();
         let failures = {
             let progress = &mut lock(&self.state).progress;
-            progress.apply(event);
+            progress.apply(event, &project.secrets);
             progress.counts.failures()
         };
         match event {
@@ -105,12 +106,12 @@ impl Observer for DaemonContext {
                 if test.outcome.is_failure() && failures <= LOGGED {
                     let (id, reason) = (test.id(), digest::reason(test));
                     let fields = json!({"backend": test.backend, "test": id, "outcome": test.outcome, "reason": reason});
-                    log::warn("test-failed", fields);
+                    tracing::warn!(event = "test-failed", %fields);
                 }
             }
             Event::Warning(message) => {
                 self.broadcast("warning", || json!({"message": message}));
-                log::warn("warning", json!({"message": message}));
+                tracing::warn!(event = "warning", message);
             }
             Event::Transfer { .. } | Event::TransferDone { .. } => {}
         }

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::log;
 use super::state::{DaemonState, VERSION};
 use crate::model::exit::UsageError;
 use crate::sys::write_atomically;
@@ -65,7 +64,7 @@ impl DaemonLock {
                 self.file.with_extension(format!("corrupt-{}.json", jiff::Timestamp::now().as_second()));
             fs::rename(&self.file, &aside)
                 .with_context(|| format!("cannot set the damaged {shown} aside"))?;
-            log::warn("state-damaged", json!({"kept_as": aside.to_string_lossy()}));
+            tracing::warn!(event = "state-damaged", kept_as = %aside.display());
             Ok(DaemonState::default())
         })
     }

@@ -5,12 +5,10 @@
 //! The store is read afresh for each question, so commands beside the daemon show.
 
 mod bisection;
-mod cleanup;
 mod config;
 mod context;
 mod http;
 pub mod lock;
-pub mod log;
 pub mod overview;
 mod progress;
 mod quarantine_actions;
@@ -24,7 +22,6 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::json;
 use tokio::sync::broadcast;
 
 use self::config::WatchedConfig;
@@ -67,7 +64,11 @@ pub fn serve(project: Project, listen: ListenOptions, stop: Cancel) -> Result<()
         .enable_all()
         .build()?;
     runtime.block_on(async { http::spawn(listener, Arc::clone(&daemon), access) })?;
-    log::info("listening", json!({"url": format!("http://{address}"), "version": env!("CARGO_PKG_VERSION")}));
+    tracing::info!(
+        event = "listening",
+        url = format!("http://{address}"),
+        version = env!("CARGO_PKG_VERSION")
+    );
 
     std::thread::scope(|scope| {
         let watcher = std::thread::Builder::new().name("watcher".into());
@@ -76,7 +77,7 @@ pub fn serve(project: Project, listen: ListenOptions, stop: Cancel) -> Result<()
         anyhow::Ok(())
     })?;
     runtime.shutdown_timeout(Duration::from_secs(2));
-    log::info("stopped", json!({"signal": daemon.stop.signal()}));
+    tracing::info!(event = "stopped", signal = daemon.stop.signal());
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::attempt::Outcome;
 use crate::model::event::Event;
 use crate::model::report::TestResult;
+use crate::model::secrets::Secrets;
 use crate::report::digest::{self, Counts};
 use crate::report::text::shorten;
 
@@ -44,9 +45,11 @@ pub struct FinishedTest {
 }
 
 impl JobProgress {
-    pub fn apply(&mut self, event: Event<'_>) {
+    pub fn apply(&mut self, event: Event<'_>, secrets: &Secrets) {
         match event {
-            Event::Step(step) | Event::Transfer { what: step, .. } => step.clone_into(&mut self.step),
+            Event::Step(step) | Event::Transfer { what: step, .. } => {
+                self.step = secrets.mask(step).into_owned()
+            }
             Event::Planned { tests } => self.planned += tests,
             Event::TestStarted { backend, suite, name } => {
                 let id = format!("{suite}/{name}");
@@ -54,18 +57,18 @@ impl JobProgress {
                 self.running.retain(|test| test.backend != backend || test.id != id);
                 self.running.push(RunningTest { backend: backend.to_owned(), id, since: Timestamp::now() });
             }
-            Event::TestFinished(test) => self.finish(test),
+            Event::TestFinished(test) => self.finish(test, secrets),
             Event::Started { .. } | Event::TransferDone { .. } | Event::Backend(_) | Event::Warning(_) => {}
         }
     }
 
-    fn finish(&mut self, test: &TestResult) {
+    fn finish(&mut self, test: &TestResult, secrets: &Secrets) {
         let ended = FinishedTest {
             backend: test.backend.to_string(),
             id: test.id(),
             outcome: test.outcome,
             duration_ms: test.duration_ms,
-            reason: shorten(&digest::reason(test), 200),
+            reason: shorten(&secrets.mask(&digest::reason(test)), 200),
         };
         self.counts.add(test.outcome);
         self.backends.entry(ended.backend.clone()).or_default().add(test.outcome);

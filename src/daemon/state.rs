@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::log;
 use super::progress::JobProgress;
 use crate::sys::Cancel;
 
@@ -146,11 +145,11 @@ impl DaemonState {
     pub fn set_problem(&mut self, topic: &str, problem: Option<String>) {
         match problem {
             Some(message) if self.problems.get(topic) != Some(&message) => {
-                log::warn("problem", json!({"topic": topic, "message": message}));
+                tracing::warn!(event = "problem", topic, message);
                 self.problems.insert(topic.to_owned(), message);
             }
             None if self.problems.remove(topic).is_some() => {
-                log::info("problem-gone", json!({"topic": topic}))
+                tracing::info!(event = "problem-gone", topic)
             }
             _ => {}
         }

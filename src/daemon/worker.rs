@@ -9,17 +9,19 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
-use super::cleanup::{self, Sweeper};
 use super::context::{DaemonContext, TICK};
 use super::state::{DaemonJob, JobCause, JobKind, JobPhase, RunRequest};
-use super::{bisection, log, quarantine_actions, schedule, update};
+use super::{bisection, quarantine_actions, schedule, update};
 use crate::commands::bisect::Request;
+use crate::commands::cleanup::{Cleaned, RunCleaner};
+use crate::commands::prune::prune_cache;
 use crate::commands::{bisect, run};
 use crate::config::backend::Backend;
 use crate::config::options::Options;
 use crate::config::resolve;
 use crate::config::slurm::ExecutorKind;
-use crate::model::event::{Event, Observer};
+use crate::config::values::Span;
+use crate::model::event::{Event, Observer, Silent};
 use crate::model::exit::UsageError;
 use crate::model::lock::lock;
 use crate::model::quarantine::Movement;
@@ -37,8 +39,8 @@ const DAY: Duration = Duration::from_secs(86_400);
 
 struct JobWorker<'a> {
     daemon: &'a DaemonContext,
-    sweeper: Sweeper,
-    /// When each chore was last done.
+    cleaner: RunCleaner,
+    /// When each periodic task was last done.
     last_done: HashMap<String, Instant>,
     /// The wait before the outbox is tried again, which doubles while GitHub fails.
     outbox_wait: Duration,
@@ -47,7 +49,7 @@ struct JobWorker<'a> {
 /// Works until the daemon is told to stop.
 pub fn work(daemon: &DaemonContext) {
     let mut worker =
-        JobWorker { daemon, sweeper: Sweeper::default(), last_done: HashMap::new(), outbox_wait: SECOND };
+        JobWorker { daemon, cleaner: RunCleaner::default(), last_done: HashMap::new(), outbox_wait: SECOND };
     let keys = backend_keys(&daemon.project());
     daemon.change(|state| {
         state.tested.get_or_insert(keys);
@@ -132,25 +134,25 @@ impl JobWorker<'_> {
         });
     }
 
-    /// Whether `task` has rested for `wait`. If so, it counts as done now.
+    /// Whether `task` was last done `wait` ago or more. If so, it counts as done now.
     fn is_time_for(&mut self, task: &str, wait: Duration) -> bool {
-        let rested = self.last_done.get(task).is_none_or(|last| last.elapsed() >= wait);
-        if rested {
+        let is_due = self.last_done.get(task).is_none_or(|last| last.elapsed() >= wait);
+        if is_due {
             self.last_done.insert(task.to_owned(), Instant::now());
         }
-        rested
+        is_due
     }
 
     fn idle_tasks(&mut self, project: &Project) -> Result<()> {
         let daemon = self.daemon;
-        // A recheck that cannot decide stays due, so each rests; on a cluster for longer, since it costs a run.
+        // A recheck that cannot decide stays due, so each waits; on a cluster for longer, since it costs a run.
         let interval = project.matrix.quarantine.recheck.0.max(SECOND);
-        let (due, rest) = match project.matrix.daemon.executor {
+        let (due, wait) = match project.matrix.daemon.executor {
             ExecutorKind::Local => (quarantine::due_backends(project)?, interval.min(LONGEST_WAIT)),
             ExecutorKind::Slurm => (quarantine_actions::due_on_nodes(project)?, interval),
         };
         for backend in due {
-            if self.is_time_for(&format!("recheck {backend}"), rest) {
+            if self.is_time_for(&format!("recheck {backend}"), wait) {
                 let work = JobKind::Recheck { backend: Some(backend) };
                 daemon.change(|state| state.enqueue(work, JobCause::Schedule, Timestamp::now()));
             }
@@ -165,18 +167,27 @@ impl JobWorker<'_> {
             self.outbox_wait = SECOND;
         }
         // Runs of commands beside the daemon take room too.
-        if self.is_time_for("sweep", LONGEST_WAIT) {
-            self.sweep(project);
+        if self.is_time_for("clean-up", LONGEST_WAIT) {
+            self.clean_up(project);
         }
         Ok(())
     }
 
-    fn sweep(&mut self, project: &Project) {
+    fn clean_up(&mut self, project: &Project) {
         let problem = catch_problem(project, || {
-            let bytes = self.sweeper.sweep(project, &quarantine::listed(project)?)?;
+            let settings = &project.matrix.daemon;
+            let Cleaned { removed, kept, bytes } = self.cleaner.clean(project, Some(settings.disk))?;
+            if removed > 0 {
+                tracing::info!(event = "cleaned", removed, kept, bytes);
+            }
             lock(&self.daemon.state).disk_bytes = bytes;
-            if self.is_time_for("cache", DAY) {
-                cleanup::prune_runtimes(project, &self.daemon.stop)?;
+            let prunes = settings.keep_runtimes != Span::NEVER && project.pins.iter().next().is_some();
+            if self.is_time_for("cache", DAY) && prunes {
+                for pruned in
+                    prune_cache(project, settings.keep_runtimes.0, false, &Silent, &self.daemon.stop)?
+                {
+                    tracing::info!(event = "pruned", what = pruned.what, bytes = pruned.bytes);
+                }
             }
             Ok(())
         });
@@ -194,7 +205,7 @@ impl JobWorker<'_> {
         if daemon.stop.signal().is_some() && !finished {
             return daemon.change(|state| state.put_back());
         }
-        self.sweep(&daemon.project());
+        self.clean_up(&daemon.project());
         let phase =
             if job.cancel.signal().is_some() && !finished { JobPhase::Cancelled } else { JobPhase::Done };
         let error = error.filter(|_| phase == JobPhase::Done);
@@ -293,8 +304,8 @@ impl JobWorker<'_> {
                 json!({"subject": entry.subject(), "reason": entry.reason, "issue": entry.issue}),
             );
         }
-        report.warnings.iter().for_each(|message| log::warn("warning", json!({"message": message})));
-        report.errors.iter().for_each(|message| log::warn("error", json!({"message": message})));
+        report.warnings.iter().for_each(|message| tracing::warn!(event = "warning", message));
+        report.errors.iter().for_each(|message| tracing::warn!(event = "error", message));
         let fields = json!({
             "run": report.run.id,
             "exit_code": report.exit_code,
@@ -313,8 +324,12 @@ impl JobWorker<'_> {
         let verdict =
             bisect::bisect(project, &Request::new(backend.clone(), pins, range), self.daemon, &job.cancel)?;
         self.daemon.announce("bisected", json!({"backend": backend, "verdict": verdict}));
-        self.daemon
-            .change(|state| state.current.iter_mut().for_each(|job| job.finding = Some(verdict.text())));
+        self.daemon.change(|state| {
+            state
+                .current
+                .iter_mut()
+                .for_each(|job| job.finding = Some(project.secrets.mask(&verdict.text()).into_owned()))
+        });
         Ok(())
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::model::case::Env;
 use crate::model::quarantine::Movement;
 use crate::model::report::{BackendStatus, Report};
+use crate::model::secrets::Secrets;
 use crate::report::digest;
 use crate::report::digest::Digest;
 use crate::report::text::{for_log, one_line, shorten};
@@ -56,8 +57,11 @@ pub fn base_commit(env: &Env) -> Option<String> {
 /// In Actions, prints the annotations and adds `summary.md` to the step's summary.
 /// Call it once the reports are written.
 pub fn finish(report: &Report, out: &Path, env: &Env) {
-    let mut lines =
-        if variable(env, "GITHUB_ACTIONS") == Some("true") { annotations(report) } else { String::new() };
+    let mut lines = if variable(env, "GITHUB_ACTIONS") == Some("true") {
+        annotations(report, &Secrets::from_env(env))
+    } else {
+        String::new()
+    };
     if let Some(file) = variable(env, "GITHUB_STEP_SUMMARY")
         && let Err(error) = add_summary(out, file)
     {
@@ -92,7 +96,7 @@ fn annotation(level: &str, title: &str, message: &str) -> String {
     format!("::{level} title={title}::{}\n", escape(&shorten(message, MESSAGE_CHARS)))
 }
 
-fn annotations(report: &Report) -> String {
+fn annotations(report: &Report, secrets: &Secrets) -> String {
     let digest = Digest::of(report);
     let (mut errors, mut warnings, mut notices) = (Vec::new(), Vec::new(), Vec::new());
     for news in &report.quarantine {
@@ -136,7 +140,10 @@ fn annotations(report: &Report) -> String {
             let more = list.split_off(ANNOTATIONS - 1).len();
             list.push(("ci-orch".to_owned(), format!("And {more} more; see the summary.")));
         }
-        lines.extend(list.iter().map(|(title, message)| annotation(level, title, message)));
+        lines.extend(
+            list.iter()
+                .map(|(title, message)| annotation(level, &secrets.mask(title), &secrets.mask(message))),
+        );
     }
     lines
 }
@@ -162,7 +169,10 @@ mod tests {
     #[test]
     fn the_tenth_annotation_counts_the_rest() {
         let failed = TestResult { outcome: Outcome::Fail, ..TestResult::default() };
-        let lines = annotations(&Report { tests: vec![failed; 25], ..Report::default() });
+        let lines = annotations(
+            &Report { tests: vec![failed; 25], ..Report::default() },
+            &Secrets::from_env(&Env::new()),
+        );
         assert_eq!(lines.lines().count(), 10);
         assert!(lines.ends_with("::And 16 more; see the summary.\n"), "{lines}");
     }

@@ -110,13 +110,13 @@ impl Installer<'_> {
             }
         }
         let prefix = self.cache.path(PREFIXES, &key);
-        tracing::debug!("using {} in {}", recipe.label(), prefix.display());
+        tracing::debug!("using the prefix {}, of [{}]", prefix.display(), recipe.label());
         Ok((prefix, lease))
     }
 
     fn build(&self, recipe: &Recipe<'_>, key: &str) -> Result<()> {
         let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
-        tracing::debug!("installing {} into {}", recipe.label(), prefix.display());
+        tracing::debug!("installing [{}] into {}", recipe.label(), prefix.display());
         let (mut tree, mut archives) = (Tree::default(), Vec::new());
         for packed in &recipe.packed {
             let record = self.fetch(packed).with_context(|| cannot_install(packed))?;

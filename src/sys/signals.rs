@@ -1,6 +1,7 @@
-//! Turns the signals that ask ci-orch to stop into a [`Cancel`].
+//! Turns the signals that ask ci-orch to stop into a [`Cancel`], and outlives SIGXFSZ.
 
 use anyhow::{Context, Result};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Cancel;
@@ -27,10 +28,26 @@ pub fn cancel_on_signals() -> Result<Cancel> {
     Ok(cancel)
 }
 
+/// From now on a write past `ulimit -f` is an error, as on a full disk, instead of ending the process.
+///
+/// The signal is caught and not ignored, since a program that ci-orch starts would go on ignoring it.
+#[allow(unsafe_code, reason = "no safe call sets a handler without a thread or a pipe")]
+pub fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    if !is_ignored(libc::SIGXFSZ) {
+        let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::SA_RESTART, SigSet::empty());
+        // SAFETY: the handler does nothing, and the one that it replaces is not used.
+        let _ = unsafe { sigaction(Signal::SIGXFSZ, &action) };
+    }
+}
+
 /// As SIGHUP is under `nohup`.
+#[allow(unsafe_code, reason = "nix cannot ask for a handler without setting one")]
 fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    // SAFETY: all zeroes are a valid `sigaction`, and with no new action the call only writes the present one.
+    unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut present) == 0
+            && present.sa_sigaction == libc::SIG_IGN
+    }
 }

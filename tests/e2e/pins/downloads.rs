@@ -30,6 +30,19 @@ fn a_refusal_is_clear_and_leaves_nothing_and_blames_no_backend() {
 }
 
 #[test]
+fn verbose_tells_of_requests_and_of_the_cache_and_of_no_secret() {
+    let server = Server::start(|it| reply(if it.number == 0 { 503 } else { 200 }, "", &bulky("1")));
+    let url =
+        format!("{}/in-sesame/acme.tgz?sig=query-sesame", server.url.replace("//", "//me:login-sesame@"));
+    let project = project(&json!({"acme": {"version": "1", "url": url}})).with_env("AREA_KEY", "in-sesame");
+    let cold =
+        project.ci(&["-v", "pins", "install"]).exits(0).says("/***/acme.tgz: 503").says("trying again");
+    assert!(!cold.text().contains("sesame") && !cold.stdout.contains("debug:"), "{}", cold.text());
+    let warm = project.ci(&["pins", "install", "--verbose"]).exits(0).says(", of [acme 1]");
+    assert!(!warm.text().contains("GET") && !install(&project).text().contains("debug:"));
+}
+
+#[test]
 fn a_warm_cache_needs_no_network() {
     let server =
         Server::start(|it| if it.number == 0 { reply(200, "", &bulky("1")) } else { reply(404, "", b"") });
@@ -55,16 +68,16 @@ fn a_download_outlasts_errors_and_resumes_where_it_was_cut() {
 
 #[test]
 fn a_cut_download_installs_nothing_and_the_next_run_takes_it_up() {
-    let mended = Arc::new(AtomicBool::new(false));
-    let is_mended = Arc::clone(&mended);
-    let server = Server::start(move |it| match is_mended.load(SeqCst) {
+    let fixed = Arc::new(AtomicBool::new(false));
+    let is_fixed = Arc::clone(&fixed);
+    let server = Server::start(move |it| match is_fixed.load(SeqCst) {
         true => ranged(it, "1", &bulky("1")),
         false => cut(reply(200, "etag: \"1\"\r\n", &bulky("1")), 50_000),
     });
     let project = from(&server);
     install(&project).exits(4).says("cut short").says("gave up after 5 tries");
     assert_eq!(cached(&project, "prefixes"), 0);
-    mended.store(true, SeqCst);
+    fixed.store(true, SeqCst);
     assert_eq!(installed(&project, "lib/version"), "1");
     assert!(server.requests().last().unwrap().from() > Some(40_000));
 }

@@ -1,10 +1,11 @@
 //! The state folder under strain.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::{Command, Stdio};
 
 use super::{commands, numbered};
-use crate::support::{BIN, Project, Ran, is_root, must, skip};
+use crate::support::{BIN, Project, Ran, is_root, must, skip, wait_for};
 
 fn database(project: &Project) -> rusqlite::Connection {
     rusqlite::Connection::open(project.beside("state/state.db")).unwrap()
@@ -59,7 +60,7 @@ fn a_database_from_a_later_version_is_refused_and_left_alone() {
 }
 
 #[test]
-fn a_read_only_state_folder_is_named_with_the_mend() {
+fn a_read_only_state_folder_is_named_with_the_fix() {
     let project = commands("tests: {a: 'true'}").unprivileged();
     project.run(&[]).exits(0);
     must(Command::new("chmod").args(["-R", "a-w"]).arg(project.beside("state")));
@@ -103,4 +104,41 @@ fn a_full_disk_is_never_green_and_its_results_can_be_had_later() {
     let ran = Ran::new(command.output().unwrap(), Default::default());
     ran.says("No space left").says("first: 4").says("second: 0").says("name=\"fill\"");
     assert_eq!(fs::read_to_string(project.beside("ran")).unwrap(), "ran\n");
+}
+
+#[test]
+fn keep_runs_spares_named_folders_unfinished_runs_and_evidence() {
+    let project = commands("tests: {t: 'touch ../started; while test -e hold; do sleep 0.05; done'}");
+    let backends = "backends: {broken: {kind: custom, probe: 'false'}, ";
+    let matrix = project.read("matrix.yaml").replace("backends: {", backends);
+    project.write("matrix.yaml", &matrix);
+    let folders = || -> BTreeSet<_> {
+        fs::read_dir(project.beside("state/runs")).unwrap().map(|entry| entry.unwrap().file_name()).collect()
+    };
+    project.ci(&["run", "--backend", "broken"]).exits(3);
+    project.write("hold", "");
+    let mut stopped = project
+        .command(&["run", "--backend", "b"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_for("the test to start", || project.beside("started").exists());
+    must(Command::new("kill").arg(stopped.id().to_string()));
+    stopped.wait().unwrap();
+    fs::remove_file(project.path("hold")).unwrap();
+    project.ci(&["run", "--out", "../state/runs/mine"]).exits(0);
+    let spared = folders();
+    project.ci(&["run"]).exits(0);
+    assert_eq!((spared.len(), folders().len()), (3, 4));
+
+    project.write("matrix.yaml", matrix + "\ndaemon: {keep_runs: 1}");
+    project.ci(&["run"]).exits(0);
+    assert!(folders().len() == 4 && folders().is_superset(&spared), "{:?}", folders());
+}
+
+#[test]
+fn a_test_still_dies_of_a_limit_on_file_sizes() {
+    let project = commands("tests: {t: 'ulimit -c 0; ulimit -f 1; exec head -c 100000 /dev/zero > big'}");
+    project.run(&[]).exits(1).says("SIGXFSZ");
 }
