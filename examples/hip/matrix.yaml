@@ -1,4 +1,4 @@
-# AMD's HIP as a custom backend. UNTRIED: this has never met an AMD GPU.
+# AMD's HIP as a custom backend. UNTRIED: this is untested on an AMD GPU.
 #
 #     hipcc probe.hip -o probe && ci-orch run
 version: 1

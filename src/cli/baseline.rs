@@ -1,9 +1,9 @@
 //! `ci-orch baseline`.
 
+use crate::sys::write_atomically;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,9 +11,10 @@ use anyhow::{Context, Result};
 use super::global::Global;
 use super::output::{print, warn};
 use crate::config::resolve;
-use crate::model::attempt::Outcome;
 use crate::model::exit::{self, UsageError};
-use crate::model::report::{BackendStatus, Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::report::{BackendStatus, Report};
+use crate::model::test_result::TestResult;
 use crate::model::text::{count, unknown_name};
 use crate::policy::baseline::{self, Baseline};
 use crate::project::{Project, read_text, shown};
@@ -61,8 +62,8 @@ struct Target {
     backend: String,
     suite: String,
     file: PathBuf,
-    /// What each test really did, once a run is found.
-    results: Option<Vec<(String, Outcome)>>,
+    /// The kinds of failure that each test really had, once a run is found.
+    results: Option<Vec<(String, Vec<Outcome>)>>,
 }
 
 pub fn run(Args { action: Action::Update(args) }: Args, global: &Global) -> Result<u8> {
@@ -124,9 +125,9 @@ fn targets(project: &Project, args: &Update) -> Result<Vec<Target>> {
         }
     }
     if targets.is_empty() {
-        let mend =
+        let fix =
             "no chosen suite has a baseline; add one such as `baseline: ci/${backend.name}-expected.csv`";
-        return Err(UsageError(mend.into()).into());
+        return Err(UsageError(fix.into()).into());
     }
     Ok(targets)
 }
@@ -158,8 +159,8 @@ fn take(targets: &mut [Target], report: &Report, test: &TestResult) {
     if let Some(target) =
         target.filter(|_| is_healthy && !test.quarantined && test.outcome != Outcome::NotRun)
     {
-        let actual = test.detail.as_ref().and_then(|detail| detail.actual).unwrap_or(test.outcome);
-        target.results.get_or_insert_default().push((test.name.clone(), actual));
+        let kinds = baseline::kinds_to_expect(test).map(|kinds| (test.name.clone(), kinds));
+        target.results.get_or_insert_default().extend(kinds);
     }
 }
 
@@ -172,21 +173,17 @@ fn updated(file: &Path, targets: &[&Target]) -> Result<(String, Vec<String>)> {
     };
     let mut changes = BTreeMap::new();
     for (_, (name, actual)) in results() {
-        let before = known.expected(name);
-        known.accept(name, *actual);
-        let change = match (before, known.expected(name)) {
-            (None, Some(now)) => format!("+ {name},{}", baseline::word(now)),
-            (Some(was), None) => format!("- {name},{}", baseline::word(was)),
-            (Some(was), Some(now)) if was != now => {
-                format!("~ {name},{} (was {})", baseline::word(now), baseline::word(was))
-            }
-            _ => continue,
+        let was = baseline::words(known.expected(name));
+        known.accept(name, actual);
+        let change = match baseline::words(known.expected(name)) {
+            now if now == was => continue,
+            now if was.is_empty() => format!("+ {name},{now}"),
+            now if now.is_empty() => format!("- {name},{was}"),
+            now => format!("~ {name},{now} (was {was})"),
         };
         changes.insert(name, change);
     }
-    if let Some((target, (name, _))) =
-        results().find(|(_, (name, actual))| known.judge(name, *actual).is_failure())
-    {
+    if let Some((target, (name, _))) = results().find(|(_, (name, actual))| known.expected(name) != actual) {
         return Err(UsageError(format!(
             "{} is shared, and `{}` does not do in {} on {} what it does elsewhere; \
              give each its own file, as with ${{backend.name}} in the path",
@@ -203,13 +200,6 @@ fn updated(file: &Path, targets: &[&Target]) -> Result<(String, Vec<String>)> {
 /// Replaces a file in one step, through a link if it is one.
 fn write(file: &Path, text: &str) -> Result<()> {
     let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    let folder = file.parent().unwrap_or(&file);
-    fs::create_dir_all(folder)?;
-    let mut new = tempfile::NamedTempFile::new_in(folder)?;
-    new.write_all(text.as_bytes())?;
-    new.as_file().set_permissions(
-        fs::metadata(&file).map_or(fs::Permissions::from_mode(0o644), |old| old.permissions()),
-    )?;
-    new.persist(&file)?;
-    Ok(())
+    fs::create_dir_all(file.parent().unwrap_or(&file))?;
+    write_atomically(&file, |sink| Ok(sink.write_all(text.as_bytes())?))
 }

@@ -8,7 +8,7 @@ use super::output::{print_json, say};
 use super::progress::Progress;
 use crate::commands::inspect::{changes_since, evidence_folder};
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::launch::ExecContext;
+use crate::exec::process::ExecContext;
 use crate::model::exit;
 use crate::project::Project;
 use crate::report::terminal::Tone;

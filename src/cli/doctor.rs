@@ -13,10 +13,10 @@ use crate::config::backend::Backend;
 use crate::config::resolve;
 use crate::exec::fingerprint::os_name;
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::launch::ExecContext;
-use crate::exec::probe::Health;
+use crate::exec::process::ExecContext;
 use crate::model::event::Silent;
 use crate::model::exit;
+use crate::model::probe::Health;
 use crate::project::{Project, cache_dir, find_matrix, own_env, shown};
 use crate::report::terminal::Tone;
 use crate::runtime::{InstallState, Installer};
@@ -171,8 +171,9 @@ fn check_backend(context: &ExecContext<'_>, backend: &Backend) -> Result<CheckRe
         context,
         &InstalledBackend::prepare(project, backend, &pins, &Silent, &context.cancel)?,
     )?;
-    let devices = survey.devices.iter().map(|(device, health)| (format!("device {}: ", device.id), health));
-    for (place, health) in std::iter::once((String::new(), &survey.health)).chain(devices) {
+    let devices =
+        survey.devices.iter().map(|(device, result)| (format!("device {}: ", device.id), &result.health));
+    for (place, health) in std::iter::once((String::new(), &survey.whole.health)).chain(devices) {
         return Ok(match health {
             Health::Healthy => continue,
             Health::Absent(why) if backend.optional => CheckResult::Lacking(format!("{place}{why}")),
@@ -185,10 +186,9 @@ fn check_backend(context: &ExecContext<'_>, backend: &Backend) -> Result<CheckRe
             }
         });
     }
-    let facts = [survey.device, survey.driver.map(|driver| format!("driver {driver}"))];
-    let lone = survey
-        .lone_crash
-        .and_then(|attempt| crash_note(context, &attempt))
+    let facts = [survey.facts.device, survey.facts.driver.map(|driver| format!("driver {driver}"))];
+    let lone = (survey.devices.iter().map(|(_, result)| result).chain([&survey.whole]))
+        .find_map(|result| crash_note(context, result.other_try.as_ref()?))
         .map(|note| format!("its probe crashed once: {note}"));
     let facts: Vec<String> = facts.into_iter().chain([lone]).flatten().collect();
     Ok(CheckResult::Good(if facts.is_empty() { "ready".into() } else { facts.join(", ") }))

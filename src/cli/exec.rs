@@ -11,7 +11,7 @@ use super::output::warn;
 use super::progress::Progress;
 use crate::backend::Device;
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::trial::first_device;
+
 use crate::model::exit::{self, UsageError};
 use crate::model::text::unknown_name;
 use crate::project::Project;
@@ -48,7 +48,10 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     if let Some(id) = args.device.as_ref().filter(|id| !known.is_empty() && !known.contains(id)) {
         return Err(UsageError(unknown_name("device", id, known)).into());
     }
-    let device = args.device.map(|id| Device { id, name: None }).or_else(|| first_device(&installed));
+    let device = args
+        .device
+        .map(|id| Device { id, name: None })
+        .or_else(|| installed.listed_devices().into_iter().next());
 
     let variables = project.variables(&backend.name, Some(&installed.runtime.prefix));
     let device_id = device.as_ref().map_or("", |device| &device.id);

@@ -8,7 +8,7 @@ use super::output::{print_json, say, warn};
 use super::progress::Progress;
 use super::run::Selection;
 use crate::commands::inspect::{Lister, evidence_folder};
-use crate::exec::launch::ExecContext;
+use crate::exec::process::ExecContext;
 use crate::model::exit;
 use crate::model::text::count;
 use crate::project::Project;
@@ -49,10 +49,10 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         (ExecContext::new(&project, &evidence_folder(&project), false, &cancel)?, Progress::new());
     let mut lister = Lister::new(&context, &options, &progress);
     let (mut code, mut listed) = (exit::OK, Vec::new());
-    for (backend, orders) in backends.iter().zip(&all) {
+    for (backend, plan) in backends.iter().zip(&all) {
         let suites = match backend.disabled {
             Some(_) => Vec::new(),
-            None => lister.tests(orders).unwrap_or_else(|error| vec![(String::new(), Err(error))]),
+            None => lister.tests(plan).unwrap_or_else(|error| vec![(String::new(), Err(error))]),
         };
         if let Some(signal) = cancel.signal() {
             return Ok(exit::stopped_by(signal));

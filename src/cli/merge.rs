@@ -27,6 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<u8> {
+    merge::clear_out(&args.folders, &args.out)?;
     let matrix = global.matrix.clone().or_else(find_matrix);
     let project = matrix.map(|file| Project::load(Some(&file))).transpose()?;
     let progress = Progress::new();

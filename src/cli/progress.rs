@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 
 use super::output::{is_screen, print, wants_colour, warn};
-use crate::model::attempt::Outcome;
 use crate::model::event::{Event, Observer};
 use crate::model::lock::lock;
-use crate::model::report::{Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::report::Report;
+use crate::model::test_result::TestResult;
 use crate::model::text::{count, span};
 use crate::report::digest::{self, Counts};
 use crate::report::terminal::{self, Screen, Tone};

@@ -8,16 +8,15 @@ use jiff::Timestamp;
 use super::global::Global;
 use super::output::{print, print_json, warn};
 use super::progress::Progress;
-use crate::exec::launch::ExecContext;
+use crate::commands::recheck::{self, new_recheck_folder};
+use crate::exec::process::ExecContext;
 use crate::forge::body::minute;
 use crate::model::event::Silent;
 use crate::model::exit;
 use crate::model::quarantine::Listed;
 use crate::model::text::span;
-use crate::project::Project;
-use crate::quarantine::{
-    Manual, QuarantineService, Rechecked, Target, Verdict, new_recheck_folder, parse_until,
-};
+use crate::project::{Project, shown};
+use crate::quarantine::{Decision, Manual, QuarantineService, Rechecked, Target, parse_until};
 use crate::report::text::{for_log, one_line};
 use crate::sys::signals::cancel_on_signals;
 
@@ -55,7 +54,7 @@ enum Action {
     /// Lift a quarantine without a recheck
     #[command(after_help = "Example:\n  ci-orch quarantine release fpgaemu --test unit/Pipes.Read")]
     Release(Part),
-    /// Try what is quarantined now, and release it if it is mended
+    /// Try what is quarantined now, and release it if it is fixed
     #[command(after_help = "Example:\n  ci-orch quarantine recheck fpgaemu")]
     Recheck {
         /// [default: all]
@@ -192,22 +191,24 @@ fn recheck(project: &Project, backend: Option<String>) -> Result<u8> {
     let context = ExecContext::new(project, &out, false, &cancel)?;
     let mut results = Vec::new();
     for candidate in backends.iter().filter(|candidate| candidate.disabled.is_none() || backend.is_some()) {
-        results.extend(quarantine.recheck(&context, candidate, false)?);
+        results.extend(recheck::recheck(&context, &mut quarantine, candidate, false, &progress)?);
     }
     quarantine.flush();
     progress.clear();
 
     let mut code = exit::OK;
-    for Rechecked { entry, verdict } in &results {
-        say(&match verdict {
-            Verdict::Released(why) => format!("Released {}: {why}.", entry.subject()),
-            Verdict::Failed(why) | Verdict::Undecided(why) => {
-                format!("Still quarantined: {}. The recheck {why}", entry.subject())
+    for Rechecked { entry, decision, why } in &results {
+        let mut line = format!("Still quarantined: {}. The recheck {why}", entry.subject());
+        match decision {
+            Decision::Released => line = format!("Released {}: {why}.", entry.subject()),
+            Decision::Failed(attempt) => {
+                let file =
+                    attempt.crash().and_then(|crash| crash.backtrace.as_ref()).or(attempt.log.as_ref());
+                line.extend(file.map(|file| format!("; see {}", shown(&out.join(file)))));
             }
-        });
-        if matches!(verdict, Verdict::Undecided(_)) {
-            code = exit::COULD_NOT_TEST;
+            Decision::Undecided => code = exit::COULD_NOT_TEST,
         }
+        say(&line);
     }
     let mut untried = quarantine.list()?;
     untried.retain(|entry| {

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::global::Global;
@@ -9,8 +11,8 @@ use super::output::{print, wants_colour};
 use super::progress::Progress;
 use crate::commands::replay;
 use crate::commands::replay::{Replayed, Request};
-use crate::model::attempt::Outcome;
 use crate::model::exit;
+use crate::model::outcome::Outcome;
 use crate::model::text::{count, span};
 use crate::project::{Project, shown};
 use crate::report::digest::{blame_word, past_tense, stack_lines};
@@ -67,7 +69,7 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         return Ok(exit::stopped_by(signal));
     }
     let replayed = replayed?;
-    let output = for_log(&String::from_utf8_lossy(&replayed.attempt.output));
+    let output = for_log(&String::from_utf8_lossy(&replayed.output));
     if !output.trim().is_empty() {
         print(&format!("{}\n\n", output.trim_end()));
     }
@@ -80,16 +82,18 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     Ok(if Outcome::from(replayed.attempt.status).is_failure() { exit::FAILED } else { exit::OK })
 }
 
-fn show(screen: &mut Screen, args: &Args, Replayed { attempt, out, .. }: &Replayed) {
+fn show(screen: &mut Screen, args: &Args, Replayed { test, attempt, out, .. }: &Replayed) {
     let outcome = Outcome::from(attempt.status);
     let tone = if outcome.is_failure() { Tone::Bad } else { Tone::Good };
-    let why = attempt.crash.as_ref().map(|crash| crash.headline()).or(attempt.message.clone());
+    let why = attempt.crash().map(|crash| crash.headline()).or(attempt.reason().map(str::to_owned));
     let why = why.map(|message| format!(": {message}")).unwrap_or_default();
-    let rest = format!(" on {} in {}{why}", args.backend, span(attempt.duration));
-    screen.line(tone, &format!("{} {}", args.test, past_tense(outcome)), &rest);
+    let rest = format!(" on {} in {}{why}", args.backend, span(Duration::from_millis(attempt.duration_ms)));
+    screen.line(tone, &format!("{} {}", test, past_tense(outcome)), &rest);
 
     let mut facts: Vec<(&str, String)> = Vec::new();
-    if let Some(crash) = &attempt.crash {
+    let others = attempt.failures.iter().filter(|it| Some(*it) != attempt.failure());
+    facts.extend(others.filter_map(|it| Some(("also", it.message.clone()?))));
+    for crash in attempt.failures.iter().filter_map(|failure| failure.crash.as_deref()) {
         stack_lines(crash, FRAMES_SHOWN).iter().for_each(|frame| screen.line(Tone::Plain, "    ", frame));
         facts.extend(crash.signature.clone().map(|signature| ("signature", signature)));
         facts.push(("blame", format!("{}. {}", blame_word(crash.blame), crash.why)));
@@ -106,8 +110,13 @@ fn show(screen: &mut Screen, args: &Args, Replayed { attempt, out, .. }: &Replay
             format!("it left {} running", count(attempt.leaked_processes as usize, "process")),
         ));
     }
-    let in_out = format!("see {}/crashes/", shown(out));
-    facts.extend(attempt.notes.iter().map(|note| ("note", note.replace("see crashes/", &in_out))));
+    facts.extend(attempt.notes.iter().map(|note| ("note", note.clone())));
+    for other in &attempt.other_crashes {
+        facts.push(("note", other.describe()));
+        facts.extend(other.crash.backtrace.as_ref().map(|file| ("backtrace", shown(&out.join(file)))));
+    }
+    facts.extend(attempt.temp.as_ref().map(|temp| ("temp files", shown(&out.join(temp)))));
+    facts.extend(attempt.kernel_cache.as_deref().map(|cache| ("kernels", shown(cache))));
     for (name, value) in facts {
         screen.line(Tone::Faint, &format!("  {name:<11}"), &value);
     }

@@ -16,6 +16,7 @@ use crate::model::event::{Event, Observer};
 use crate::model::exit;
 use crate::model::report::Shard;
 use crate::project::Project;
+use crate::store::reports::remove_reports;
 use crate::sys::signals::cancel_on_signals;
 
 const MAX_SHARDS: u32 = 100_000;
@@ -64,7 +65,7 @@ pub struct Args {
     /// Where the tests run
     #[arg(long, value_name = "local|slurm", default_value = "local", value_parser = executor)]
     executor: ExecutorKind,
-    /// Go on with the last unfinished run
+    /// Go on with the last unfinished run of the same tests
     #[arg(long)]
     resume: bool,
 }
@@ -118,6 +119,7 @@ fn executor(text: &str) -> Result<ExecutorKind, &'static str> {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<u8> {
+    args.out.as_deref().map(remove_reports).transpose()?;
     let cancel = cancel_on_signals()?;
     let project = Project::load(global.matrix.as_deref())?;
     let options = Options {

@@ -3,75 +3,45 @@
 //! Every version gets a prefix of its own in the cache. The checkout and the quarantine stay as they are.
 
 mod candidates;
-mod verdict;
+mod request;
+mod result;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
 use self::candidates::Candidate;
-use self::verdict::Tried;
-pub use self::verdict::Verdict;
+pub use self::request::{CONFIDENCE, MAX_TRIES, Range, Request};
+pub use self::result::BisectResult;
+use self::result::Tried;
 use crate::config::backend::Backend;
 use crate::config::resolve::runs_on;
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::launch::ExecContext;
-use crate::exec::probe::Health;
-use crate::exec::trial::Trial;
+use crate::exec::process::ExecContext;
+use crate::exec::targeted::Targeted;
 use crate::forge::actions::is_pull_request;
-use crate::model::attempt::{Attempt, Status};
+use crate::model::attempt::Attempt;
+use crate::model::attempt::Purpose;
 use crate::model::event::{Event, Observer};
 use crate::model::exit::UsageError;
+use crate::model::outcome::Status;
+use crate::model::probe::Health;
 use crate::model::text::unknown_name;
 use crate::policy::bisect::{Search, Standing, Symptom, Tally};
 use crate::policy::quarantine::Entry;
+use crate::policy::quarantine::Predecessors;
 use crate::project::Project;
 use crate::quarantine::QuarantineService;
 use crate::store;
+use crate::store::runs::new_id;
 use crate::sys::Cancel;
-
-pub const CONFIDENCE: f64 = 99.9;
-pub const MAX_TRIES: u32 = 500;
-
-#[derive(Clone, Debug)]
-pub enum Range {
-    /// Oldest first. `A/B` gives each pin its own version.
-    Versions(Vec<String>),
-    Git {
-        good: String,
-        bad: String,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub backend: String,
-    /// The pins that move; the others stay as they are in the checkout.
-    pub pins: Vec<String>,
-    pub range: Range,
-    /// `None`: what the backend's quarantine was made for, or else the probe.
-    pub test: Option<String>,
-    pub signature: Option<String>,
-    /// In percent.
-    pub confidence: f64,
-    pub max_tries: u32,
-    /// Writes nothing to GitHub.
-    pub read_only: bool,
-}
-
-impl Request {
-    pub fn new(backend: String, pins: Vec<String>, range: Range) -> Self {
-        let (confidence, max_tries) = (CONFIDENCE, MAX_TRIES);
-        Self { backend, pins, range, test: None, signature: None, confidence, max_tries, read_only: false }
-    }
-}
 
 pub fn bisect(
     project: &Project,
     request: &Request,
     observer: &dyn Observer,
     cancel: &Cancel,
-) -> Result<Verdict> {
+) -> Result<BisectResult> {
     let backend = project.backend(&request.backend)?;
     let current = project.pins_of(backend);
     request.test.iter().try_for_each(|test| check_suite(project, backend, test))?;
@@ -81,17 +51,17 @@ pub fn bisect(
     let mut quarantine = QuarantineService::open_with_cancel(project, read_only, observer, cancel)?;
     let entry = entry_for(project, request, &current.key())?;
     let signature = request.signature.clone().or_else(|| entry.as_ref()?.signature.clone());
-    let test = request.test.clone().or_else(|| entry?.tests.into_iter().next());
+    let test = request.test.clone().or_else(|| entry.as_ref()?.tests.first().cloned());
+    let before = test.as_ref().and_then(|test| entry?.preceded_by.remove(test)).unwrap_or_default();
 
-    let stamp = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-    let out = project.state_dir.join("bisections").join(format!("{stamp}-{:04x}", fastrand::u16(..)));
+    let out = project.state_dir.join("bisections").join(new_id());
     std::fs::create_dir_all(&out).with_context(|| format!("cannot write {}", out.display()))?;
     observer.event(Event::Step(&format!(
         "bisecting {}",
         test.as_deref().unwrap_or("the probe, since no test is named")
     )));
     let is_pinned = |it: &Candidate| it.pins.as_ref().is_ok_and(|pins| pins.are_alike(&current));
-    let mut hunt = Hunt {
+    let mut bisection = Bisection {
         context: &ExecContext::new(project, &out, false, cancel)?,
         observer,
         backend,
@@ -105,23 +75,24 @@ pub fn bisect(
         notes: vec![None; candidates.len()],
         candidates,
         test,
+        before,
         symptom: signature.map(Symptom::Signature),
         failed: false,
     };
-    hunt.run()?;
-    let mut verdict = hunt.verdict();
+    bisection.run()?;
+    let mut result = bisection.result();
+    result.symptom = result.symptom.map(|symptom| project.secrets.mask(&symptom).into_owned());
     // Only an empty folder can be removed so.
-    verdict.evidence = std::fs::remove_dir(&out).is_err().then_some(out);
-    if let Some(signature) = verdict.signature.as_ref().filter(|_| verdict.first_bad.is_some() && !read_only)
-    {
-        verdict.issue =
-            quarantine.comment(&backend.name, signature, &verdict.markdown()).unwrap_or_else(|error| {
+    result.evidence = std::fs::remove_dir(&out).is_err().then_some(out);
+    if let Some(signature) = result.signature.as_ref().filter(|_| result.first_bad.is_some() && !read_only) {
+        result.issue =
+            quarantine.comment(&backend.name, signature, &result.markdown()).unwrap_or_else(|error| {
                 observer.event(Event::Warning(&format!("the result is not on the issue: {error:#}")));
                 None
             });
     }
     quarantine.take_warnings().iter().for_each(|warning| observer.event(Event::Warning(warning)));
-    Ok(verdict)
+    Ok(result)
 }
 
 fn check_suite(project: &Project, backend: &Backend, test: &str) -> Result<(), UsageError> {
@@ -148,7 +119,7 @@ fn entry_for(project: &Project, request: &Request, pins: &str) -> Result<Option<
     Ok(entries.max_by_key(|entry| (entry.binding.as_ref().is_some_and(|it| it.pins == pins), entry.since)))
 }
 
-struct Hunt<'a> {
+struct Bisection<'a> {
     context: &'a ExecContext<'a>,
     observer: &'a dyn Observer,
     backend: &'a Backend,
@@ -158,12 +129,13 @@ struct Hunt<'a> {
     /// Why a version was skipped, or what else broke on it.
     notes: Vec<Option<String>>,
     test: Option<String>,
+    before: Predecessors,
     symptom: Option<Symptom>,
     /// A version gave a wrong result, which is followed if none crashes.
     failed: bool,
 }
 
-impl Hunt<'_> {
+impl Bisection<'_> {
     fn run(&mut self) -> Result<()> {
         let cache_dir = &self.context.project.cache_dir;
         let scratch = std::fs::create_dir_all(cache_dir).and_then(|()| tempfile::tempdir_in(cache_dir));
@@ -215,15 +187,15 @@ impl Hunt<'_> {
         }
         let installed =
             InstalledBackend::prepare(project, self.backend, &pins, self.observer, &self.context.cancel)?;
-        let mut trial = Trial::new(self.context, &installed, None)?;
+        let mut targeted = Targeted::new(self.context, installed, None, Purpose::Bisect)?;
         if self.test.is_some() {
             // A test may pass for the wrong reason on the wrong device.
-            probe(&mut trial)?;
+            probe(&mut targeted)?;
         }
         while self.search.next() == Some(at) {
             let attempt = match &self.test {
-                None => probe(&mut trial)?,
-                Some(test) => Some(self.run_test(&mut trial, test)?),
+                None => probe(&mut targeted)?,
+                Some(test) => Some(self.run_test(&mut targeted, test)?),
             };
             if self.context.cancel.signal().is_some() {
                 break;
@@ -233,10 +205,15 @@ impl Hunt<'_> {
         Ok(())
     }
 
-    fn run_test(&self, trial: &mut Trial<'_>, test: &str) -> Result<Attempt> {
-        match trial.test(test)? {
-            Some(attempt) if attempt.status == Status::Skip => bail!("the test skips"),
-            Some(attempt) => Ok(attempt),
+    fn run_test(&self, targeted: &mut Targeted<'_>, test: &str) -> Result<Attempt> {
+        match targeted.test(test, &self.before)? {
+            Some(run) => {
+                // A fixture or a predecessor that crashes shows the version to be bad as well.
+                let crashed = run.failed_others.into_iter().find(|other| other.crash.is_some());
+                let result = crashed.or(run.target).context("a fixture that the test needs fails")?;
+                let attempt = result.attempts.into_iter().next().unwrap_or_default();
+                if attempt.status == Status::Skip { bail!("the test skips") } else { Ok(attempt) }
+            }
             None if self.search.tallies.iter().any(|tally| tally.tries() > 0) => bail!("it has no such test"),
             None => bail!(UsageError(format!("there is no test `{test}`; `ci-orch list` shows them all"))),
         }
@@ -255,11 +232,17 @@ impl Hunt<'_> {
         } else {
             self.search.tallies[at].other += 1;
             self.failed |= seen == Symptom::Failure;
-            self.notes[at] = Some(format!("it breaks in another way: {}", seen.describe()));
+            self.notes[at] = Some(
+                self.context
+                    .project
+                    .secrets
+                    .mask(&format!("it breaks in another way: {}", seen.describe()))
+                    .into_owned(),
+            );
         }
     }
 
-    fn verdict(&self) -> Verdict {
+    fn result(&self) -> BisectResult {
         let answer = self.search.answer();
         let label = |at: usize| self.candidates[at].label.clone();
         let tried = |(at, candidate): (usize, &Candidate)| {
@@ -276,32 +259,32 @@ impl Hunt<'_> {
             let note = self.notes[at].clone().or(subject);
             Tried { version: label(at), commit, result, tries: tally.tries(), hits: tally.hits, note }
         };
-        let mut verdict = Verdict {
+        let mut result = BisectResult {
             backend: self.backend.name.clone(),
             pins: self.request.pins.clone(),
             test: self.test.clone(),
             signature: self.symptom.as_ref().and_then(Symptom::signature).map(str::to_owned),
             symptom: self.symptom.as_ref().map(Symptom::describe),
             versions: self.candidates.iter().enumerate().map(tried).collect(),
-            ..Verdict::default()
+            ..BisectResult::default()
         };
         if let Some(answer) = answer {
-            verdict.last_good = answer.last_good.map(label);
-            verdict.first_bad = Some(label(answer.first_bad));
-            verdict.first_fixed = answer.first_fixed.map(label);
-            verdict.confidence = verdict.is_conclusive().then_some(answer.confidence);
-            verdict.maybe_first_bad =
+            result.last_good = answer.last_good.map(label);
+            result.first_bad = Some(label(answer.first_bad));
+            result.first_fixed = answer.first_fixed.map(label);
+            result.confidence = result.is_conclusive().then_some(answer.confidence);
+            result.maybe_first_bad =
                 (answer.last_good.map_or(0, |at| at + 1)..answer.first_bad).map(label).collect();
-            verdict.maybe_first_fixed =
+            result.maybe_first_fixed =
                 (answer.last_bad + 1..answer.first_fixed.unwrap_or(0)).map(label).collect();
         }
-        verdict
+        result
     }
 }
 
 /// The attempt, if the probe broke. An error where the version cannot be judged.
-fn probe(trial: &mut Trial<'_>) -> Result<Option<Attempt>> {
-    match trial.probe()? {
+fn probe(targeted: &mut Targeted<'_>) -> Result<Option<Attempt>> {
+    match targeted.probe()? {
         Health::Healthy => Ok(None),
         Health::Absent(why) | Health::Unavailable(why) => bail!(why),
         Health::ProjectCrash(attempt) | Health::Broken { attempt, .. } => Ok(Some(*attempt)),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::model::crash::Crash;
+use crate::model::crash::{Crash, Rule};
 use crate::model::exit::UsageError;
 use crate::model::report::{BackendReport, Report};
 use crate::model::text::{count, file_stem};
@@ -17,6 +17,7 @@ use crate::project::{Project, shown};
 use crate::report::digest::{blame_word, stack_lines};
 use crate::report::text::some_of;
 use crate::store::reports::{locate, read_report};
+use crate::sys::write_atomically;
 
 /// The version of `crash.json`.
 const SCHEMA: u32 = 1;
@@ -45,7 +46,7 @@ fn occurrences(report: &Report) -> Vec<Occurrence<'_>> {
     let probe =
         |backend, crash, log, command| Occurrence { backend, test: "probe".into(), crash, log, command };
     let mut all = Vec::new();
-    for finding in report.findings.iter().filter(|finding| finding.rule == Some(2)) {
+    for finding in report.findings.iter().filter(|finding| finding.rule == Some(Rule::BrokenProbe)) {
         let (log, command) = (finding.log.as_deref(), finding.command.as_deref());
         all.extend(finding.crash.as_ref().map(|crash| probe(&*finding.backend, crash, log, command)));
     }
@@ -54,23 +55,35 @@ fn occurrences(report: &Report) -> Vec<Occurrence<'_>> {
             backend.crash.as_ref().filter(|crash| all.iter().all(|it| it.crash.backtrace != crash.backtrace));
         all.extend(crash.map(|crash| probe(&*backend.name, crash, backend.log.as_deref(), None)));
     }
-    all.extend(report.tests.iter().filter_map(|test| {
-        Some(Occurrence {
-            crash: test.crash.as_deref()?,
-            backend: &test.backend,
-            test: test.id(),
-            log: test.log.as_deref(),
-            command: test.detail.as_ref().and_then(|detail| detail.command.as_deref()),
-        })
-    }));
+    let of_tests = report
+        .tests
+        .iter()
+        .flat_map(|test| test.attempts.iter().map(|attempt| (&*test.backend, test.id(), attempt)));
+    let others =
+        report.other_attempts.iter().map(|other| (&*other.backend, other.subject.clone(), &other.attempt));
+    let mut seen: BTreeSet<_> =
+        all.iter().map(|it| (it.backend, it.test.clone(), &it.crash.signature)).collect();
+    for (backend, test, attempt) in of_tests.chain(others) {
+        for crash in
+            attempt.all_crashes().filter(|crash| seen.insert((backend, test.clone(), &crash.signature)))
+        {
+            all.push(Occurrence {
+                backend,
+                test: test.clone(),
+                crash,
+                log: attempt.log.as_deref(),
+                command: attempt.command.as_deref(),
+            });
+        }
+    }
     all
 }
 
 /// The files of a bundle, from the report in `from`, or else from the newest run that saw the crash.
 pub fn gather(project: &Project, signature: &str, from: Option<&Path>) -> Result<Vec<Packed>> {
     if signature.len() < SHORTEST_PREFIX || !signature.chars().all(|digit| digit.is_ascii_hexdigit()) {
-        let mend = format!("give at least {SHORTEST_PREFIX} of the hex digits that a run printed");
-        return Err(UsageError(format!("`{signature}` is not a signature; {mend}")).into());
+        let fix = format!("give at least {SHORTEST_PREFIX} of the hex digits that a run printed");
+        return Err(UsageError(format!("`{signature}` is not a signature; {fix}")).into());
     }
     let wanted = signature.to_lowercase();
     let folders = match from {
@@ -99,8 +112,8 @@ pub fn gather(project: &Project, signature: &str, from: Option<&Path>) -> Result
     }
     let place = from.map_or_else(|| "the reports of recent runs".to_owned(), shown);
     let known = if others.is_empty() { "none".to_owned() } else { some_of(others.into_iter(), 5) };
-    let mend = "For a report from another machine, give its folder with --from";
-    Err(UsageError(format!("there is no crash `{signature}` in {place} (known: {known}). {mend}")).into())
+    let fix = "For a report from another machine, give its folder with --from";
+    Err(UsageError(format!("there is no crash `{signature}` in {place} (known: {known}). {fix}")).into())
 }
 
 fn signatures(occurrences: &[Occurrence]) -> BTreeSet<String> {
@@ -198,7 +211,6 @@ fn readme(found: &[Occurrence], backends: &[&BackendReport]) -> String {
 
 /// Writes an archive of the kind that `path` is named as, whole or not at all.
 pub fn write(files: &[Packed], path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || -> Result<()> {
         let bytes = match path.extension().and_then(|extension| extension.to_str()) {
             Some("zip") => zip(files)?,
@@ -206,12 +218,7 @@ pub fn write(files: &[Packed], path: &Path) -> Result<()> {
             _ => tar(files, flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default()))?
                 .finish()?,
         };
-        let mut builder = tempfile::Builder::new();
-        let mut file =
-            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(&bytes)?;
-        file.persist(path)?;
-        Ok(())
+        write_atomically(path, |file| Ok(file.write_all(&bytes)?))
     };
     write().map_err(|error| UsageError(format!("cannot write {}: {error}", path.display())).into())
 }

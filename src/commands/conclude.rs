@@ -6,43 +6,53 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::config::pins::Pins;
-use crate::config::quarantine::{QuarantineRules, Trigger};
 use crate::config::{parse, text};
-use crate::crash::blame;
 use crate::forge::actions;
-use crate::model::attempt::Outcome;
 use crate::model::code::{CodeFingerprint, Files, Healthy};
 use crate::model::crash::Site;
-use crate::model::quarantine::Scope;
-use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
+use crate::model::masking::mask_record;
+use crate::model::outcome::Outcome;
+use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::test_result::STRAYS;
+use crate::model::test_result::TestResult;
+use crate::model::text::{shell_line, shell_word};
+use crate::policy::blame;
 use crate::policy::{changes, verdict};
 use crate::project::{Project, git};
 use crate::quarantine::QuarantineService;
-use crate::runner::gather::Record;
+use crate::runner::record::RunRecord;
 use crate::store::Store;
 use crate::store::reports::write_reports;
 use crate::store::runs::NewRun;
 
-/// Also says whether the reports were written.
+pub struct Concluded {
+    pub report: Report,
+    /// Whether the reports were written.
+    pub has_reports: bool,
+}
+
 pub fn conclude(
     project: &Project,
     store: &Store,
     quarantine: &mut QuarantineService<'_>,
-    mut record: Record,
+    mut record: RunRecord,
     out: &Path,
-) -> (Report, bool) {
+) -> Concluded {
     let forgot = |error: anyhow::Error| format!("this run is not in the history: {:#}", store.explain(error));
     if let Err(error) = mark_regressions(store, &mut record) {
         record.report.warnings.push(forgot(error));
     }
     let report = &mut record.report;
-    settle_blame(report, &project.matrix.quarantine);
+    blame::settle(report, &project.matrix.quarantine);
+    verdict::refuse_second_entries(report);
     mark_touched_pins(project, report);
+    add_replay_commands(report);
+    // From here on the report is written down: in issues, the history and its own files.
+    mask_record(&project.secrets, report);
     if let Err(error) = quarantine.settle(report, out) {
         report.errors.push(format!("cannot record the quarantine: {:#}", store.explain(error)));
     }
-    give_verdict(report);
-
+    verdict::give_verdict(report);
     let report = &record.report;
     let (stored, mut written) = std::thread::scope(|scope| {
         let writing = scope.spawn(|| write_reports(report, out));
@@ -51,7 +61,7 @@ pub fn conclude(
                 report,
                 out,
                 provenance: &record.provenance,
-                loadouts: &record.loadouts,
+                code: &record.code,
                 healthy: &healthy,
             })
         });
@@ -68,57 +78,44 @@ pub fn conclude(
     if let Err(error) = &written {
         report
             .errors
-            .push(format!("{error:#}; once that is mended, `ci-orch run --resume` writes the reports"));
+            .push(format!("{error:#}; once that is fixed, `ci-orch run --resume` writes the reports"));
         report.exit_code = verdict::exit_code(&report);
     }
     if report.head() != as_written {
         let _ = store.update_head(&report);
     }
-    (report, written.is_ok())
+    Concluded { report, has_reports: written.is_ok() }
 }
 
-pub fn settle_blame(report: &mut Report, rules: &QuarantineRules) {
-    blame::settle(report, rules);
-    // A quarantine would name pins that a fallback did not use, or a prefix that was damaged on this host.
-    let is_exempt =
-        |b: &BackendReport| matches!(b.status, BackendStatus::Quarantined | BackendStatus::Unavailable);
-    let exempt = |name: &String| report.backends.iter().any(|b| b.name == *name && is_exempt(b));
-    report.findings.retain(|finding| rules.trigger != Trigger::Never && !exempt(&finding.backend));
-    for finding in report.findings.iter().filter(|finding| finding.scope == Scope::Backend) {
-        for backend in
-            report.backends.iter_mut().filter(|b| b.name == finding.backend && b.status == BackendStatus::Ok)
-        {
-            backend.status = BackendStatus::Broken;
-            backend.reason = Some(finding.reason.clone());
-        }
+fn add_replay_commands(report: &mut Report) {
+    let went_wrong = |test: &&mut TestResult| {
+        test.crash.is_some() || test.detail.as_ref().is_some_and(|detail| detail.failures > 0)
+    };
+    for test in report.tests.iter_mut().filter(went_wrong).filter(|test| test.name != STRAYS) {
+        let mut words = vec!["ci-orch", "replay"];
+        words.extend(report.run.matrix.iter().flat_map(|file| ["--matrix", file]));
+        words.extend(["--backend", &test.backend]);
+        words.extend(test.device.iter().flat_map(|device| ["--device", device]));
+        let command = format!("{} {}", shell_line(&words), shell_word(&test.id()));
+        test.detail_mut().replay.get_or_insert(command);
     }
-}
-
-pub fn give_verdict(report: &mut Report) {
-    verdict::account(report);
-    for gap in verdict::gaps(report) {
-        if !report.errors.contains(&gap) {
-            report.errors.push(gap);
-        }
-    }
-    report.exit_code = verdict::exit_code(report);
 }
 
 /// What test `index` ran with when it last passed and now, and whether its command is the same.
 fn then_and_now<'r>(
     store: &Store,
-    record: &'r Record,
+    record: &'r RunRecord,
     index: usize,
 ) -> Result<Option<(CodeFingerprint, &'r CodeFingerprint, bool)>> {
     let Some(provenance) = record.provenance.get(index).copied().flatten() else { return Ok(None) };
     let passed = store.last_pass(&record.report.tests[index])?;
-    let both = passed.zip(record.loadouts.get(provenance.loadout as usize));
+    let both = passed.zip(record.code.get(provenance.code as usize));
     Ok(both.map(|((then, command), now)| (then, now, command == provenance.command)))
 }
 
-fn mark_regressions(store: &Store, record: &mut Record) -> Result<()> {
+fn mark_regressions(store: &Store, record: &mut RunRecord) -> Result<()> {
     for index in 0..record.report.tests.len() {
-        if record.report.tests[index].crash.is_some()
+        if record.report.tests[index].failures().any(|(_, failure)| failure.crash.is_some())
             && then_and_now(store, record, index)?
                 .is_some_and(|(then, now, same)| same && changes::only_the_backend_changed(&then, now))
         {
@@ -154,7 +151,7 @@ fn touched_since(project: &Project, commit: &str, name: &str) -> Option<bool> {
     }))
 }
 
-fn healthy_backends(project: &Project, store: &Store, record: &Record) -> Result<Vec<(String, Healthy)>> {
+fn healthy_backends(project: &Project, store: &Store, record: &RunRecord) -> Result<Vec<(String, Healthy)>> {
     let mut healthy = Vec::new();
     for backend in &record.report.backends {
         if is_healthy(store, record, backend)? {
@@ -167,12 +164,13 @@ fn healthy_backends(project: &Project, store: &Store, record: &Record) -> Result
 }
 
 /// Whether later runs may be compared with this one, and fall back to its pins.
-fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result<bool> {
+fn is_healthy(store: &Store, record: &RunRecord, backend: &BackendReport) -> Result<bool> {
     let report = &record.report;
     let tests = || report.tests.iter().enumerate().filter(|(_, test)| *test.backend == backend.name);
     let crashed_in_backend = |test: &TestResult| {
-        matches!(test.outcome, Outcome::Crash | Outcome::Flaky)
-            && test.crash.as_ref().is_some_and(|crash| crash.site == Site::Backend)
+        test.failures()
+            .filter_map(|(attempt, failure)| blame::evidence(attempt, failure))
+            .any(|crash| crash.site == Site::Backend)
     };
     if backend.status != BackendStatus::Ok
         || backend.crash.is_some()
@@ -198,7 +196,7 @@ fn is_healthy(store: &Store, record: &Record, backend: &BackendReport) -> Result
 fn describe(
     project: &Project,
     store: &Store,
-    record: &Record,
+    record: &RunRecord,
     backend: &BackendReport,
 ) -> Result<Option<Healthy>> {
     let Some(pins) = project.matrix.backends.get(&backend.name).map(|backend| project.pins_of(backend))
@@ -219,11 +217,11 @@ fn describe(
 
     let tests =
         record.report.tests.iter().zip(&record.provenance).filter(|(test, _)| *test.backend == backend.name);
-    let used: HashSet<u32> = tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.loadout)).collect();
+    let used: HashSet<u32> = tests.filter_map(|(_, provenance)| Some(provenance.as_ref()?.code)).collect();
     let own: Files = used
         .iter()
-        .filter_map(|&index| record.loadouts.get(index as usize))
-        .flat_map(|loadout| loadout.own.pairs())
+        .filter_map(|&index| record.code.get(index as usize))
+        .flat_map(|code| code.own.pairs())
         .collect();
     let run = record.report.run.id.clone();
     Ok(Some(Healthy {

@@ -1,38 +1,38 @@
 //! Looks at a backend without testing it: its tests, its probe, and what has changed.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
 use crate::config::options::Options;
-use crate::exec::adapters::ListOutcome;
+use crate::config::suite::Suite;
 use crate::exec::build::Builds;
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::launch::{ExecContext, file_id};
+use crate::exec::local::{ReadyBackend, SuiteListing};
 use crate::exec::probe::Survey;
-use crate::exec::trial::{first_device, unlistable};
-use crate::exec::{adapters, fingerprint, probe};
+use crate::exec::process::{ExecContext, Worker, file_id};
+use crate::exec::{fingerprint, probe};
 use crate::model::attempt::Attempt;
 use crate::model::code::Healthy;
-use crate::model::event::Observer;
+use crate::model::event::{Event, Observer};
 use crate::model::fingerprint::Change;
 use crate::policy::changes;
 use crate::policy::select::{Graph, ShardAssigner};
 use crate::project::{Project, shown};
 use crate::runner::backend_plan::{BackendPlan, suites_for};
-use crate::runner::course::{chosen, deal};
-use crate::store::runs::new_id;
+use crate::runner::suite_run::choose;
+use crate::store::evidence::new_folder;
 
 /// Where the backtrace goes if something crashes outside a run. It is made only then.
 pub fn evidence_folder(project: &Project) -> PathBuf {
-    project.state_dir.join("evidence").join(new_id())
+    new_folder(&project.state_dir.join("evidence"), 20)
 }
 
 /// The crash of `attempt`, and where its backtrace is.
 pub fn crash_note(context: &ExecContext<'_>, attempt: &Attempt) -> Option<String> {
-    let crash = attempt.crash.as_ref()?;
-    let file = crash.backtrace.as_ref().map(|path| format!("; see {}", shown(&context.out.join(path))));
+    let crash = attempt.crash()?;
+    let file =
+        crash.backtrace.as_ref().map(|path| format!("; see {}", shown(&context.evidence.out.join(path))));
     Some(format!("{}{}", crash.headline(), file.unwrap_or_default()))
 }
 
@@ -50,37 +50,42 @@ impl<'a> Lister<'a> {
     }
 
     /// By suite, the tests that a run would take, or why they cannot be listed.
-    pub fn tests(&mut self, orders: &BackendPlan) -> Result<Vec<(String, Result<Vec<String>>)>> {
+    pub fn tests(&mut self, plan: &BackendPlan) -> Result<Vec<(String, Result<Vec<String>>)>> {
         let (context, project) = (self.context, self.context.project);
-        let backend = project.backend(&orders.backend)?;
-        let installed = InstalledBackend::prepare(
+        let backend = project.backend(&plan.backend)?;
+        let mut ready = ReadyBackend::new(InstalledBackend::prepare(
             project,
             backend,
             &project.pins_of(backend),
             self.observer,
             &context.cancel,
-        )?;
-        let (mut worker, mut assigner) = (context.worker()?, self.options.shard.map(ShardAssigner::new));
-        let mut list = |suite| {
-            let suite = installed.suite(project, suite)?;
-            self.builds.ensure(context, &suite, self.observer)?;
-            let listing =
-                match adapters::list(&mut worker, &installed, &suite, first_device(&installed).as_ref())? {
-                    ListOutcome::Tests(listing) => listing,
-                    ListOutcome::Broke(attempt) => match crash_note(context, &attempt) {
-                        Some(note) => bail!("suite {} crashed while it listed its tests: {note}", suite.name),
-                        None => bail!("{}", unlistable(&suite, &attempt, None)),
-                    },
-                };
-            let graph = Graph::new(&listing.cases);
-            let all = chosen(
-                self.options,
-                &suite,
-                &graph,
-                orders.history.get(&suite.name).unwrap_or(&HashMap::new()),
-            )?;
-            let mine = deal(assigner.as_mut(), orders, &suite, &graph, all);
-            Ok(mine.into_iter().map(|index| listing.cases[index as usize].name.clone()).collect())
+        )?);
+        let device = ready.installed.listed_devices().first().map(|device| device.id.as_str().into());
+        let (mut worker, mut assigner) = (Worker::new(context)?, self.options.shard.map(ShardAssigner::new));
+        let mut list = |suite: &Suite| match ready.list(
+            &mut worker,
+            &mut self.builds,
+            suite,
+            device.as_ref(),
+            self.observer,
+        )? {
+            SuiteListing::Tests(suite, tests, warnings) => {
+                warnings
+                    .iter()
+                    .for_each(|warning| self.observer.event(Event::Warning(&project.secrets.mask(warning))));
+                let (_, mine) = choose(
+                    self.options,
+                    plan,
+                    assigner.as_mut(),
+                    (&suite, &tests, &Graph::new(&tests.cases)),
+                )?;
+                Ok(mine.into_iter().map(|case| tests.name(case).to_owned()).collect())
+            }
+            SuiteListing::Crashed(attempt) => bail!(
+                "suite {} crashed while it listed its tests: {}",
+                suite.name,
+                crash_note(context, &attempt).unwrap_or_default()
+            ),
         };
         Ok(suites_for(project, self.options, backend)
             .map(|suite| (suite.name.clone(), list(suite)))
@@ -89,7 +94,7 @@ impl<'a> Lister<'a> {
 }
 
 pub fn survey(context: &ExecContext<'_>, installed: &InstalledBackend) -> Result<Survey> {
-    probe::survey(&mut context.worker()?, installed, &[])
+    probe::survey(&mut Worker::new(context)?, installed, &[])
 }
 
 /// What differs now from `healthy`. Libraries that only tests load are looked at where they lay then.
@@ -98,7 +103,7 @@ pub fn changes_since(
     installed: &InstalledBackend,
     healthy: &Healthy,
 ) -> Result<Vec<Change>> {
-    let mut now = fingerprint::of(context.project, installed, &survey(context, installed)?);
+    let mut now = fingerprint::of(context.project, installed, &survey(context, installed)?.facts);
     let paths = healthy.fingerprint.libraries.keys();
     let on_disk = paths.filter_map(|path| Some((path.clone(), file_id(&context.project.dir.join(path))?)));
     now.libraries = changes::libraries_over(now.libraries, on_disk.collect());

@@ -5,39 +5,48 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::conclude::{conclude, give_verdict, settle_blame};
-use super::run::{Ran, clear_folder};
+use super::conclude::conclude;
+use super::run::Ran;
 use crate::config::quarantine::QuarantineRules;
 use crate::forge::actions;
 use crate::model::event::Observer;
 use crate::model::exit::UsageError;
 use crate::model::report::{Report, SCHEMA};
+use crate::policy::merge::check_coverage;
 use crate::policy::merge::{check_parts, check_tests, join, joint_run, rebase};
+use crate::policy::{blame, verdict};
 use crate::project::Project;
 use crate::quarantine::QuarantineService;
-use crate::runner::gather::Record;
-use crate::store::logs;
+use crate::runner::record::RunRecord;
+use crate::store::evidence;
 use crate::store::reports::{REPORT, read_report, write_reports};
+use crate::store::reports::{prepare_folder, remove_reports};
 use crate::store::runs::new_id;
 
-/// `folder`, or the folders in it where it has no report of its own, as downloaded artifacts lie.
-fn runs_in(folder: &Path, out: &Path) -> Result<Vec<PathBuf>> {
-    let is_out = |folder: &Path| {
-        folder.canonicalize().is_ok_and(|real| out.canonicalize().is_ok_and(|out| out == real))
-    };
-    if is_out(folder) {
+fn is_same_folder(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| other == one))
+}
+
+/// Call it before anything that can fail, so that an earlier merge's reports do not stand for this one.
+pub fn clear_out(folders: &[PathBuf], out: &Path) -> Result<()> {
+    if let Some(folder) = folders.iter().find(|folder| is_same_folder(folder, out)) {
         return Err(UsageError(format!(
             "{} is both merged and --out; give --out a new folder",
             folder.display()
         ))
         .into());
     }
+    remove_reports(out)
+}
+
+/// `folder`, or the folders in it where it has no report of its own, as downloaded artifacts lie.
+fn runs_in(folder: &Path, out: &Path) -> Result<Vec<PathBuf>> {
     if folder.join(REPORT).exists() {
         return Ok(vec![folder.to_owned()]);
     }
     let inside = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut runs: Vec<PathBuf> = inside
-        .filter(|run| !is_out(run) && (run.join(REPORT).exists() || run.join("logs").is_dir()))
+        .filter(|run| !is_same_folder(run, out) && (run.join(REPORT).exists() || run.join("logs").is_dir()))
         .collect();
     runs.sort();
     if runs.is_empty() {
@@ -60,7 +69,7 @@ pub fn merge(
 ) -> Result<Ran> {
     let out = std::path::absolute(out)?;
     let runs = folders.iter().map(|folder| runs_in(folder, &out)).collect::<Result<Vec<_>>>()?.concat();
-    clear_folder(&out)?;
+    prepare_folder(&out)?;
     let parts = runs
         .iter()
         .map(|run| Ok((run.display().to_string(), read_report(run)?)))
@@ -76,7 +85,7 @@ pub fn merge(
         // The same run, given twice, must not count twice toward a quarantine.
         if merged.insert((part.run.id.clone(), part.run.shard.map(|shard| shard.index))) {
             let prefix = format!("parts/{number}");
-            logs::adopt(folder, &out.join(&prefix))?;
+            evidence::adopt(folder, &out.join(&prefix))?;
             rebase(&mut part, &prefix);
             join(&mut report, part);
         }
@@ -89,23 +98,16 @@ pub fn merge(
         if report.tests.iter().any(|test| test.crash.is_some()) {
             report.warnings.push("there is no matrix here, so crashes are judged by the default rules and nothing is quarantined".into());
         }
-        settle_blame(&mut report, &QuarantineRules::default());
-        give_verdict(&mut report);
+        blame::settle(&mut report, &QuarantineRules::default());
+        verdict::give_verdict(&mut report);
         write_reports(&report, &out)?;
         return Ok(Ran { report, out });
     };
     report.run.read_only |= read_only || actions::is_pull_request(&project.env);
-    let is_merged = |name: &String| report.backends.iter().any(|backend| backend.name == *name);
-    let absent = project
-        .matrix
-        .backends()
-        .filter(|backend| backend.disabled.is_none() && !backend.optional && !is_merged(&backend.name));
-    let warnings: Vec<_> =
-        absent.map(|backend| format!("none of the merged runs has the backend {}", backend.name)).collect();
-    report.warnings.extend(warnings);
+    check_coverage(&mut report, &project.matrix);
     let store = project.store()?;
     let mut quarantine = QuarantineService::open(project, report.run.read_only, observer)?;
-    let (report, _) =
-        conclude(project, &store, &mut quarantine, Record { report, ..Record::default() }, &out);
+    let report =
+        conclude(project, &store, &mut quarantine, RunRecord { report, ..RunRecord::default() }, &out).report;
     Ok(Ran { report, out })
 }

@@ -7,6 +7,7 @@ pub mod conclude;
 pub mod inspect;
 pub mod merge;
 pub mod prune;
+pub mod recheck;
 pub mod replay;
 pub mod resume;
 pub mod run;

@@ -1,27 +1,30 @@
 //! One run: admit, install, probe, list, execute, and conclude.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::conclude;
-use super::resume::Session;
-pub use crate::config::options::Options;
+use super::conclude::conclude;
+use super::recheck::recheck;
+use super::resume::RunJournal;
+use crate::config::options::Options;
 use crate::config::slurm::ExecutorKind;
-use crate::exec::launch::ExecContext;
+use crate::exec::process::ExecContext;
 use crate::forge::actions;
-use crate::model::event::{Event, Observer};
+use crate::model::event::Observer;
+use crate::model::masking::MaskingObserver;
 use crate::model::report::{Report, RunInfo, SCHEMA};
+use crate::policy::merge::join;
 use crate::project::Project;
 use crate::quarantine::QuarantineService;
-use crate::runner::backend_plan::BackendPlan;
-use crate::runner::gather::{Record, Task};
-use crate::runner::slurm;
-use crate::runner::{backend_plan, gather};
+use crate::runner::backend_plan::{self, BackendPlan};
+use crate::runner::record::RunRecord;
+use crate::runner::task::RunTask;
+use crate::runner::{local, slurm};
 use crate::sandbox::release_memory;
 use crate::store::Store;
+use crate::store::reports::prepare_folder;
 use crate::sys::Cancel;
 
 pub struct Ran {
@@ -32,37 +35,28 @@ pub struct Ran {
 
 /// Writes the reports, the state and the issues. An error means that no test ran.
 pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: &Cancel) -> Result<Ran> {
-    let clock = Instant::now();
+    let (clock, observer) = (Instant::now(), &MaskingObserver(&project.secrets, observer));
     backend_plan::check(project, asked)?;
     let store = project.store()?;
-    let session = Session::open(project, asked)?;
-    let (head, options) = (&session.head, &session.head.options);
-    let out = head.out.clone();
-    observer.event(Event::Started { run: &head.id });
-    match (asked.resume, session.resumed) {
-        (true, true) => observer.event(Event::Step(&format!("resuming run {}", head.id))),
-        (true, false) => {
-            observer.event(Event::Warning("there is no unfinished run to resume, so this is a new one"))
-        }
-        (false, _) => {}
-    }
-
-    let read_only = project.is_read_only(options);
-    let gathered = clear_folder(&out).and_then(|()| {
-        let context = ExecContext::new(project, &out, options.keep_temp, cancel)?;
+    let journal = RunJournal::open(project, asked, observer)?;
+    let (head, options) = (&journal.head, &journal.head.options);
+    let (out, read_only) = (head.out.clone(), project.is_read_only(options));
+    let tested = prepare_folder(&out).and_then(|()| {
+        let mut context = ExecContext::new(project, &out, options.keep_temp, cancel)?;
+        context.journal = Some(&journal.file);
         let mut quarantine = QuarantineService::open_with_cancel(project, read_only, observer, cancel)?;
-        let task = Task { context: &context, options, observer, in_job: false };
-        let record = execute(&task, &store, &mut quarantine, &session)?;
+        quarantine.resumed_from = journal.is_resumed.then_some(head.started);
+        let record =
+            execute(&RunTask { context: &context, options, observer }, &store, &mut quarantine, &journal)?;
         Ok((record, quarantine, context.mode.as_str()))
     });
-    let (mut record, mut quarantine, sandbox) = match gathered {
-        Ok(gathered) => gathered,
+    let (mut record, mut quarantine, sandbox) = match tested {
+        Ok(tested) => tested,
         Err(error) => {
-            session.abandon();
+            journal.abandon();
             return Err(store.explain(error));
         }
     };
-
     // The listings are gone, and the reports are written on another thread.
     release_memory();
     record.report.schema = SCHEMA;
@@ -84,53 +78,51 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
         shard: options.shard,
         interrupted: cancel.signal(),
     };
-    let (report, written) = conclude::conclude(project, &store, &mut quarantine, record, &out);
-    if written && report.run.interrupted.is_none() {
-        session.close(project);
+    let concluded = conclude(project, &store, &mut quarantine, record, &out);
+    if concluded.has_reports && concluded.report.run.interrupted.is_none() {
+        journal.close(project);
     }
-    Ok(Ran { report, out })
+    Ok(Ran { report: concluded.report, out })
 }
 
 fn execute(
-    task: &Task<'_>,
+    task: &RunTask<'_>,
     store: &Store,
     quarantine: &mut QuarantineService<'_>,
-    session: &Session,
-) -> Result<Record> {
+    journal: &RunJournal,
+) -> Result<RunRecord> {
     let (project, options) = (task.context.project, task.options);
     let remote = options.executor == ExecutorKind::Slurm;
-    let mut news = Report::default();
-    let mut all = Vec::new();
+    let mut before =
+        Report { warnings: backend_plan::suites_left_out(project, options)?, ..Report::default() };
+    before.warnings.extend(journal.warning.clone());
+    let mut plans = Vec::new();
     for backend in backend_plan::backends(project, options)? {
-        let mut orders = BackendPlan::recall(store, project, options, backend)?;
+        let mut plan = BackendPlan::recall(store, project, options, backend)?;
         if !options.ignore_quarantine && backend.disabled.is_none() {
             if remote {
-                slurm::recheck(task, quarantine, backend, &mut news)?;
+                slurm::recheck(task, quarantine, backend, &mut before)?;
+            } else if !project.is_read_only(options) {
+                let rechecked = recheck(task.context, quarantine, backend, true, task.observer)?;
+                rechecked.into_iter().for_each(|rechecked| rechecked.add_to(&mut before));
             }
-            let standing = quarantine.admit(task.context, backend, remote)?;
-            (orders.whole, orders.fallback) = (standing.whole, standing.fallback);
-            (orders.devices, orders.tests) = (standing.devices, standing.tests);
-            news.quarantine.extend(standing.news);
+            let found = quarantine.admit(backend, remote)?;
+            (plan.whole, plan.fallback, plan.devices, plan.tests) =
+                (found.whole, found.fallback, found.devices, found.tests);
+            before.quarantine.extend(found.news);
         }
-        all.push(orders);
+        plans.push(plan);
     }
     if let Some(file) = &options.timings {
-        backend_plan::add_timings(&mut all, file)?;
+        backend_plan::add_timings(&mut plans, file)?;
+    }
+    if options.rerun_failed {
+        journal.keep_failed_tests(&mut plans)?;
     }
     let mut record = match remote {
-        true => slurm::gather(task, &session.head.id, all)?,
-        false => gather::gather(task, &session.journal, all)?,
+        true => slurm::run(task, &journal.head.id, plans)?,
+        false => local::run(task, &journal.file, plans)?,
     };
-    record.report.quarantine.append(&mut news.quarantine);
-    record.report.warnings.append(&mut news.warnings);
+    join(&mut record.report, before);
     Ok(record)
-}
-
-/// A run that is killed must not leave an earlier run's reports standing for its own.
-pub(super) fn clear_folder(out: &Path) -> Result<()> {
-    fs::create_dir_all(out).with_context(|| format!("cannot make the report folder {}", out.display()))?;
-    for name in ["report.json", "junit.xml", "summary.md", "report.html"] {
-        let _ = fs::remove_file(out.join(name));
-    }
-    Ok(())
 }

@@ -41,8 +41,18 @@ impl Options {
         shell_line(&flags)
     }
 
-    /// Whether both ask for the same tests.
-    pub fn asks_the_same(&self, other: &Self) -> bool {
-        self.backends == other.backends && self.selection() == other.selection() && self.shard == other.shard
+    /// All the flags that choose tests.
+    pub fn test_flags(&self) -> String {
+        test_flags(&self.backends, &self.selection(), self.shard)
     }
+}
+
+pub fn test_flags(backends: &[String], selection: &str, shard: Option<Shard>) -> String {
+    let backends: Vec<&str> = backends.iter().flat_map(|backend| ["--backend", backend]).collect();
+    let shard = shard.map(|shard| format!("--shard {}/{}", shard.index, shard.count)).unwrap_or_default();
+    [&shell_line(&backends), selection, &shard]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -1,9 +1,8 @@
-//! Backtraces, signatures and blame. No I/O.
+//! Backtraces and signatures. No I/O.
 //!
 //! [`describe`] reads a backtrace's text into threads and frames, chooses the stack that matters, and names
 //! the crash by it. A [`CrashContext`] tells it the [`StackReason`] and each library's [`Owner`].
 
-pub mod blame;
 mod context;
 mod names;
 mod parse;

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::attempt::Outcome;
 use crate::model::event::Event;
-use crate::model::report::TestResult;
 use crate::model::secrets::Secrets;
+use crate::model::test_result::TestResult;
 use crate::report::digest::{self, Counts};
 use crate::report::text::shorten;
 

@@ -7,14 +7,13 @@ use serde_json::json;
 
 use super::context::DaemonContext;
 use super::state::{JobCause, JobKind, RunRequest};
-use crate::exec::launch::ExecContext;
+use crate::commands::recheck::{self, new_recheck_folder};
+use crate::exec::process::ExecContext;
 use crate::model::event::{Event, Observer, Silent};
 use crate::model::exit::UsageError;
 use crate::model::quarantine::Listed;
 use crate::project::Project;
-use crate::quarantine::{
-    Manual, QuarantineService, Rechecked, Target, Verdict, listed, new_recheck_folder, parse_until,
-};
+use crate::quarantine::{Decision, Manual, QuarantineService, Rechecked, Target, listed, parse_until};
 use crate::sys::Cancel;
 
 /// The body of a request to add or release an entry.
@@ -88,14 +87,16 @@ pub fn recheck(
     let context = ExecContext::new(project, &new_recheck_folder(project), false, cancel)?;
     with_quarantine(daemon, project, daemon, cancel, |quarantine| {
         for backend in backends.into_iter().filter(|backend| backend.disabled.is_none()) {
-            for Rechecked { entry, verdict } in quarantine.recheck(&context, backend, only_due)? {
-                let (event, why) = match &verdict {
-                    Verdict::Released(why) => ("released", why),
-                    Verdict::Failed(why) => ("recheck-failed", why),
-                    Verdict::Undecided(why) => ("recheck-undecided", why),
+            for Rechecked { entry, decision, why } in
+                recheck::recheck(&context, quarantine, backend, only_due, daemon)?
+            {
+                let event = match decision {
+                    Decision::Released => "released",
+                    Decision::Failed(_) => "recheck-failed",
+                    Decision::Undecided => "recheck-undecided",
                 };
                 daemon.announce(event, json!({"subject": entry.subject(), "reason": why}));
-                if matches!(verdict, Verdict::Released(_)) {
+                if matches!(decision, Decision::Released) {
                     let work =
                         JobKind::Run(RunRequest { backends: vec![entry.backend], ..RunRequest::default() });
                     daemon.change(|state| state.enqueue(work, JobCause::Release, Timestamp::now()));

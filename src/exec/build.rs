@@ -4,13 +4,15 @@ use std::collections::HashMap;
 
 use anyhow::{Result, anyhow};
 
-use super::launch::ExecContext;
+use super::process::ExecContext;
 use crate::config::suite::Suite;
+use crate::model::attempt::{Attempt, Failure};
 use crate::model::case::FOREVER;
 use crate::model::event::{Event, Observer};
-use crate::model::text::short_hash;
+use crate::model::outcome::Status;
+use crate::model::report::OtherAttempt;
+use crate::report::text::quote;
 use crate::sandbox::{End, Job, Sandbox, signal_name};
-use crate::store::logs;
 
 /// Why each command that has run failed, if it did.
 #[derive(Default)]
@@ -21,14 +23,15 @@ impl Builds {
     pub fn ensure(
         &mut self,
         context: &ExecContext<'_>,
+        backend: &str,
         suite: &Suite,
         observer: &dyn Observer,
     ) -> Result<()> {
-        let Some(command) = &suite.build else { return Ok(()) };
+        let Some(command) = suite.build.as_ref().filter(|_| !context.in_job) else { return Ok(()) };
         let argv = command.argv();
         if !self.0.contains_key(&argv) {
             observer.event(Event::Step(&format!("building {}", suite.name)));
-            let failure = build(context, suite, &argv)?;
+            let failure = build(context, backend, suite, &argv)?;
             self.0.insert(argv.clone(), failure);
         }
         match &self.0[&argv] {
@@ -38,7 +41,7 @@ impl Builds {
     }
 }
 
-fn build(context: &ExecContext<'_>, suite: &Suite, argv: &[String]) -> Result<Option<String>> {
+fn build(context: &ExecContext<'_>, backend: &str, suite: &Suite, argv: &[String]) -> Result<Option<String>> {
     let project = context.project;
     let mut env = project.caller.clone();
     env.insert("PWD".into(), project.dir.display().to_string());
@@ -51,7 +54,9 @@ fn build(context: &ExecContext<'_>, suite: &Suite, argv: &[String]) -> Result<Op
         End::Signaled(signal) => format!("died of {}", signal_name(signal)),
         End::TimedOut | End::OutOfMemory | End::Cancelled => "was stopped".into(),
     };
-    let output = project.secrets.mask_bytes(finished.output);
-    let log = logs::write(&context.out, &["build", &suite.name, &short_hash(argv)], &output);
-    Ok(Some(format!("{ended}{}", logs::quote(&output, log.ok().as_deref()))))
+    let why = format!("{ended}{}", quote(&finished.output));
+    let log = context.evidence.write_log(&["build", &suite.name], finished.output);
+    let attempt = Attempt { log, ..Attempt::with_failure(Failure::new(Status::Fail, ended)) };
+    context.keep(OtherAttempt::new(backend, format!("build of {}", suite.name), attempt));
+    Ok(Some(why))
 }

@@ -3,14 +3,14 @@
 use std::fs;
 
 use super::installed_backend::InstalledBackend;
-use super::probe::Survey;
+use super::probe::BackendFacts;
 use crate::backend::{loaders, steers_runtime};
 use crate::model::fingerprint::Fingerprint;
 use crate::policy::changes::library_name;
 use crate::project::Project;
 
 /// Its libraries are the probe's; a run adds those of its tests.
-pub fn of(project: &Project, installed: &InstalledBackend, survey: &Survey) -> Fingerprint {
+pub fn of(project: &Project, installed: &InstalledBackend, facts: &BackendFacts) -> Fingerprint {
     let prefix = installed.runtime.prefix.to_string_lossy();
     let cache = project.cache_dir.to_string_lossy();
     let steers = |name: &str| steers_runtime(name) || installed.backend.env.contains_key(name);
@@ -22,8 +22,8 @@ pub fn of(project: &Project, installed: &InstalledBackend, survey: &Survey) -> F
         let value = if prefix.is_empty() { value } else { value.replace(&*prefix, "${backend.prefix}") };
         (name, project.secrets.mask(&value).into_owned())
     };
-    let libraries = survey.loaded.backend.clone();
-    let loaded = || survey.loaded.backend.iter().chain(&survey.loaded.own);
+    let libraries = facts.loaded.backend.clone();
+    let loaded = || facts.loaded.backend.iter().chain(&facts.loaded.own);
     let loader = loaded().find(|(path, _)| loaders().any(|name| name == library_name(path)));
     Fingerprint {
         pins: installed.pins.versions(),
@@ -35,8 +35,8 @@ pub fn of(project: &Project, installed: &InstalledBackend, survey: &Survey) -> F
         kernel: nix::sys::utsname::uname()
             .map(|name| name.release().to_string_lossy().into())
             .unwrap_or_default(),
-        device: survey.device.clone(),
-        driver: survey.driver.clone(),
+        device: facts.device.clone(),
+        driver: facts.driver.clone(),
         variables: variables.map(shown).collect(),
         commit: project.git().commit.clone(),
     }

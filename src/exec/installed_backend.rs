@@ -56,6 +56,12 @@ impl InstalledBackend {
         env
     }
 
+    /// The devices that the matrix lists, within the masks that ci-orch inherited.
+    pub fn listed_devices(&self) -> Vec<Device> {
+        let listed = self.backend.devices.iter().map(|id| Device { id: id.clone(), name: None });
+        listed.filter(|device| self.environment.allows(device)).collect()
+    }
+
     /// A suite of the matrix as it runs here: overrides applied, names replaced, paths absolute.
     pub fn suite(&self, project: &Project, suite: &Suite) -> Result<Suite> {
         let variables = project.variables(&self.backend.name, Some(&self.runtime.prefix));

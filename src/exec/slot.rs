@@ -57,13 +57,10 @@ impl Slot {
         Self { gate, slots: slots_per_device(installed, device), exclusive, held: RefCell::default() }
     }
 
-    /// Waits for a place. False if `cancel` came first.
-    pub fn take(&self, cancel: &Cancel) -> Result<bool> {
-        let Some(gate) = &self.gate else { return Ok(cancel.signal().is_none()) };
-        while cancel.signal().is_none() {
-            if !self.held.borrow().is_empty() {
-                return Ok(true);
-            }
+    /// Waits for a place, unless it has one.
+    pub fn take(&self, cancel: &Cancel) -> Result<()> {
+        cancel.check()?;
+        while let Some(gate) = self.gate.as_ref().filter(|_| self.held.borrow().is_empty()) {
             let files = self.try_take(gate).with_context(|| {
                 format!(
                     "cannot lock {}; set CI_ORCH_LOCK_DIR to a folder that all runs can write",
@@ -72,10 +69,10 @@ impl Slot {
             })?;
             match files {
                 Some(files) => *self.held.borrow_mut() = files,
-                None => std::thread::sleep(POLL),
+                None => cancel.sleep(POLL)?,
             }
         }
-        Ok(false)
+        Ok(())
     }
 
     pub fn leave(&self) {

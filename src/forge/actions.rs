@@ -125,13 +125,13 @@ fn annotations(report: &Report, secrets: &Secrets) -> String {
     for group in &digest.crashes {
         let stack = digest::stack_lines(group.crash, 5).join("\n");
         let message = format!("In {}. {}\n{stack}", group.victims(5), group.crash.why);
-        let fails = group.tests.iter().any(|test| digest::is_unexcused(test));
+        let fails = !group.tests.is_empty() && group.excuse().is_none();
         let list = if fails { &mut errors } else { &mut warnings };
         list.push((format!("{}: {}", group.backend, group.crash.headline()), message));
     }
     warnings.splice(..0, report.warnings.iter().map(|warning| ("ci-orch".to_owned(), warning.clone())));
     for test in digest.failures.iter().chain(&digest.flaky) {
-        let list = if digest::is_unexcused(test) { &mut errors } else { &mut warnings };
+        let list = if test.is_unexcused() { &mut errors } else { &mut warnings };
         list.push((digest::label(test), format!("{}: {}", test.outcome, digest::reason(test))));
     }
     let mut lines = String::new();
@@ -153,8 +153,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::attempt::Outcome;
-    use crate::model::report::TestResult;
+    use crate::model::outcome::Outcome;
+    use crate::model::test_result::TestResult;
     use crate::policy::quarantine::tests::seeded;
 
     #[test]

@@ -19,8 +19,8 @@ use super::status::ReportedStatus;
 use super::transcript::{Mark, MarkKind, MarkReader};
 use crate::config::suite::Suite;
 use crate::config::values::CommandLine;
-use crate::model::attempt::Status;
 use crate::model::case::{Command, Constraints};
+use crate::model::outcome::Status;
 use crate::model::text::shell_line;
 
 /// Holds a [`HookRequest`] as JSON, or `@` and the path of a file that does.

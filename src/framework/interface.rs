@@ -10,8 +10,8 @@ use super::host::{ListError, ListProcess, SuiteHost};
 use super::status::ReportedStatus;
 use super::transcript::MarkReader;
 use crate::config::suite::Suite;
-use crate::model::attempt::Status;
 use crate::model::case::Command;
+use crate::model::outcome::Status;
 
 /// One kind of suite. The defaults suit tests that are plain commands.
 pub trait Framework {

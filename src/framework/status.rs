@@ -1,6 +1,6 @@
 //! What a framework says about one test.
 
-use crate::model::attempt::Status;
+use crate::model::outcome::Status;
 
 const MAX_MESSAGE_CHARS: usize = 300;
 

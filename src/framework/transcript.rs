@@ -234,7 +234,7 @@ impl TestOutput {
 mod tests {
     use super::*;
     use crate::framework::hooks;
-    use crate::model::attempt::Status;
+    use crate::model::outcome::Status;
 
     fn read(text: &[u8], chunk: usize) -> (Vec<(usize, Option<Status>, String)>, String) {
         let mut transcript = Transcript::new(hooks::reader(&[0, 1, 2]));

@@ -1,132 +1,242 @@
-//! What happened when a test ran once, and how a test is judged in the end.
+//! One execution of a test: why it ran, under which conditions, and all that went wrong.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::ops::Not;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::case::Wrapper;
+use super::code::LoadedFiles;
 use super::crash::Crash;
+use super::outcome::Status;
 
-/// What one attempt did, by its framework's own rules.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Status {
-    Pass,
+/// Why a test was run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", tag = "purpose", content = "experiment")]
+pub enum Purpose {
     #[default]
-    Fail,
-    Crash,
-    Timeout,
-    Skip,
-    /// The framework expected this failure.
-    XFail,
-    /// The framework expected a failure, and got none.
-    XPass,
+    First,
+    Retry,
+    /// For `--repeat`, or as a predecessor of a test that is retried.
+    Repeat,
+    /// Its device failed its probe.
+    OtherDevice,
+    /// It adds evidence, and never changes an outcome.
+    Experiment(Experiment),
+    Recheck,
+    Bisect,
+    Replay,
 }
 
-/// The verdict on a test, after retries and baselines.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Pass,
-    Fail,
-    Crash,
-    Timeout,
-    Flaky,
-    Skip,
-    Xfail,
-    Xpass,
-    #[default]
-    NotRun,
+pub enum Experiment {
+    /// Without the tests that shared its process.
+    Alone,
+    /// A part of a batch that failed outside any test.
+    PartOfBatch,
+    ColdCache,
+    /// Under a tool that explains faults on the device.
+    Diagnose,
 }
 
-impl Outcome {
-    pub const ALL: [Self; 9] = [
-        Self::Pass,
-        Self::Fail,
-        Self::Crash,
-        Self::Timeout,
-        Self::Flaky,
-        Self::Skip,
-        Self::Xfail,
-        Self::Xpass,
-        Self::NotRun,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pass => "pass",
-            Self::Fail => "fail",
-            Self::Crash => "crash",
-            Self::Timeout => "timeout",
-            Self::Flaky => "flaky",
-            Self::Skip => "skip",
-            Self::Xfail => "xfail",
-            Self::Xpass => "xpass",
-            Self::NotRun => "not-run",
-        }
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|outcome| outcome.as_str() == text)
-    }
-
-    /// Whether this fails the run, unless a quarantine accounts for it.
-    pub fn is_failure(self) -> bool {
-        matches!(self, Self::Fail | Self::Crash | Self::Timeout | Self::Xpass)
+impl Purpose {
+    pub fn is_experiment(self) -> bool {
+        matches!(self, Self::Experiment(_))
     }
 }
 
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
+/// What can differ between two attempts of one test.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Arc<str>>,
+    /// An empty kernel cache, whatever the suite says.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub cold_cache: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wrapper: Option<Box<Wrapper>>,
+    /// The tests that its process ran before it. Kept only where it failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preceded_by: Vec<String>,
 }
 
-impl From<Status> for Outcome {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::Pass => Self::Pass,
-            Status::Fail => Self::Fail,
-            Status::Crash => Self::Crash,
-            Status::Timeout => Self::Timeout,
-            Status::Skip => Self::Skip,
-            Status::XFail => Self::Xfail,
-            Status::XPass => Self::Xpass,
-        }
-    }
-}
-
-/// Files by path, each with its build id or a hash of its content.
-pub type FileIds = BTreeMap<String, String>;
-
-/// The code that a process tree ran. Shared, since most tests of a suite load the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Loaded {
-    /// The test's sources, its programs, and libraries that are not the backend's.
-    pub own: FileIds,
-    /// The backend's libraries, and the host libraries that come with them.
-    pub backend: FileIds,
-}
-
-/// One run of one test.
-#[derive(Clone, Debug, Default)]
-pub struct Attempt {
-    pub status: Status,
-    pub duration: Duration,
-    /// Both streams, capped to a head and a tail. Untrusted bytes, with secrets masked.
-    pub output: Vec<u8>,
-    /// Why it did not pass, in a line.
+/// One thing that went wrong in an attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub kind: Status,
     pub message: Option<String>,
-    /// Always set for `Crash` and `Timeout`.
+    /// Set for a crash and a timeout, and for a failure that followed a caught fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub crash: Option<Box<Crash>>,
-    /// Things worth knowing that leave the status alone.
+    /// It is a failure of the process, and is only counted for this test. No baseline or retry excuses it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub of_process: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<Excuse>,
+}
+
+/// Why one failure does not fail the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Excuse {
+    Baseline,
+    /// Its device then failed its probe, and the test ran on another.
+    UnhealthyDevice,
+    /// A later retry passed.
+    Retry,
+    Quarantine,
+}
+
+impl Failure {
+    pub fn new(kind: Status, message: impl Into<String>) -> Self {
+        Self { kind, message: Some(message.into()), ..Self::default() }
+    }
+
+    pub fn with_crash(self, crash: Crash) -> Self {
+        Self { crash: Some(Box::new(crash)), ..self }
+    }
+
+    /// The crash that ended a process, as against a hang or a caught fault.
+    pub fn fatal_crash(&self) -> Option<&Crash> {
+        self.crash.as_deref().filter(|_| self.kind == Status::Crash)
+    }
+}
+
+/// A crash that fails nothing by itself, such as a death test's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OtherCrash {
+    /// The file name of its program.
+    pub program: String,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub deliberate: bool,
+    pub crash: Crash,
+}
+
+impl OtherCrash {
+    pub fn describe(&self) -> String {
+        let how = if self.deliberate { " on purpose" } else { "" };
+        format!("{} crashed{how}: {}", self.program, self.crash.headline())
+    }
+}
+
+/// A line of output or of the kernel's log that may explain a failure.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HealthLine {
+    pub line: String,
+    /// False where the line points at the test.
+    pub calls_for_probe: bool,
+}
+
+/// Its paths are relative to the report's folder.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    #[serde(flatten)]
+    pub purpose: Purpose,
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    /// That of its gravest failure, if it has any.
+    #[serde(rename = "outcome")]
+    pub status: Status,
+    pub duration_ms: u64,
+    pub log: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// Why it skipped, or failed as its framework expected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_crashes: Vec<OtherCrash>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub health: Vec<HealthLine>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stray_files: Vec<String>,
+    #[serde(skip_serializing_if = "is_zero")]
     pub leaked_processes: u32,
-    /// A process outlived SIGKILL, so its device is suspect.
+    /// A process outlived SIGKILL.
+    #[serde(skip_serializing_if = "Not::not")]
     pub stuck: bool,
-    pub loaded: Arc<Loaded>,
     /// What was started, as a shell line. Set where it did not pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// Where `--keep-temp` kept its private folders.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temp: Option<String>,
+    /// The kernel cache that went with `temp`, as an absolute path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel_cache: Option<PathBuf>,
+    /// It failed, and then so did the probe of its device.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub on_unhealthy_device: bool,
+    #[serde(skip)]
+    pub loaded: Option<Arc<LoadedFiles>>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl Attempt {
+    /// One that did not fail.
+    pub fn with_status(status: Status) -> Self {
+        Self { status, ..Self::default() }
+    }
+
+    pub fn with_failure(failure: Failure) -> Self {
+        Self { status: failure.kind, failures: vec![failure], ..Self::default() }
+    }
+
+    pub fn add_failure(&mut self, failure: Failure) {
+        self.status = self.status.max(failure.kind);
+        self.failures.push(failure);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
+    /// The first of its gravest failures.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failures.iter().rev().max_by_key(|failure| failure.kind)
+    }
+
+    pub fn crash(&self) -> Option<&Crash> {
+        self.failure()?.crash.as_deref()
+    }
+
+    /// Why it did not pass, in a line.
+    pub fn reason(&self) -> Option<&str> {
+        self.failure().map_or(&self.message, |failure| &failure.message).as_deref()
+    }
+
+    pub fn all_crashes(&self) -> impl Iterator<Item = &Crash> {
+        let of_failures = self.failures.iter().filter_map(|failure| failure.crash.as_deref());
+        of_failures.chain(self.other_crashes.iter().map(|other| &other.crash))
+    }
+
+    pub fn all_crashes_mut(&mut self) -> impl Iterator<Item = &mut Crash> {
+        let of_failures = self.failures.iter_mut().filter_map(|failure| failure.crash.as_deref_mut());
+        of_failures.chain(self.other_crashes.iter_mut().map(|other| &mut other.crash))
+    }
+
+    /// Takes in what its process did outside any test. That attempt's log quotes this one's.
+    pub fn absorb(&mut self, outside: Self) {
+        outside.failures.into_iter().for_each(|failure| self.add_failure(failure));
+        self.other_crashes.extend(outside.other_crashes);
+        self.notes.extend(outside.notes);
+        self.health.extend(outside.health);
+        self.stray_files.extend(outside.stray_files);
+        self.leaked_processes = self.leaked_processes.max(outside.leaked_processes);
+        self.stuck |= outside.stuck;
+        self.command = self.command.take().or(outside.command);
+        self.log = outside.log.or(self.log.take());
+        (self.temp, self.kernel_cache) = (outside.temp, outside.kernel_cache);
+    }
 }

@@ -34,7 +34,7 @@ impl Command {
 }
 
 /// A tool to run a test under, such as a sanitizer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Wrapper {
     pub prefix: Vec<String>,
     pub env: Env,

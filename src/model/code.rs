@@ -4,9 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::attempt::FileIds;
-use super::fingerprint::Fingerprint;
+use super::fingerprint::{FileIds, Fingerprint};
 use super::text::file_name;
+
+/// The code that a process tree ran. Shared, since most tests of a suite load the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LoadedFiles {
+    /// The test's sources, its programs, and libraries that are not the backend's.
+    pub own: FileIds,
+    /// The backend's libraries, and the host libraries that come with them.
+    pub backend: FileIds,
+}
 
 /// FNV-1a. Stored values depend on this staying as it is.
 pub fn quick_hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> u32 {
@@ -75,7 +83,7 @@ pub struct CodeFingerprint {
 }
 
 impl CodeFingerprint {
-    pub fn of(own: &FileIds, backend: &FileIds, side: u32) -> Self {
+    pub fn of(LoadedFiles { own, backend }: &LoadedFiles, side: u32) -> Self {
         let is_system =
             |path: &str| path.contains(".so") && ["/lib", "/usr/lib"].iter().any(|f| path.starts_with(f));
         Self {
@@ -90,8 +98,9 @@ impl CodeFingerprint {
 /// How one result came about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
-    /// An index into the run's loadouts.
-    pub loadout: u32,
+    /// An index into the run's code fingerprints.
+    #[serde(rename = "loadout")]
+    pub code: u32,
     /// A hash of the test's command and its suite's settings.
     pub command: u32,
 }

@@ -13,6 +13,44 @@ pub enum Blame {
     Unknown,
 }
 
+/// A row of the blame table. Reports give its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "u8", try_from = "u8")]
+pub enum Rule {
+    ProjectLibrary = 1,
+    BrokenProbe,
+    ManyTests,
+    Regression,
+    OwnCode,
+    NoEvidence,
+}
+
+impl Rule {
+    pub fn blame(self) -> Blame {
+        match self {
+            Self::ProjectLibrary | Self::OwnCode => Blame::Test,
+            Self::BrokenProbe | Self::ManyTests | Self::Regression => Blame::Backend,
+            Self::NoEvidence => Blame::Unknown,
+        }
+    }
+}
+
+impl From<Rule> for u8 {
+    fn from(rule: Rule) -> Self {
+        rule as Self
+    }
+}
+
+impl TryFrom<u8> for Rule {
+    type Error = String;
+
+    fn try_from(number: u8) -> Result<Self, String> {
+        use Rule::*;
+        let mut rules = [ProjectLibrary, BrokenProbe, ManyTests, Regression, OwnCode, NoEvidence].into_iter();
+        rules.find(|&rule| rule as u8 == number).ok_or_else(|| format!("there is no blame rule {number}"))
+    }
+}
+
 /// Whose code a frame is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -48,8 +86,7 @@ pub struct Crash {
     pub blame: Blame,
     /// The reason for `blame`, in a sentence.
     pub why: String,
-    /// The row of the blame table that applied.
-    pub rule: Option<u8>,
+    pub rule: Option<Rule>,
     /// The backtrace of all threads, relative to the report's folder.
     pub backtrace: Option<String>,
     /// Whose code the crash is in.
@@ -79,6 +116,11 @@ impl Crash {
         if self.corrupt_heap {
             self.signature = Some(short_hash(["corrupt heap", test]));
         }
+    }
+
+    /// Stacks that say nothing are never the same.
+    pub fn has_signature(&self, signature: Option<&String>) -> bool {
+        signature.is_some() && self.signature.as_ref() == signature
     }
 
     /// For example `SIGSEGV in CheckBounds (libintelocl.so)`.

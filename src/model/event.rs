@@ -1,6 +1,7 @@
 //! What a run says while it goes on, to a terminal or the daemon.
 
-use super::report::{BackendReport, TestResult};
+use super::report::BackendReport;
+use super::test_result::TestResult;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {

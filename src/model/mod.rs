@@ -1,4 +1,8 @@
-//! The words that every other folder shares. No I/O.
+//! The types that every other folder shares. No I/O.
+//!
+//! Each execution of a test is an [`Attempt`](attempt::Attempt), with all of its
+//! [`Failure`](attempt::Failure)s. A [`TestResult`](test_result::TestResult) holds a test's attempts and what
+//! they add up to, and a [`Report`](report::Report) holds a run's results.
 
 pub mod attempt;
 pub mod case;
@@ -8,8 +12,14 @@ pub mod cut;
 pub mod event;
 pub mod exit;
 pub mod fingerprint;
+pub mod journal;
 pub mod lock;
+pub mod masking;
+pub mod outcome;
+pub mod probe;
 pub mod quarantine;
 pub mod report;
 pub mod secrets;
+pub mod test_result;
 pub mod text;
+pub mod visit;

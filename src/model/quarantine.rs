@@ -5,34 +5,35 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::crash::Crash;
+use super::crash::{Crash, Rule};
 
 /// How much is set aside.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
+    #[default]
     Backend,
     /// A piece of hardware; with no device, all of that host's.
-    Device {
-        host: String,
-        device: Option<String>,
-    },
+    Device { host: String, device: Option<String> },
     /// `SUITE/NAME`.
     Test(String),
 }
 
 /// Breakage that a run blames on a backend.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub backend: String,
     pub scope: Scope,
     /// The row of the blame table; `None` for `trigger: any-crash`.
-    pub rule: Option<u8>,
+    pub rule: Option<Rule>,
     pub reason: String,
     /// `None` for a probe that fails without crashing or hanging.
     pub crash: Option<Crash>,
     /// The tests that crashed, as `SUITE/NAME`; empty where it was the probe.
     pub tests: Vec<String>,
+    /// For those of `tests` that are not known to crash alone, the tests that ran before them in their process.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub preceded_by: BTreeMap<String, Vec<String>>,
     /// How often it broke in how many tries, which sets the length of a recheck.
     pub crashes: u32,
     pub attempts: u32,
@@ -40,6 +41,12 @@ pub struct Finding {
     pub command: Option<String>,
     /// Its output, relative to the report's folder.
     pub log: Option<String>,
+}
+
+impl Finding {
+    pub fn signature(&self) -> Option<&String> {
+        self.crash.as_ref()?.signature.as_ref()
+    }
 }
 
 /// An entry as reports and `quarantine list --json` show it.

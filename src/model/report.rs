@@ -1,21 +1,17 @@
 //! The record of a run: `report.json`, from which every other report is made.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::attempt::Outcome;
+use super::attempt::Attempt;
 use super::crash::Crash;
 use super::fingerprint::{Change, Fingerprint};
 use super::quarantine::{Finding, QuarantineNews};
+use super::test_result::TestResult;
 
 pub const SCHEMA: u32 = 1;
-
-/// Names of results that stand for a whole suite: a crash while it listed its tests, and files that it left.
-pub const LISTING: &str = "(listing)";
-pub const STRAYS: &str = "(stray files)";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -28,6 +24,8 @@ pub struct Report {
     #[serde(default)]
     pub suites: Vec<SuiteReport>,
     pub tests: Vec<TestResult>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_attempts: Vec<OtherAttempt>,
     /// Breakage blamed on backends, whether or not this run could quarantine it.
     #[serde(default)]
     pub findings: Vec<Finding>,
@@ -51,11 +49,45 @@ impl Report {
             backends: self.backends.clone(),
             suites: self.suites.clone(),
             tests: Vec::new(),
+            other_attempts: self.other_attempts.clone(),
             findings: self.findings.clone(),
             quarantine: self.quarantine.clone(),
             warnings: self.warnings.clone(),
             errors: self.errors.clone(),
         }
+    }
+
+    /// Adds those of `seen` whose backtraces no attempt names yet, so that no crash is left out of the report.
+    pub fn keep_unnamed(&mut self, seen: Vec<OtherAttempt>) {
+        let backtraces =
+            |attempt: &Attempt| Vec::from_iter(attempt.all_crashes().filter_map(|it| it.backtrace.clone()));
+        let of_tests = self.tests.iter().flat_map(|test| &test.attempts);
+        let all = of_tests.chain(self.other_attempts.iter().map(|other| &other.attempt));
+        let mut named: HashSet<String> = all.flat_map(backtraces).collect();
+        // A later word of one crash has gdb's stack.
+        let mut unnamed: Vec<_> = seen.into_iter().rev().collect();
+        unnamed.retain(|other| backtraces(&other.attempt).into_iter().any(|file| named.insert(file)));
+        self.other_attempts.extend(unnamed.into_iter().rev());
+    }
+
+    pub fn backend(&self, name: &str) -> Option<&BackendReport> {
+        self.backends.iter().find(|backend| backend.name == name)
+    }
+}
+
+/// An execution that is part of no test's result, and whose evidence is kept all the same: a probe, a build,
+/// a listing, a recheck, or a test that was cut short or has changed since.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OtherAttempt {
+    pub backend: String,
+    /// What ran, such as `probe` or `SUITE/NAME`.
+    pub subject: String,
+    pub attempt: Attempt,
+}
+
+impl OtherAttempt {
+    pub fn new(backend: &str, subject: impl Into<String>, attempt: Attempt) -> Self {
+        Self { backend: backend.to_owned(), subject: subject.into(), attempt }
     }
 }
 
@@ -152,13 +184,21 @@ pub struct BackendReport {
     pub pins_touched: bool,
 }
 
+impl BackendReport {
+    /// Whether its tests run, on its own pins or on the last good ones.
+    pub fn is_tested(&self) -> bool {
+        self.status == BackendStatus::Ok || (self.status == BackendStatus::Quarantined && self.fallback)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceReport {
     pub id: String,
     pub name: Option<String>,
     /// Why it was set aside.
-    pub sick: Option<String>,
+    #[serde(rename = "sick")]
+    pub unhealthy: Option<String>,
 }
 
 /// One suite on one backend.
@@ -173,83 +213,4 @@ pub struct SuiteReport {
     pub selection_key: String,
     /// Left in a folder that tests shared, so no one test can be named.
     pub stray_files: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TestResult {
-    pub backend: Arc<str>,
-    pub suite: Arc<str>,
-    pub name: String,
-    pub outcome: Outcome,
-    pub duration_ms: u64,
-    /// Relative to the report's folder; `None` where nothing ran.
-    pub log: Option<String>,
-    #[serde(default)]
-    pub stray_files: Vec<String>,
-    #[serde(default)]
-    pub leaked_processes: u32,
-    /// A quarantine accounts for this outcome.
-    #[serde(default)]
-    pub quarantined: bool,
-    pub crash: Option<Box<Crash>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub device: Option<Arc<str>>,
-    /// Boxed, since most of a million results have nothing to add.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub detail: Option<Box<Detail>>,
-}
-
-/// What there is to say about a test that did not simply pass once.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Detail {
-    /// Why it did not pass, in a line.
-    pub message: Option<String>,
-    pub notes: Vec<String>,
-    /// What was started, as a shell line.
-    pub command: Option<String>,
-    /// The ci-orch command that repeats it.
-    pub replay: Option<String>,
-    /// Runs of the test, with retries and `--repeat`, and how many failed and crashed.
-    pub attempts: u32,
-    pub failures: u32,
-    pub crashes: u32,
-    /// What really happened, where a baseline changed the outcome.
-    pub actual: Option<Outcome>,
-    /// The parameterised test that this is an instance of.
-    pub family: Option<String>,
-    /// It passed before, its own files are the same, and the backend's side is not.
-    pub regressed: bool,
-    /// It failed as its device broke, and no other device could take it.
-    pub on_sick_device: bool,
-}
-
-impl TestResult {
-    /// `SUITE/NAME`.
-    pub fn id(&self) -> String {
-        format!("{}/{}", self.suite, self.name)
-    }
-
-    /// Whether there is more to it than an outcome, a time and a log.
-    pub fn has_more_to_say(&self) -> bool {
-        self.crash.is_some()
-            || self.detail.is_some()
-            || self.quarantined
-            || self.leaked_processes > 0
-            || !self.stray_files.is_empty()
-    }
-
-    pub fn failed_on_sick_device(&self) -> bool {
-        self.detail.as_ref().is_some_and(|detail| detail.on_sick_device)
-    }
-
-    /// Whether the tests that need this one may run. A baseline does not make a failed set-up work.
-    pub fn serves_as_fixture(&self) -> bool {
-        let actual = self.detail.as_ref().and_then(|detail| detail.actual).unwrap_or(self.outcome);
-        !actual.is_failure() && actual != Outcome::NotRun
-    }
-
-    pub fn detail_mut(&mut self) -> &mut Detail {
-        self.detail.get_or_insert_default()
-    }
 }

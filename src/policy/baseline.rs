@@ -1,10 +1,14 @@
 //! Known failures: lines of `NAME,Fail`, `NAME,Crash` or `NAME,Timeout`, as deqp-runner keeps them.
+//!
+//! A test that fails in two ways has both, as in `NAME,Fail+Crash`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::model::attempt::Outcome;
+use crate::model::attempt::{Attempt, Excuse, Failure};
 use crate::model::exit::UsageError;
+use crate::model::outcome::{Outcome, Status};
+use crate::model::test_result::TestResult;
 use crate::model::text::unknown_name;
 
 /// The largest baseline file.
@@ -33,9 +37,10 @@ pub struct Baseline {
     entries: BTreeMap<String, Entry>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Entry {
-    outcome: Outcome,
+    /// Sorted.
+    outcomes: Vec<Outcome>,
     /// The comment lines right above it, which move with it.
     comment: String,
 }
@@ -53,12 +58,15 @@ impl Baseline {
                     baseline.header += &std::mem::take(&mut comment);
                 }
             } else {
-                let (name, outcome) = parse_line(line).map_err(fault)?;
-                let entry = baseline.entries.entry(name).or_insert(Entry { outcome, comment: String::new() });
-                if entry.outcome != outcome {
+                let (name, outcomes) = parse_line(line).map_err(fault)?;
+                let entry = baseline
+                    .entries
+                    .entry(name)
+                    .or_insert(Entry { outcomes: outcomes.clone(), comment: String::new() });
+                if entry.outcomes != outcomes {
                     return Err(fault(format!(
                         "this test is already listed as {}; keep one of the two lines",
-                        word(entry.outcome)
+                        words(&entry.outcomes)
                     )));
                 }
                 entry.comment += &std::mem::take(&mut comment);
@@ -68,26 +76,17 @@ impl Baseline {
         Ok(baseline)
     }
 
-    /// A known failure of the same kind is `xfail`, and its pass is `xpass`. All else stands.
-    pub fn judge(&self, name: &str, actual: Outcome) -> Outcome {
-        match (self.expected(name), actual) {
-            (Some(expected), _) if expected == actual => Outcome::Xfail,
-            (Some(_), Outcome::Pass) => Outcome::Xpass,
-            _ => actual,
-        }
+    /// The kinds of failure that are known for this test.
+    pub fn expected(&self, name: &str) -> &[Outcome] {
+        let entry = self.entries.get(name).filter(|entry| entry.outcomes.iter().all(|it| it.is_failure()));
+        entry.map_or(&[], |entry| &entry.outcomes)
     }
 
-    /// The failure that is known for this test.
-    pub fn expected(&self, name: &str) -> Option<Outcome> {
-        self.entries.get(name).map(|entry| entry.outcome).filter(|outcome| outcome.is_failure())
-    }
-
-    /// Makes `actual` what is expected from now on. An outcome that proves nothing changes nothing.
-    pub fn accept(&mut self, name: &str, actual: Outcome) {
-        if actual.is_failure() {
-            let new = Entry { outcome: actual, comment: String::new() };
-            self.entries.entry(name.to_owned()).or_insert(new).outcome = actual;
-        } else if matches!(actual, Outcome::Pass | Outcome::Xfail) && self.expected(name).is_some() {
+    /// Makes `kinds` the failures that are expected from now on. None at all stands for a pass.
+    pub fn accept(&mut self, name: &str, kinds: &[Outcome]) {
+        if !kinds.is_empty() {
+            self.entries.entry(name.to_owned()).or_default().outcomes = kinds.to_vec();
+        } else if !self.expected(name).is_empty() {
             self.entries.remove(name);
         }
     }
@@ -99,7 +98,7 @@ impl Baseline {
             text.push('\n');
         }
         for (name, entry) in &self.entries {
-            text.extend([&entry.comment, &quote(name), ",", word(entry.outcome), "\n"]);
+            text.extend([&entry.comment, &quote(name), ",", &words(&entry.outcomes), "\n"]);
         }
         text
     }
@@ -111,11 +110,29 @@ pub fn skips_jumped(before: usize, now: usize, total: usize) -> bool {
     more >= 3 && (more * 10 >= total || (more >= 10 && more >= before))
 }
 
-pub fn word(outcome: Outcome) -> &'static str {
-    KINDS.iter().find(|(_, kind)| *kind == outcome).map_or("Fail", |(word, _)| word)
+/// The sorted kinds of failure that a baseline needs for `test`; `None` where its result proves nothing.
+pub fn kinds_to_expect(test: &TestResult) -> Option<Vec<Outcome>> {
+    if test.quarantined || matches!(test.outcome, Outcome::NotRun | Outcome::Skip | Outcome::Flaky) {
+        return None;
+    }
+    let is_standard = |(attempt, failure): &(&Attempt, &Failure)| {
+        attempt.status != Status::Pass
+            && !failure.of_process
+            && matches!(failure.excuse, None | Some(Excuse::Baseline))
+    };
+    let mut kinds: Vec<Outcome> = test.failures().filter(is_standard).map(|(_, it)| it.kind.into()).collect();
+    kinds.sort();
+    kinds.dedup();
+    // Its process failed, and may not have come as far as the test.
+    (!kinds.is_empty() || test.failures().all(|(_, failure)| !failure.of_process)).then_some(kinds)
 }
 
-fn parse_line(line: &str) -> Result<(String, Outcome), String> {
+pub fn words(outcomes: &[Outcome]) -> String {
+    let word = |outcome| KINDS.iter().find(|(_, kind)| kind == outcome).map_or("Fail", |(word, _)| word);
+    outcomes.iter().map(word).collect::<Vec<_>>().join("+")
+}
+
+fn parse_line(line: &str) -> Result<(String, Vec<Outcome>), String> {
     // deqp-runner's result files end each line with a duration.
     let line = match line.rsplit_once(',') {
         Some((rest, seconds)) if rest.contains(',') && seconds.trim().parse::<f64>().is_ok() => rest,
@@ -125,12 +142,17 @@ fn parse_line(line: &str) -> Result<(String, Outcome), String> {
         Some((name, kind)) if !name.trim().is_empty() => (name.trim(), kind.trim()),
         _ => return Err("expected a test's name, a comma, and Fail, Crash or Timeout".into()),
     };
-    let known = KINDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(kind));
-    let unknown = || {
-        let shown: String = kind.chars().take(80).collect();
-        unknown_name("kind of failure", &shown, KINDS[..4].iter().map(|(word, _)| word))
+    let outcome = |kind: &str| {
+        let known = KINDS.iter().find(|(word, _)| word.eq_ignore_ascii_case(kind.trim()));
+        known.map(|(_, outcome)| *outcome).ok_or_else(|| {
+            let shown: String = kind.chars().take(80).collect();
+            unknown_name("kind of failure", &shown, KINDS[..4].iter().map(|(word, _)| word))
+        })
     };
-    Ok((unquote(name), known.ok_or_else(unknown)?.1))
+    let mut outcomes = kind.split('+').map(outcome).collect::<Result<Vec<_>, _>>()?;
+    outcomes.sort();
+    outcomes.dedup();
+    Ok((unquote(name), outcomes))
 }
 
 /// A name that would not read back as it stands is written as a JSON string.
@@ -161,24 +183,27 @@ mod tests {
     }
 
     #[test]
-    fn only_the_known_kind_of_failure_is_forgiven() {
-        let baseline = parse("f,Fail\nc,Crash\nt,Timeout\ns,Skip\n").unwrap();
-        for (name, actual, judged) in [
-            ("f", Fail, Xfail),
-            ("f", Crash, Crash),
-            ("f", Timeout, Timeout),
-            ("f", Pass, Xpass),
-            ("f", Skip, Skip),
-            ("f", NotRun, NotRun),
-            ("c", Crash, Xfail),
-            ("c", Fail, Fail),
-            ("t", Timeout, Xfail),
-            ("s", Skip, Skip),
-            ("s", Pass, Pass),
-            ("s", Fail, Fail),
-            ("other", Fail, Fail),
+    fn only_failures_are_expected() {
+        let baseline = parse("f,Fail\nb,crash + Fail\ns,Skip\n").unwrap();
+        let expected: [&[Outcome]; 4] = [&[Fail], &[Fail, Crash], &[], &[]];
+        assert_eq!(["f", "b", "s", "other"].map(|name| baseline.expected(name)), expected);
+    }
+
+    #[test]
+    fn an_update_takes_each_failure_of_the_tests_own() {
+        for (script, kinds) in [
+            ("pass", Some("")),
+            ("fail+crash", Some("Fail+Crash")),
+            ("timeout retry:fail cold:crash", Some("Fail+Timeout")),
+            ("crash+process", Some("Crash")),
+            ("fail,unhealthy other:pass", Some("")),
+            ("process", None),
+            ("suspect", None),
+            ("fail retry:pass", None),
+            ("skip", None),
         ] {
-            assert_eq!(baseline.judge(name, actual), judged, "{name} {actual}");
+            let test = crate::policy::sample::judged(script, &[], &[]);
+            assert_eq!(kinds_to_expect(&test).map(|it| words(&it)).as_deref(), kinds, "{script}");
         }
     }
 
@@ -191,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_name_the_line_and_the_mend() {
+    fn mistakes_name_the_line_and_the_fix() {
         assert_eq!(
             parse("# x\na,Crashh").unwrap_err(),
             "known.csv:2: unknown kind of failure `Crashh`; did you mean `Crash`?"
@@ -203,8 +228,8 @@ mod tests {
     #[test]
     fn an_update_sorts_and_keeps_comments_and_tests_that_did_not_run() {
         let mut baseline = parse("# Top\n\n# Why z\nz,Fail\n# Why m\nm,Fail\nk,Crash\nq,Fail\n").unwrap();
-        for (name, actual) in [("z", Crash), ("m", Pass), ("a", Timeout), ("k", NotRun), ("q", Skip)] {
-            baseline.accept(name, actual);
+        for (name, kinds) in [("z", &[Crash][..]), ("m", &[]), ("a", &[Timeout])] {
+            baseline.accept(name, kinds);
         }
         assert_eq!(baseline.render(), "# Top\n\na,Timeout\nk,Crash\nq,Fail\n# Why z\nz,Crash\n");
     }
@@ -217,7 +242,7 @@ mod tests {
             let name: String =
                 (0..random.usize(..6)).map(|_| letters[random.usize(..letters.len())]).collect();
             let mut baseline = Baseline::default();
-            baseline.accept(&name, Crash);
+            baseline.accept(&name, &[Fail, Crash]);
             assert_eq!(parse(&baseline.render()), Ok(baseline), "{name:?}");
             let _ = parse(&name);
         }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::attempt::FileIds;
 use crate::model::code::{CodeFingerprint, Files, Healthy, quick_hash};
+use crate::model::fingerprint::FileIds;
 use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
 use crate::model::text::file_name;
 
@@ -132,6 +132,7 @@ pub fn backend_differs(passed: &CodeFingerprint, now: &CodeFingerprint) -> bool 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::code::LoadedFiles;
 
     fn files(pairs: &[(&str, &str)]) -> FileIds {
         pairs.iter().map(|(path, id)| ((*path).into(), (*id).into())).collect()
@@ -155,9 +156,13 @@ mod tests {
     #[test]
     fn a_regression_needs_the_same_test_and_another_backend() {
         let (test, libc, driver) = (("/a/test", "1"), ("/lib/libc.so.6", "1"), ("/p/libemu.so", "1"));
-        let passed = CodeFingerprint::of(&files(&[test, libc]), &files(&[driver]), 7);
+        let passed =
+            CodeFingerprint::of(&LoadedFiles { own: files(&[test, libc]), backend: files(&[driver]) }, 7);
         let judge = |own: &[_], backend: &[_], side| {
-            only_the_backend_changed(&passed, &CodeFingerprint::of(&files(own), &files(backend), side))
+            only_the_backend_changed(
+                &passed,
+                &CodeFingerprint::of(&LoadedFiles { own: files(own), backend: files(backend) }, side),
+            )
         };
         assert!(judge(&[test, libc], &[driver], 8));
         assert!(judge(&[("/b/test", "1"), ("/lib/libgcc_s.so.1", "1")], &[("/q/libemu.so", "2")], 7));

@@ -2,39 +2,23 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::model::crash::Crash;
+use crate::config::matrix::Matrix;
+use crate::config::resolve::runs_on;
+use crate::model::crash::Site;
 use crate::model::quarantine::{Finding, QuarantineNews};
-use crate::model::report::{
-    BackendReport, BackendStatus, LISTING, Report, RunInfo, STRAYS, Shard, SuiteReport, TestResult,
-};
+use crate::model::report::{BackendReport, BackendStatus, Report, RunInfo, Shard, SuiteReport};
+use crate::model::test_result::{LISTING, STRAYS, TestResult};
+use crate::model::visit::{Field, Visit};
 
 const WHOLE: Shard = Shard { index: 1, count: 1 };
 
 /// Makes a report's paths relative to a folder in which its own folder is `prefix`.
 pub fn rebase(report: &mut Report, prefix: &str) {
-    let path =
-        |path: &mut Option<String>| path.iter_mut().for_each(|path| *path = format!("{prefix}/{path}"));
-    let crash = |crash: Option<&mut Crash>| crash.into_iter().for_each(|crash| path(&mut crash.backtrace));
-    let prose = |text: &mut String| {
-        for folder in ["logs/", "crashes/"] {
-            *text = text.replace(&format!(" {folder}"), &format!(" {prefix}/{folder}"));
+    report.visit(&mut |field, path| {
+        if field == Field::Path {
+            *path = format!("{prefix}/{path}");
         }
-    };
-    for test in &mut report.tests {
-        path(&mut test.log);
-        crash(test.crash.as_deref_mut());
-        test.detail.iter_mut().flat_map(|detail| &mut detail.notes).for_each(prose);
-    }
-    for backend in &mut report.backends {
-        path(&mut backend.log);
-        crash(backend.crash.as_mut());
-    }
-    for finding in &mut report.findings {
-        path(&mut finding.log);
-        crash(finding.crash.as_mut());
-    }
-    report.quarantine.iter_mut().for_each(|news| path(&mut news.draft));
-    report.warnings.iter_mut().chain(&mut report.errors).for_each(prose);
+    });
 }
 
 /// Why these parts, each with a name, are not one whole run.
@@ -104,6 +88,8 @@ fn check_shards(backend: &str, shards: &[(&str, Shard)]) -> Vec<String> {
 /// The graver status stands for the backend.
 fn gravity(backend: &BackendReport) -> u8 {
     match backend.status {
+        // With no finding to excuse it, another shard's must not.
+        BackendStatus::Broken if backend.crash.as_ref().is_some_and(|crash| crash.site == Site::Project) => 6,
         BackendStatus::Broken => 5,
         BackendStatus::Unavailable if !backend.excused => 4,
         BackendStatus::Quarantined if backend.fallback => 3,
@@ -162,11 +148,11 @@ pub fn join(whole: &mut Report, mut part: Report) {
         }
     }
     whole.tests.append(&mut part.tests);
+    whole.other_attempts.append(&mut part.other_attempts);
     for finding in part.findings {
-        let signature = |crash: &Option<Crash>| crash.as_ref().and_then(|crash| crash.signature.clone());
         let is_same = |known: &Finding| {
-            (&known.backend, &known.scope, signature(&known.crash))
-                == (&finding.backend, &finding.scope, signature(&finding.crash))
+            (&known.backend, &known.scope, known.signature())
+                == (&finding.backend, &finding.scope, finding.signature())
         };
         if !whole.findings.iter().any(is_same) {
             whole.findings.push(finding);
@@ -219,6 +205,30 @@ pub fn check_tests(report: &Report) -> Vec<String> {
         }
     }
     problems
+}
+
+/// Names what the matrix has and the joined results lack. A required backend is an error, all else a warning.
+pub fn check_coverage(report: &mut Report, matrix: &Matrix) {
+    for backend in matrix.backends().filter(|backend| backend.disabled.is_none()) {
+        let name = &backend.name;
+        match report.backend(name) {
+            None if backend.required => report.errors.push(format!(
+                "none of the merged runs has the required backend {name}; did its job upload a report?"
+            )),
+            None if !backend.optional => {
+                report.warnings.push(format!("none of the merged runs has the backend {name}"))
+            }
+            Some(merged) if merged.is_tested() => {
+                let has =
+                    |suite: &str| report.suites.iter().any(|it| it.backend == *name && it.name == suite);
+                let missing = matrix.suites().filter(|suite| runs_on(suite, backend) && !has(&suite.name));
+                let warning =
+                    |suite: &str| format!("none of the merged runs has the suite {suite} on {name}");
+                report.warnings.extend(missing.map(|suite| warning(&suite.name)).collect::<Vec<_>>());
+            }
+            _ => {}
+        }
+    }
 }
 
 /// What the runs of the parts have in common, as one run.

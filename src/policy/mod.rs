@@ -1,12 +1,24 @@
-//! Decisions: scheduling, retries, baselines, quarantine, bisection. No I/O; the time is an argument.
+//! Every decision, as a function with no I/O. The time is an argument.
+//!
+//! In the order a run meets them: [`select`] and [`schedule`] choose the tests, [`next_step`] says what a
+//! test's attempts call for, [`judge`] what they add up to, [`device`], [`probe`] and [`backend`] whether
+//! testing can go on, [`blame`] whose fault a crash is, and [`verdict`] the exit code.
 
+pub mod backend;
 pub mod baseline;
 pub mod bisect;
+pub mod blame;
 pub mod changes;
 pub mod cluster;
+pub mod device;
+pub mod judge;
 pub mod merge;
+pub mod next_step;
+pub mod probe;
 pub mod quarantine;
 pub mod schedule;
 pub mod select;
-pub mod tries;
 pub mod verdict;
+
+#[cfg(test)]
+pub mod sample;

@@ -7,10 +7,12 @@
 mod bug;
 mod entry;
 mod evidence;
+mod recheck;
 
 pub use bug::{Bug, Change, Happening, Update, Writeup};
-pub use entry::{Binding, Entry, RunnerIdentity};
+pub use entry::{Binding, Entry, Predecessors, RunnerIdentity};
 pub use evidence::{passed_on_new_pins, same_publishers};
+pub use recheck::{RecheckPlan, RecheckResult, Rechecker, TargetRun, describe};
 
 #[cfg(test)]
 pub mod tests;

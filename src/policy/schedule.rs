@@ -7,54 +7,67 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-pub use queue::{Item, Queue, Rules};
+pub use queue::{BatchSize, Item, Queue, Rules};
 
 /// Where a backend's tests run: one of its devices or, with no devices, the host.
 #[derive(Clone, Debug, Default)]
-pub struct Seat {
+pub struct DeviceSlots {
     slots: usize,
     busy: usize,
     exclusive: bool,
-    /// How many workers want it probed before more tests start.
-    doubts: usize,
-    retired: bool,
+    state: Availability,
 }
 
-/// One backend's seats and suites.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Availability {
+    #[default]
+    Open,
+    /// No test starts until its probe has answered.
+    Paused,
+    Retired,
+}
+
+/// One backend's devices and suites.
 #[derive(Debug, Default)]
-pub struct Lane {
-    seats: Vec<Seat>,
+pub struct BackendQueues {
+    devices: Vec<DeviceSlots>,
     queues: Vec<Queue>,
     /// Its tests run on the host's own processors, so an exclusive test takes the whole host.
     on_host: bool,
     last_turn: u64,
 }
 
-impl Lane {
-    pub fn new(seats: usize, slots: usize, on_host: bool, queues: Vec<Queue>) -> Self {
-        Self { seats: vec![Seat { slots, ..Seat::default() }; seats], queues, on_host, last_turn: 0 }
+impl BackendQueues {
+    pub fn new(devices: usize, slots: usize, on_host: bool, queues: Vec<Queue>) -> Self {
+        Self {
+            devices: vec![DeviceSlots { slots, ..DeviceSlots::default() }; devices],
+            queues,
+            on_host,
+            last_turn: 0,
+        }
     }
 
-    fn live_seats(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().filter(|seat| !seat.retired)
+    fn live_devices(&self) -> impl Iterator<Item = &DeviceSlots> {
+        self.devices.iter().filter(|device| device.state != Availability::Retired)
     }
 
     fn is_live(&self) -> bool {
-        self.live_seats().next().is_some()
+        self.live_devices().next().is_some()
     }
 
-    fn free_seat(&self) -> Option<usize> {
-        let is_free =
-            |seat: &Seat| !seat.retired && !seat.exclusive && seat.doubts == 0 && seat.busy < seat.slots;
-        (0..self.seats.len()).filter(|&n| is_free(&self.seats[n])).min_by_key(|&n| self.seats[n].busy)
+    fn free_device(&self) -> Option<usize> {
+        let is_free = |device: &DeviceSlots| {
+            device.state == Availability::Open && !device.exclusive && device.busy < device.slots
+        };
+        (0..self.devices.len()).filter(|&n| is_free(&self.devices[n])).min_by_key(|&n| self.devices[n].busy)
     }
 }
 
 /// Tests that one worker runs in one slot.
 #[derive(Debug)]
 pub struct Assignment {
-    pub lane: usize,
-    pub seat: usize,
+    pub backend: usize,
+    pub device: usize,
     pub queue: usize,
     pub items: Vec<Item>,
 }
@@ -62,10 +75,6 @@ pub struct Assignment {
 impl Assignment {
     fn rules(&self) -> Option<&Rules> {
         self.items.first()?.rules.as_deref()
-    }
-
-    pub fn item(&self, case: u32) -> Option<&Item> {
-        self.items.iter().find(|item| item.case == case)
     }
 
     pub fn is_exclusive(&self) -> bool {
@@ -81,9 +90,9 @@ pub enum Next {
     Done,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Scheduler {
-    lanes: Vec<Lane>,
+    backends: Vec<BackendQueues>,
     workers: usize,
     locks: HashSet<String>,
     running: usize,
@@ -93,69 +102,78 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(lanes: Vec<Lane>, workers: usize) -> Self {
-        Self { lanes, workers, locks: HashSet::new(), running: 0, host_taken: false, stopped: false, turn: 0 }
+    pub fn new(backends: Vec<BackendQueues>, workers: usize) -> Self {
+        Self {
+            backends,
+            workers,
+            locks: HashSet::new(),
+            running: 0,
+            host_taken: false,
+            stopped: false,
+            turn: 0,
+        }
     }
 
     pub fn next(&mut self) -> Next {
-        let mut order: Vec<usize> = (0..self.lanes.len()).collect();
+        let mut order: Vec<usize> = (0..self.backends.len()).collect();
         order.sort_by_key(|&n| {
-            let lane = &self.lanes[n];
-            (lane.seats.iter().map(|seat| seat.busy).sum::<usize>(), lane.last_turn)
+            let backend = &self.backends[n];
+            (backend.devices.iter().map(|device| device.busy).sum::<usize>(), backend.last_turn)
         });
         let open = !self.stopped && !self.host_taken;
-        match order.into_iter().filter(|_| open).find_map(|lane| self.assign(lane)) {
+        match order.into_iter().filter(|_| open).find_map(|backend| self.assign(backend)) {
             Some(assignment) => Next::Run(assignment),
             None if self.running > 0 => Next::Wait,
             None => Next::Done,
         }
     }
 
-    fn assign(&mut self, lane_index: usize) -> Option<Assignment> {
-        let lane = &self.lanes[lane_index];
-        let seat = lane.free_seat()?;
-        let alone = if lane.on_host { self.running == 0 } else { lane.seats[seat].busy == 0 };
+    fn assign(&mut self, backend_index: usize) -> Option<Assignment> {
+        let backend = &self.backends[backend_index];
+        let device = backend.free_device()?;
+        let alone = if backend.on_host { self.running == 0 } else { backend.devices[device].busy == 0 };
         let allows = |rules: &Rules| {
             (alone || !rules.exclusive) && !rules.locks.iter().any(|l| self.locks.contains(l))
         };
-        let candidates = lane.queues.iter().enumerate().filter_map(|(index, queue)| {
+        let candidates = backend.queues.iter().enumerate().filter_map(|(index, queue)| {
             let (position, item) = queue.first_ready(allows, self.running == 0)?;
-            (!self.folder_is_taken(lane_index, index)).then_some((item.rank(), index, position))
+            (!self.folder_is_taken(backend_index, index)).then_some((item.rank(), index, position))
         });
         let (_, queue, position) = candidates.max_by_key(|&(rank, index, _)| (rank, Reverse(index)))?;
 
-        let parallel = lane.live_seats().map(|seat| seat.slots).sum::<usize>().min(self.workers);
-        let lane = &mut self.lanes[lane_index];
-        let items = lane.queues[queue].take(position, parallel);
-        let assignment = Assignment { lane: lane_index, seat, queue, items };
+        let parallel = backend.live_devices().map(|device| device.slots).sum::<usize>().min(self.workers);
+        let backend = &mut self.backends[backend_index];
+        let items = backend.queues[queue].take(position, parallel);
+        let assignment = Assignment { backend: backend_index, device, queue, items };
         self.turn += 1;
         self.running += 1;
-        lane.last_turn = self.turn;
-        lane.seats[seat].busy += 1;
-        lane.seats[seat].exclusive = assignment.is_exclusive();
-        self.host_taken = lane.on_host && assignment.is_exclusive();
+        backend.last_turn = self.turn;
+        backend.devices[device].busy += 1;
+        backend.devices[device].exclusive = assignment.is_exclusive();
+        self.host_taken = backend.on_host && assignment.is_exclusive();
         self.locks.extend(assignment.rules().into_iter().flat_map(|rules| rules.locks.clone()));
         Some(assignment)
     }
 
     /// Whether another queue is partway through the build folder that this one would write to.
-    fn folder_is_taken(&self, lane: usize, queue: usize) -> bool {
-        let mine = &self.lanes[lane].queues[queue];
-        let uses_it = |lane: &Lane, other: &Queue| {
+    fn folder_is_taken(&self, backend: usize, queue: usize) -> bool {
+        let mine = &self.backends[backend].queues[queue];
+        let uses_it = |backend: &BackendQueues, other: &Queue| {
             !std::ptr::eq(mine, other)
                 && other.folder == mine.folder
-                && (other.running > 0 || (other.started && other.has_work() && lane.is_live()))
+                && (other.running > 0 || (other.started && other.has_work() && backend.is_live()))
         };
-        // Two started queues can both have work, after tests were moved off a sick device.
-        let blocks =
-            |lane: &Lane, other: &Queue| uses_it(lane, other) && (!mine.started || other.running > 0);
+        // Two started queues can both have work, after tests were moved off an unhealthy device.
+        let blocks = |backend: &BackendQueues, other: &Queue| {
+            uses_it(backend, other) && (!mine.started || other.running > 0)
+        };
         mine.folder.is_some()
-            && self.lanes.iter().any(|lane| lane.queues.iter().any(|other| blocks(lane, other)))
+            && self.backends.iter().any(|backend| backend.queues.iter().any(|other| blocks(backend, other)))
     }
 
     /// Lets the tests that wait for this one go on. Where it is not `usable`, those that need it never run.
-    pub fn ended(&mut self, lane: usize, queue: usize, case: u32, usable: bool) {
-        self.lanes[lane].queues[queue].ended(case, usable);
+    pub fn ended(&mut self, backend: usize, queue: usize, case: u32, usable: bool) {
+        self.backends[backend].queues[queue].ended(case, usable);
     }
 
     /// Frees the slot, and queues again the tests that `keep`.
@@ -163,40 +181,38 @@ impl Scheduler {
         for lock in assignment.rules().into_iter().flat_map(|rules| &rules.locks) {
             self.locks.remove(lock);
         }
-        let lane = &mut self.lanes[assignment.lane];
-        lane.seats[assignment.seat].busy -= 1;
-        lane.seats[assignment.seat].exclusive = false;
+        let backend = &mut self.backends[assignment.backend];
+        backend.devices[assignment.device].busy -= 1;
+        backend.devices[assignment.device].exclusive = false;
         self.running -= 1;
         self.host_taken = false;
-        let queue = &mut lane.queues[assignment.queue];
+        let queue = &mut backend.queues[assignment.queue];
         queue.running -= 1;
         queue.put_back(assignment.items.into_iter().filter(keep));
     }
 
     /// Queues again a test whose result does not count.
-    pub fn requeue(&mut self, lane: usize, queue: usize, item: Item) {
-        self.lanes[lane].queues[queue].put_back([item].into_iter());
+    pub fn requeue(&mut self, backend: usize, queue: usize, item: Item) {
+        self.backends[backend].queues[queue].put_back([item].into_iter());
     }
 
-    /// No test starts on this seat until as many calls of [`Self::trust`] have followed.
-    pub fn doubt(&mut self, lane: usize, seat: usize) {
-        self.lanes[lane].seats[seat].doubts += 1;
+    /// Does nothing before the run has started.
+    pub fn set_availability(&mut self, backend: usize, of: impl Fn(usize) -> Availability) {
+        let devices = self.backends.get_mut(backend).into_iter().flat_map(|backend| &mut backend.devices);
+        devices.enumerate().for_each(|(at, device)| device.state = of(at));
     }
 
-    pub fn trust(&mut self, lane: usize, seat: usize) {
-        self.lanes[lane].seats[seat].doubts -= 1;
+    pub fn waiting(&self) -> usize {
+        self.backends.iter().flat_map(|backend| &backend.queues).map(Queue::len).sum()
     }
 
-    pub fn retire(&mut self, lane: usize, seat: usize) {
-        self.lanes[lane].seats[seat].retired = true;
+    /// The most tests that the suite's next batches take.
+    pub fn batch_size(&mut self, backend: usize, queue: usize) -> &mut BatchSize {
+        &mut self.backends[backend].queues[queue].batch_size
     }
 
-    pub fn retire_lane(&mut self, lane: usize) {
-        self.lanes[lane].seats.iter_mut().for_each(|seat| seat.retired = true);
-    }
-
-    pub fn is_live(&self, lane: usize) -> bool {
-        self.lanes[lane].is_live()
+    pub fn is_live(&self, backend: usize) -> bool {
+        self.backends[backend].is_live()
     }
 
     pub fn stop(&mut self) {
@@ -208,7 +224,7 @@ impl Scheduler {
     }
 
     /// The test that `case` needed and that did not pass.
-    pub fn missing_need(&self, lane: usize, queue: usize, case: u32) -> Option<u32> {
-        self.lanes[lane].queues[queue].blocked.get(&case).copied()
+    pub fn missing_need(&self, backend: usize, queue: usize, case: u32) -> Option<u32> {
+        self.backends[backend].queues[queue].blocked.get(&case).copied()
     }
 }

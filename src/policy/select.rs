@@ -45,8 +45,8 @@ impl<'a> Graph<'a> {
     }
 
     /// The `wanted` tests and the fixtures that they pull in, in listed order.
-    pub fn select(&self, wanted: impl Fn(&Case) -> bool) -> Vec<u32> {
-        let mut chosen: Vec<bool> = self.cases.iter().map(wanted).collect();
+    pub fn select(&self, wanted: impl Fn(u32) -> bool) -> Vec<u32> {
+        let mut chosen: Vec<bool> = (0..self.cases.len() as u32).map(wanted).collect();
         let indices = |chosen: &[bool]| (0..).zip(chosen).filter(|(_, is)| **is).map(|(n, _)| n).collect();
         let mut open: Vec<u32> = indices(&chosen);
         while let Some(index) = open.pop() {
@@ -102,7 +102,7 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// Deals the suites of one backend out to shards, each test to the shard with the least work so far.
+/// Assigns the tests of one backend to shards, each test to the shard with the least work so far.
 pub struct ShardAssigner {
     shard: u32,
     loads: BinaryHeap<Reverse<(u64, u32)>>,
@@ -113,8 +113,13 @@ impl ShardAssigner {
         Self { shard: shard.index, loads: (1..=shard.count).map(|index| Reverse((0, index))).collect() }
     }
 
-    /// This shard's part of `selected`. It follows from names and weights alone, so every host deals alike.
-    pub fn deal(&mut self, graph: &Graph<'_>, selected: &[u32], weight_ms: impl Fn(&str) -> u32) -> Vec<u32> {
+    /// This shard's part of `selected`. It follows from names and weights alone, so every host assigns alike.
+    pub fn assign(
+        &mut self,
+        graph: &Graph<'_>,
+        selected: &[u32],
+        weight_ms: impl Fn(&str) -> u32,
+    ) -> Vec<u32> {
         let mut units = graph.units(selected);
         let weight = |unit: &[u32]| {
             unit.iter().map(|&n| u64::from(weight_ms(&graph.case(n).name).max(1))).sum::<u64>()
@@ -152,8 +157,9 @@ mod tests {
 
     fn shards(cases: &[Case], count: u32, weight: impl Fn(&str) -> u32) -> Vec<Vec<&str>> {
         let graph = Graph::new(cases);
-        let part =
-            |index| ShardAssigner::new(Shard { index, count }).deal(&graph, &graph.select(|_| true), &weight);
+        let part = |index| {
+            ShardAssigner::new(Shard { index, count }).assign(&graph, &graph.select(|_| true), &weight)
+        };
         let names = |part: Vec<u32>| {
             let mut names: Vec<_> = part.iter().map(|&n| cases[n as usize].name.as_str()).collect();
             names.sort_unstable();
@@ -165,7 +171,7 @@ mod tests {
     #[test]
     fn a_test_pulls_in_its_fixtures_and_shares_their_shard() {
         let cases = [case("a", &["up"]), case("b", &[]), case("c", &["up"]), case("up", &[])];
-        assert_eq!(Graph::new(&cases).select(|case| case.name == "c"), [2, 3]);
+        assert_eq!(Graph::new(&cases).select(|case| case == 2), [2, 3]);
         assert_eq!(shards(&cases, 2, |_| 1), [vec!["a", "c", "up"], vec!["b"]]);
     }
 

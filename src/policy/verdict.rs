@@ -1,95 +1,130 @@
-//! From a run's record to its exit code, and what a quarantine accounts for on the way.
+//! From a run's record to its exit code, and what the run's own findings excuse on the way.
 
-use crate::model::attempt::Outcome;
+use super::blame::evidence;
+use super::judge::{decide_outcome, device_may_explain};
+use crate::model::attempt::{Attempt, Excuse, Failure};
+use crate::model::crash::{Rule, Site};
 use crate::model::exit;
-use crate::model::quarantine::{Finding, Listed, Movement, Scope};
-use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::quarantine::{Finding, Movement, Scope};
+use crate::model::report::{BackendReport, BackendStatus, Report};
 
-/// The row of the blame table for a probe that breaks.
-pub const PROBE_RULE: u8 = 2;
-
-/// Whether a test's standing entry forgives this result. A manual entry names no crash, and forgives any failure.
-pub fn forgives(entry: &Listed, result: &TestResult) -> bool {
-    let signature = result.crash.as_ref().and_then(|crash| crash.signature.as_ref());
-    match &entry.signature {
-        Some(known) => result.outcome == Outcome::Crash && signature == Some(known),
-        None => entry.manual && result.outcome.is_failure(),
+/// Takes out the findings that would quarantine a test for a second crash. That one fails the run instead.
+pub fn refuse_second_entries(report: &mut Report) {
+    let is_second = |finding: &mut Finding| {
+        let obeyed = |movement| matches!(movement, Movement::Obeyed | Movement::Overdue);
+        report.quarantine.iter().filter(|news| obeyed(news.movement)).map(|news| &news.entry).any(|entry| {
+            entry.backend == finding.backend
+                && entry.test.clone().map(Scope::Test).as_ref() == Some(&finding.scope)
+                && !entry.manual
+                && entry.signature.as_ref() != finding.signature()
+        })
+    };
+    for finding in report.findings.extract_if(.., is_second) {
+        let (test, backend) = (finding.tests.concat(), finding.backend);
+        report
+            .warnings
+            .push(format!("{test} on {backend} is quarantined for another crash, so this one fails the run"));
     }
 }
 
-fn has_news(report: &Report, backend: &str, movement: Movement) -> bool {
-    report.quarantine.iter().any(|news| news.movement == movement && news.entry.backend == backend)
-}
-
-/// Whether the backend's own breakage explains `finding`. In a read-only run the change under test is
-/// the first suspect, unless the probe broke on pins that the change left alone.
-fn stands(report: &Report, finding: &Finding) -> bool {
-    if !report.run.read_only && !has_news(report, &finding.backend, Movement::Withheld) {
-        return has_news(report, &finding.backend, Movement::Added);
+/// Call it once it is known which findings became quarantine entries.
+pub fn give_verdict(report: &mut Report) {
+    excuse_by_findings(report);
+    for gap in gaps(report) {
+        if !report.errors.contains(&gap) {
+            report.errors.push(gap);
+        }
     }
-    let touched =
-        report.backends.iter().any(|backend| backend.name == finding.backend && backend.pins_touched);
-    finding.rule == Some(PROBE_RULE) && !touched
+    report.exit_code = exit_code(report);
 }
 
-fn standing_findings<'a>(report: &'a Report, backend: &'a str) -> impl Iterator<Item = &'a Finding> {
-    report.findings.iter().filter(move |finding| finding.backend == backend && stands(report, finding))
+/// The findings of `backend` that may excuse failures. In a read-only run the change under test is the first
+/// suspect, unless the probe broke on pins that the change left alone.
+fn excusing<'r>(report: &'r Report, backend: &BackendReport) -> Vec<&'r Finding> {
+    let has = |movement| {
+        report.quarantine.iter().any(|it| it.movement == movement && it.entry.backend == backend.name)
+    };
+    let is_read_only = report.run.read_only || has(Movement::Withheld);
+    let excuses = |finding: &&Finding| match is_read_only {
+        true => finding.rule == Some(Rule::BrokenProbe) && !backend.pins_touched,
+        false => has(Movement::Added),
+    };
+    report.findings.iter().filter(|finding| finding.backend == backend.name).filter(excuses).collect()
 }
 
-fn is_accounted_for(report: &Report, backend: &BackendReport) -> bool {
-    let all_hardware_sick = backend.devices.iter().all(|device| device.sick.is_some());
-    standing_findings(report, &backend.name).any(|finding| match finding.scope {
+/// Whether `findings` excuse that the whole backend stopped.
+fn excuse_stop(findings: &[&Finding], backend: &BackendReport) -> bool {
+    let stops = |finding: &&Finding| match finding.scope {
         Scope::Backend => true,
-        Scope::Device { .. } => all_hardware_sick,
+        Scope::Device { .. } => backend.devices.iter().all(|device| device.unhealthy.is_some()),
         Scope::Test(_) => false,
-    })
+    };
+    backend.status == BackendStatus::Broken
+        && backend.crash.as_ref().is_none_or(|crash| crash.site != Site::Project)
+        && findings.iter().any(stops)
 }
 
-/// Marks the results that this run's findings account for, once it is known which became quarantines.
-pub fn account(report: &mut Report) {
+fn excuse_by_findings(report: &mut Report) {
     let mut tests = std::mem::take(&mut report.tests);
     for backend in &report.backends {
-        let findings: Vec<_> = standing_findings(report, &backend.name).collect();
-        if findings.is_empty() {
-            continue;
-        }
-        let stopped = backend.status == BackendStatus::Broken && is_accounted_for(report, backend);
-        let probe_broke = findings.iter().any(|finding| finding.rule == Some(PROBE_RULE));
-        for test in tests.iter_mut().filter(|test| *test.backend == backend.name) {
-            test.quarantined |= match test.outcome {
-                Outcome::NotRun => stopped,
-                outcome if outcome.is_failure() => {
-                    (probe_broke && test.failed_on_sick_device())
-                        || findings.iter().any(|finding| explains(finding, test))
+        let findings = excusing(report, backend);
+        let stopped = excuse_stop(&findings, backend);
+        let probe_broke = stopped && findings.iter().any(|finding| finding.rule == Some(Rule::BrokenProbe));
+        for test in tests.iter_mut().filter(|test| !findings.is_empty() && *test.backend == backend.name) {
+            test.quarantined |= test.outcome == Outcome::NotRun && stopped;
+            if !test.is_unexcused() {
+                continue;
+            }
+            let id = test.id();
+            for attempt in test.attempts.iter_mut().filter(|attempt| !attempt.purpose.is_experiment()) {
+                for index in 0..attempt.failures.len() {
+                    let failure = &attempt.failures[index];
+                    if (probe_broke && device_may_explain(attempt, failure))
+                        || findings.iter().any(|finding| is_about(finding, &id, attempt, failure))
+                    {
+                        attempt.failures[index].excuse.get_or_insert(Excuse::Quarantine);
+                    }
                 }
-                _ => false,
-            };
+            }
+            decide_outcome(test);
         }
     }
     report.tests = tests;
 }
 
-fn explains(finding: &Finding, test: &TestResult) -> bool {
-    let Some(crash) = test.crash.as_ref().filter(|_| test.outcome == Outcome::Crash) else { return false };
-    let same_crash =
-        crash.signature.is_some() && finding.crash.as_ref().is_some_and(|c| c.signature == crash.signature);
-    (same_crash && finding.scope == Scope::Backend) || finding.tests.contains(&test.id())
+fn is_about(finding: &Finding, test: &String, attempt: &Attempt, failure: &Failure) -> bool {
+    let is_same = failure.fatal_crash().is_some_and(|crash| crash.has_signature(finding.signature()));
+    // `trigger: any-crash` has no rule, and takes every crash of its tests.
+    let is_any = finding.rule.is_none() && evidence(attempt, failure).is_some();
+    (is_same && finding.scope == Scope::Backend) || ((is_same || is_any) && finding.tests.contains(test))
 }
 
 /// The reasons, beyond those already in `report.errors`, why a run that failed nowhere proves nothing.
-pub fn gaps(report: &Report) -> Vec<String> {
+fn gaps(report: &Report) -> Vec<String> {
     let mut gaps = Vec::new();
     let selected = |name: &str| -> usize {
         report.suites.iter().filter(|suite| suite.backend == name).map(|suite| suite.selected).sum()
     };
-    let tested: Vec<_> =
-        report.backends.iter().filter(|b| b.status == BackendStatus::Ok || b.fallback).collect();
+    let tested: Vec<_> = report.backends.iter().filter(|backend| backend.is_tested()).collect();
     for backend in &tested {
         let mine = report.tests.iter().filter(|test| *test.backend == backend.name);
         let skipped = mine.filter(|test| test.outcome == Outcome::Skip).count();
         if skipped > 0 && skipped == selected(&backend.name) {
             gaps.push(format!(
                 "all {skipped} tests of {} skipped, so nothing was tested there",
+                backend.name
+            ));
+        }
+        let has_tests =
+            report.tests.iter().any(|test| *test.backend == backend.name) || selected(&backend.name) > 0;
+        if backend.required
+            && !has_tests
+            && report.run.selection.is_empty()
+            && report.run.interrupted.is_none()
+        {
+            gaps.push(format!(
+                "the required backend {} has no test; check the suites' `backends`, `requires` and `include`",
                 backend.name
             ));
         }
@@ -131,7 +166,8 @@ pub fn exit_code(report: &Report) -> u8 {
     let with_status = |status| report.backends.iter().filter(move |backend| backend.status == status);
 
     let failed = unexcused().any(|outcome| outcome.is_failure() || (strict && outcome == Outcome::Flaky))
-        || with_status(BackendStatus::Broken).any(|backend| !is_accounted_for(report, backend));
+        || with_status(BackendStatus::Broken)
+            .any(|backend| !excuse_stop(&excusing(report, backend), backend));
     let untested = !report.errors.is_empty()
         || unexcused().any(|outcome| outcome == Outcome::NotRun)
         || with_status(BackendStatus::Unavailable).any(|backend| !backend.excused);

@@ -3,16 +3,16 @@
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{QuarantineService, Rechecked, StoredEntry, Verdict, identity, news};
+use super::{QuarantineService, StoredEntry, identity, news};
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
-use crate::exec::launch::ExecContext;
+
 use crate::model::quarantine::{Listed, Movement, QuarantineNews};
-use crate::policy::quarantine::{Binding, RunnerIdentity, same_publishers};
+use crate::policy::quarantine::{Binding, Entry, RunnerIdentity, same_publishers};
 
 /// What the quarantine asks of one backend on this runner.
 #[derive(Debug, Default)]
-pub struct Standing {
+pub struct Restrictions {
     pub whole: Option<Listed>,
     /// This host's devices. Where the tests run elsewhere, all hosts and devices that are set aside.
     pub devices: Vec<Listed>,
@@ -23,28 +23,15 @@ pub struct Standing {
 }
 
 impl QuarantineService<'_> {
-    /// Ends what has expired and runs the rechecks that are due; those not with `remote`, where the tests
-    /// run on other hosts.
-    pub fn admit(&mut self, context: &ExecContext<'_>, backend: &Backend, remote: bool) -> Result<Standing> {
+    /// Also ends what has expired. With `remote` the tests run on other hosts.
+    pub fn admit(&mut self, backend: &Backend, remote: bool) -> Result<Restrictions> {
         let closed = self.closed.extract_if(.., |listed| listed.backend == backend.name);
-        let mut standing = Standing {
+        let mut restrictions = Restrictions {
             news: closed.map(|listed| news(Movement::Released, listed)).collect(),
-            ..Standing::default()
+            ..Restrictions::default()
         };
         if !self.is_read_only() {
-            standing.news.extend(self.expire(Some(&backend.name))?);
-            for Rechecked { entry, verdict } in
-                if remote { Vec::new() } else { self.recheck(context, backend, true)? }
-            {
-                match verdict {
-                    Verdict::Released(why) => standing
-                        .news
-                        .push(news(Movement::Released, Listed { reason: why, next_recheck: None, ..entry })),
-                    Verdict::Failed(why) | Verdict::Undecided(why) => {
-                        self.warn(format!("the recheck of {} {why}", entry.subject()))
-                    }
-                }
-            }
+            restrictions.news.extend(self.expire(Some(&backend.name))?);
         }
 
         let own = if remote {
@@ -52,11 +39,16 @@ impl QuarantineService<'_> {
         } else {
             identity::here(self.project, backend)
         };
-        let (entries, now) = (self.entries_of(&backend.name)?, Timestamp::now());
-        standing.fallback = self.fallback(backend, &own, &entries)?;
-        let used = on_pins(&own, standing.fallback.as_ref());
+        let (mut entries, now) = (self.entries_of(&backend.name)?, Timestamp::now());
+        // A resumed run finds its own breakage again, and must not take it for an old quarantine.
+        let is_own = |it: &Entry| {
+            !it.manual && it.found_on == own.host && self.resumed_from.is_some_and(|began| it.since >= began)
+        };
+        entries.retain(|stored| !is_own(&stored.entry));
+        restrictions.fallback = self.fallback(backend, &own, &entries)?;
+        let used = on_pins(&own, restrictions.fallback.as_ref());
         for StoredEntry { entry, listed, .. } in
-            entries.into_iter().filter(|held| !held.entry.is_expired(now))
+            entries.into_iter().filter(|stored| !stored.entry.is_expired(now))
         {
             let on_a_node = remote && entry.host.is_some() && entry.test.is_none();
             let identity = if entry.is_whole() { &own } else { &used };
@@ -64,19 +56,19 @@ impl QuarantineService<'_> {
                 continue;
             }
             let overdue = entry.is_overdue(&self.project.matrix.quarantine, now);
-            standing
+            restrictions
                 .news
                 .push(news(if overdue { Movement::Overdue } else { Movement::Obeyed }, listed.clone()));
             if entry.test.is_some() {
-                standing.tests.push(listed);
+                restrictions.tests.push(listed);
             } else if on_a_node || entry.device.is_some() {
-                standing.devices.push(listed);
+                restrictions.devices.push(listed);
             } else {
-                standing.whole.get_or_insert(listed);
+                restrictions.whole.get_or_insert(listed);
             }
         }
         self.identities.insert(backend.name.clone(), own);
-        Ok(standing)
+        Ok(restrictions)
     }
 
     /// Whether a job for `backend` would only say that it is quarantined, and pass.
@@ -84,13 +76,13 @@ impl QuarantineService<'_> {
         let (identity, rules, now) =
             (identity::elsewhere(self.project, backend), &self.project.matrix.quarantine, Timestamp::now());
         let mut entries = self.entries_of(&backend.name)?;
-        entries.retain(|held| held.entry.holds_for(&identity.binding));
-        let stops_all = |held: &StoredEntry| {
-            held.entry.is_whole() && held.entry.host.is_none() && !held.entry.is_expired(now)
+        entries.retain(|stored| stored.entry.holds_for(&identity.binding));
+        let stops_all = |stored: &StoredEntry| {
+            stored.entry.is_whole() && stored.entry.host.is_none() && !stored.entry.is_expired(now)
         };
         let may_write = !crate::forge::actions::is_pull_request(&self.project.env);
-        let has_work = |held: &StoredEntry| {
-            held.entry.is_overdue(rules, now) || (may_write && held.entry.is_due(&identity, rules, now))
+        let has_work = |stored: &StoredEntry| {
+            stored.entry.is_overdue(rules, now) || (may_write && stored.entry.is_due(&identity, rules, now))
         };
         Ok(entries.iter().any(stops_all)
             && !entries.iter().any(has_work)
@@ -100,11 +92,11 @@ impl QuarantineService<'_> {
 
     pub(super) fn expire(&self, backend: Option<&str>) -> Result<Vec<QuarantineNews>> {
         let (records, now) = (self.records()?, Timestamp::now());
-        let all = records.iter().flat_map(|record| super::held(self.project, record));
-        let expired = all.filter(|held| {
-            held.entry.is_expired(now) && backend.is_none_or(|name| name == held.listed.backend)
+        let all = records.iter().flat_map(|record| super::stored_entries(self.project, record));
+        let expired = all.filter(|stored| {
+            stored.entry.is_expired(now) && backend.is_none_or(|name| name == stored.listed.backend)
         });
-        expired.map(|held| self.lift(&held, "its time is up".to_owned(), false)).collect()
+        expired.map(|stored| self.lift(&stored, "its time is up".to_owned(), false)).collect()
     }
 
     /// The pins of this runner's last healthy run of `backend`, unless they are the present ones.
@@ -122,7 +114,7 @@ impl QuarantineService<'_> {
     ) -> Result<Option<Pins>> {
         let now = Timestamp::now();
         let stopping = |identity: &RunnerIdentity| {
-            let all = entries.iter().map(|held| &held.entry);
+            let all = entries.iter().map(|stored| &stored.entry);
             all.filter(|entry| entry.is_whole() && entry.binds(identity) && !entry.is_expired(now))
                 .collect::<Vec<_>>()
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{QuarantineService, held};
+use super::{QuarantineService, stored_entries};
 use crate::forge::body::IssueState;
 use crate::forge::tracker::{Issue, IssueTracker};
 use crate::model::quarantine::Listed;
@@ -133,7 +133,7 @@ impl QuarantineService<'_> {
             Ok(record)
         })?;
         if was_closed && record.bug.entries.is_empty() {
-            let released = held(self.project, &own).into_iter().map(|held| held.listed);
+            let released = stored_entries(self.project, &own).into_iter().map(|stored| stored.listed);
             self.closed.extend(released.map(|listed| Listed {
                 reason: "its issue was closed".to_owned(),
                 next_recheck: None,

@@ -97,8 +97,9 @@ impl QuarantineService<'_> {
             Change::Add { writeup: writeup::brief(&backend, &entry), entries: vec![entry.clone()] },
         )?;
         self.flush();
-        let stored = self.entries_of(&backend)?.into_iter().find(|held| held.bug == key);
-        Ok(stored.map_or_else(|| entry.listed(&backend, &self.project.matrix.quarantine), |held| held.listed))
+        let stored = self.entries_of(&backend)?.into_iter().find(|stored| stored.bug == key);
+        Ok(stored
+            .map_or_else(|| entry.listed(&backend, &self.project.matrix.quarantine), |stored| stored.listed))
     }
 
     /// Releases the entries of exactly `target`; where there are none, all that lie within it.
@@ -111,9 +112,9 @@ impl QuarantineService<'_> {
         let host = target.host.clone().or_else(|| target.device.is_some().then(|| self.project.host.clone()));
         let wanted = [&target.test, &host, &target.device];
         let parts = |entry: &Entry| [entry.test.clone(), entry.host.clone(), entry.device.clone()];
-        let exact = all.iter().any(|held| parts(&held.entry).each_ref() == wanted);
-        let (chosen, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(|held| {
-            parts(&held.entry)
+        let exact = all.iter().any(|stored| parts(&stored.entry).each_ref() == wanted);
+        let (chosen, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(|stored| {
+            parts(&stored.entry)
                 .iter()
                 .zip(wanted)
                 .all(|(part, wanted)| part == wanted || (!exact && wanted.is_none()))
@@ -121,7 +122,7 @@ impl QuarantineService<'_> {
         if chosen.is_empty() {
             let Target { backend, test, device, .. } = target.clone();
             let subject = Listed { backend, test, host, device, ..Listed::default() }.subject();
-            let others = some_of(rest.iter().map(|held| held.listed.subject()), 5);
+            let others = some_of(rest.iter().map(|stored| stored.listed.subject()), 5);
             let others = if rest.is_empty() {
                 "see `ci-orch quarantine list`".to_owned()
             } else {
@@ -130,7 +131,7 @@ impl QuarantineService<'_> {
             return Err(UsageError(format!("{subject} is not quarantined; {others}")).into());
         }
         let why = format!("by hand, on {}", self.project.host);
-        let released = chosen.iter().map(|held| Ok(self.lift(held, why.clone(), false)?.entry)).collect();
+        let released = chosen.iter().map(|stored| Ok(self.lift(stored, why.clone(), false)?.entry)).collect();
         self.flush();
         released
     }

@@ -1,6 +1,7 @@
 //! Keeps the quarantine: in the state folder, and through the outbox in GitHub's issues.
 //!
-//! Every change is an [`Update`], applied and queued in one transaction. So many processes can share a
+//! The [`QuarantineService`] tells a run what is set aside, makes entries of its findings, and asks for
+//! rechecks. Every change is an [`Update`], applied and queued in one transaction. So many processes can share a
 //! state folder, and a verdict never waits for GitHub.
 
 mod admit;
@@ -13,14 +14,13 @@ mod recheck;
 mod settle;
 
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
-use std::time::Duration;
+use std::fs::File;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 pub use self::manual::{Manual, Target, parse_until};
-pub use self::recheck::{Rechecked, Verdict, new_recheck_folder};
+pub use self::recheck::{Decision, Rechecked};
 use crate::forge::actions;
 use crate::forge::tracker::IssueTracker;
 use crate::model::event::Observer;
@@ -31,7 +31,7 @@ use crate::project::Project;
 use crate::store::quarantine as bugs;
 use crate::store::quarantine::BugRecord;
 use crate::store::{Store, outbox};
-use crate::sys::Cancel;
+use crate::sys::{Cancel, LockMode, wait_for_lock};
 
 pub struct QuarantineService<'a> {
     project: &'a Project,
@@ -39,10 +39,12 @@ pub struct QuarantineService<'a> {
     cancel: Cancel,
     store: Store,
     tracker: Option<IssueTracker>,
-    /// What a read-only keeper knows, in place of the store.
+    /// What a read-only service knows, in place of the store.
     snapshot: Option<Vec<BugRecord>>,
     /// The backends that were admitted; a merge admits none.
     identities: BTreeMap<String, RunnerIdentity>,
+    /// When the run that is being resumed began.
+    pub resumed_from: Option<Timestamp>,
     /// Entries that maintainers released since this runner last looked.
     closed: Vec<Listed>,
     warnings: Vec<String>,
@@ -72,6 +74,7 @@ impl<'a> QuarantineService<'a> {
             tracker: None,
             identities: BTreeMap::new(),
             closed: Vec::new(),
+            resumed_from: None,
             warnings: Vec::new(),
         };
         if let Err(error) = quarantine.learn() {
@@ -139,7 +142,7 @@ impl<'a> QuarantineService<'a> {
         Ok(records
             .iter()
             .filter(|record| record.bug.backend == backend)
-            .flat_map(|record| held(self.project, record))
+            .flat_map(|record| stored_entries(self.project, record))
             .collect())
     }
 
@@ -172,9 +175,13 @@ impl<'a> QuarantineService<'a> {
         })
     }
 
-    fn lift(&self, held: &StoredEntry, why: String, by_recheck: bool) -> Result<QuarantineNews> {
-        self.change(&held.bug, &held.listed.backend, Change::release(&held.entry, why.clone(), by_recheck))?;
-        Ok(news(Movement::Released, Listed { reason: why, next_recheck: None, ..held.listed.clone() }))
+    fn lift(&self, stored: &StoredEntry, why: String, by_recheck: bool) -> Result<QuarantineNews> {
+        self.change(
+            &stored.bug,
+            &stored.listed.backend,
+            Change::release(&stored.entry, why.clone(), by_recheck),
+        )?;
+        Ok(news(Movement::Released, Listed { reason: why, next_recheck: None, ..stored.listed.clone() }))
     }
 
     /// Waits for a lock among the processes and threads that share the state folder.
@@ -182,14 +189,8 @@ impl<'a> QuarantineService<'a> {
         let path = self.project.state_dir.join(format!("{name}.lock"));
         let context = || format!("cannot lock {}", path.display());
         let file = File::options().create(true).append(true).open(&path).with_context(context)?;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
-                Err(TryLockError::Error(error)) => return Err(error).with_context(context),
-            }
-            anyhow::ensure!(self.cancel.signal().is_none(), "ci-orch was told to stop");
-        }
+        wait_for_lock(&file, LockMode::Exclusive, &self.cancel, || {}).with_context(context)?;
+        Ok(file)
     }
 }
 
@@ -201,7 +202,7 @@ struct StoredEntry {
     listed: Listed,
 }
 
-fn held(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
+fn stored_entries(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
     let bug = &record.bug;
     let each = bug.entries.iter().map(|entry| {
         let mut listed = entry.listed(&bug.backend, &project.matrix.quarantine);
@@ -213,8 +214,9 @@ fn held(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
 }
 
 fn list(project: &Project, records: &[BugRecord]) -> Vec<Listed> {
-    let (all, now) = (records.iter().flat_map(|record| held(project, record)), Timestamp::now());
-    let mut list: Vec<_> = all.filter(|held| !held.entry.is_expired(now)).map(|held| held.listed).collect();
+    let (all, now) = (records.iter().flat_map(|record| stored_entries(project, record)), Timestamp::now());
+    let mut list: Vec<_> =
+        all.filter(|stored| !stored.entry.is_expired(now)).map(|stored| stored.listed).collect();
     list.sort_by_key(|listed| listed.since);
     list
 }

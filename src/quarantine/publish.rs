@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{QuarantineService, held};
+use super::{QuarantineService, stored_entries};
 use crate::forge::{body, writeup};
 use crate::model::exit::UsageError;
 use crate::model::quarantine::{Movement, QuarantineNews};
@@ -71,17 +71,17 @@ impl QuarantineService<'_> {
             )?;
         }
         for record in self.records()? {
-            for held in held(self.project, &record) {
+            for stored in stored_entries(self.project, &record) {
                 let same = |news: &&mut QuarantineNews| {
-                    news.entry.subject() == held.listed.subject()
-                        && news.entry.signature == held.listed.signature
+                    news.entry.subject() == stored.listed.subject()
+                        && news.entry.signature == stored.listed.signature
                         && news.movement != Movement::Released
                 };
                 for news in report.quarantine.iter_mut().filter(same) {
                     (news.entry.issue, news.entry.issue_url) =
-                        (held.listed.issue, held.listed.issue_url.clone());
+                        (stored.listed.issue, stored.listed.issue_url.clone());
                     let unfiled = record.issue.is_none() && news.movement == Movement::Added;
-                    news.draft = unfiled.then(|| self.draft(&record.bug, &held.entry, out)).transpose()?;
+                    news.draft = unfiled.then(|| self.draft(&record.bug, &stored.entry, out)).transpose()?;
                 }
             }
         }
@@ -136,8 +136,8 @@ impl QuarantineService<'_> {
         self.expire(None)?;
         let before = self.behind()?.len();
         if before > 0 && self.tracker.is_none() {
-            let mend = "set GITHUB_TOKEN, and GITHUB_REPOSITORY or `github.repo` in the matrix";
-            return Err(UsageError(format!("the outbox cannot be sent; {mend}")).into());
+            let fix = "set GITHUB_TOKEN, and GITHUB_REPOSITORY or `github.repo` in the matrix";
+            return Err(UsageError(format!("the outbox cannot be sent; {fix}")).into());
         }
         self.send(None, u32::MAX);
         Ok((before, self.behind()?.len()))

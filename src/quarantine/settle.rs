@@ -1,17 +1,17 @@
 //! After the tests: a report's findings become entries.
 
-use std::io::Read;
+use crate::sys::run_helper;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{QuarantineService, held, identity, news};
+use super::{QuarantineService, identity, news, stored_entries};
 use crate::config::backend::Backend;
 use crate::forge::writeup::BugEvidence;
-use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews, Scope};
+use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews};
 use crate::model::report::{BackendReport, Report};
 use crate::policy::quarantine::{Bug, Change, Entry, RunnerIdentity, Writeup, passed_on_new_pins};
 use crate::report::text::shorten;
@@ -23,7 +23,6 @@ impl QuarantineService<'_> {
     /// Makes an entry of each finding, or says that a read-only run would have.
     /// Call it before the exit code is chosen.
     pub fn settle(&mut self, report: &mut Report, out: &Path) -> Result<()> {
-        self.refuse_second_entries(report);
         let mut moved = Vec::new();
         for tested in &report.backends {
             let Some(backend) = self.project.matrix.backends.get(&tested.name) else { continue };
@@ -52,10 +51,10 @@ impl QuarantineService<'_> {
             }
             // Where the tests ran here, `admit` has rechecked the new pins.
             if identity.system.is_none() && by_bug.is_empty() && !self.is_read_only() {
-                for held in self.entries_of(&backend.name)? {
-                    if passed_on_new_pins(&held.entry, &identity, tested, report) {
+                for stored in self.entries_of(&backend.name)? {
+                    if passed_on_new_pins(&stored.entry, &identity, tested, report) {
                         moved.push(self.lift(
-                            &held,
+                            &stored,
                             "it passed on new pins or settings".to_owned(),
                             false,
                         )?);
@@ -74,32 +73,6 @@ impl QuarantineService<'_> {
         Ok(())
     }
 
-    /// A quarantined test is forgiven its known crash alone. Another fails the run, rather than being set aside too.
-    fn refuse_second_entries(&mut self, report: &mut Report) {
-        let standing = [Movement::Obeyed, Movement::Overdue];
-        let is_second = |finding: &mut Finding| {
-            let signature = finding.crash.as_ref().and_then(|crash| crash.signature.clone());
-            let mut entries = report
-                .quarantine
-                .iter()
-                .filter(|news| standing.contains(&news.movement))
-                .map(|news| &news.entry);
-            entries.any(|entry| {
-                entry.backend == finding.backend
-                    && entry.test.clone().map(Scope::Test).as_ref() == Some(&finding.scope)
-                    && !entry.manual
-                    && entry.signature != signature
-            })
-        };
-        for finding in report.findings.extract_if(.., is_second) {
-            let test = finding.tests.concat();
-            self.warn(format!(
-                "{test} on {} is quarantined for another crash, so this one fails the run",
-                finding.backend
-            ));
-        }
-    }
-
     fn entry(
         &self,
         finding: &Finding,
@@ -115,7 +88,7 @@ impl QuarantineService<'_> {
         if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() {
             // A runner with no history passes on what an earlier entry knew.
             let inherited =
-                self.entries_of(&backend.name)?.into_iter().rev().find_map(|held| held.entry.last_good);
+                self.entries_of(&backend.name)?.into_iter().rev().find_map(|stored| stored.entry.last_good);
             let pins = self.last_good(backend)?.map(serde_json::to_value).transpose()?.or(inherited);
             let is_public = |text: String| self.mask(&text) == text && !text.contains(['@', '?']);
             entry.last_good = pins.filter(|pins| is_public(pins.to_string()));
@@ -138,20 +111,20 @@ impl QuarantineService<'_> {
                 .collect());
         }
         let mut known = self.entries_of(&backend.name)?;
-        known.retain(|held| held.bug == key);
-        // What a shard has entered must not be counted again by the merge.
-        let merging = !self.identities.contains_key(&backend.name);
+        known.retain(|stored| stored.bug == key);
+        // What a shard or an earlier part of the run has entered must not be counted again.
+        let may_be_entered = !self.identities.contains_key(&backend.name) || self.resumed_from.is_some();
         let entered = |entry: &Entry| {
-            known.iter().any(|held| {
-                held.entry.covers(entry) && entry.tests.iter().all(|test| held.entry.tests.contains(test))
+            known.iter().any(|stored| {
+                stored.entry.covers(entry) && entry.tests.iter().all(|test| stored.entry.tests.contains(test))
             })
         };
-        if !(merging && entries.iter().all(entered)) {
+        if !(may_be_entered && entries.iter().all(entered)) {
             let add = Change::Add { entries: entries.clone(), writeup: writeup() };
-            known = held(self.project, &self.change(key, &backend.name, add)?);
+            known = stored_entries(self.project, &self.change(key, &backend.name, add)?);
         }
-        known.retain(|held| entries.iter().any(|entry| held.entry.covers(entry)));
-        Ok(known.into_iter().map(|held| news(Movement::Added, held.listed)).collect())
+        known.retain(|stored| entries.iter().any(|entry| stored.entry.covers(entry)));
+        Ok(known.into_iter().map(|stored| news(Movement::Added, stored.listed)).collect())
     }
 
     fn writeup(
@@ -192,16 +165,9 @@ impl QuarantineService<'_> {
         let set = || env.get("CXX").or(env.get("CC"))?.split_whitespace().last();
         let mut command = Command::new(named.next().or_else(set).unwrap_or("cc"));
         command.arg("--version").env_clear().envs(env).current_dir(&self.project.dir);
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-        let start = Instant::now();
-        while matches!(child.try_wait(), Ok(None)) && start.elapsed() < Duration::from_secs(2) {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let _ = child.kill();
-        child.wait().ok().filter(|status| status.success())?;
-        let mut text = String::new();
-        child.stdout?.take(4096).read_to_string(&mut text).ok()?;
+        let output =
+            run_helper(&mut command, Duration::from_secs(2)).ok().filter(|output| output.status.success())?;
+        let text = String::from_utf8_lossy(&output.stdout);
         // nvcc gives its release on a later line.
         text.lines().find(|line| line.contains("release ")).or(text.lines().next()).map(str::to_owned)
     }

@@ -1,13 +1,16 @@
 //! Sorts a run's results into what a reader needs first. Every summary is laid out from this.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+pub use super::crash_groups::CrashGroup;
+use super::crash_groups::{self, rate};
+use super::remarks::{self, Remark};
 use super::text::some_of;
-use crate::model::attempt::Outcome;
 use crate::model::crash::{Blame, Crash, Site};
+use crate::model::outcome::Outcome;
 use crate::model::quarantine::{Movement, QuarantineNews};
-use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
-use crate::model::text::count;
+use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::test_result::TestResult;
 
 /// How many tests had each outcome.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -52,66 +55,20 @@ pub fn past_tense(outcome: Outcome) -> &'static str {
     }
 }
 
-/// The crashes of one backend that share a signature and a blame.
-pub struct CrashGroup<'a> {
-    pub backend: &'a str,
-    /// The first of them.
-    pub crash: &'a Crash,
-    pub log: Option<&'a str>,
-    pub probe: bool,
-    pub tests: Vec<&'a TestResult>,
-    /// Crashes and tries, where anything was tried more than once.
-    pub rate: Option<(u32, u32)>,
-}
-
-impl CrashGroup<'_> {
-    /// For example `the probe and 2 tests: unit/a, unit/b`.
-    pub fn victims(&self, limit: usize) -> String {
-        let names = some_of(self.tests.iter().map(|test| test.id()), limit);
-        let tests = match self.tests.len() {
-            0 => return "the probe".to_owned(),
-            1 => names,
-            n => format!("{n} tests: {names}"),
-        };
-        if self.probe { format!("the probe and {tests}") } else { tests }
-    }
-
-    /// Why this crash does not fail the run by itself, if it does not.
-    pub fn excuse(&self) -> Option<&'static str> {
-        if self.tests.is_empty() || self.tests.iter().any(|test| is_unexcused(test)) {
-            None
-        } else if self.tests.iter().any(|test| test.quarantined) {
-            Some("quarantined")
-        } else {
-            Some("passed on a retry")
-        }
-    }
-
-    /// The command that repeats the first of its tests.
-    pub fn replay(&self) -> Option<&str> {
-        replay(self.tests.first()?)
-    }
-
-    pub fn rate_in_words(&self) -> Option<String> {
-        self.rate.map(|(crashes, tries)| rate("crashed", crashes, tries))
-    }
-}
-
 pub struct Digest<'a> {
     pub report: &'a Report,
     pub totals: Counts,
-    /// The failures that no quarantine accounts for.
+    /// The failures that no quarantine excuses.
     pub unexcused: Counts,
     pub backends: Vec<(&'a BackendReport, Counts)>,
     /// Those that fail the run come first, then the largest.
     pub crashes: Vec<CrashGroup<'a>>,
-    /// Failures without a stack.
+    /// The tests that failed, and did not crash or hang.
     pub failures: Vec<&'a TestResult>,
     pub flaky: Vec<&'a TestResult>,
     /// Tests that did not run, by backend and reason.
     pub not_run: BTreeMap<(&'a str, &'a str), usize>,
-    /// Who left or noticed something, and what.
-    pub remarks: Vec<(String, String)>,
+    pub remarks: Vec<Remark<'a>>,
 }
 
 impl<'a> Digest<'a> {
@@ -121,15 +78,12 @@ impl<'a> Digest<'a> {
             totals: Counts::default(),
             unexcused: Counts::default(),
             backends: report.backends.iter().map(|backend| (backend, Counts::default())).collect(),
-            crashes: crash_groups(report),
+            crashes: crash_groups::of(report),
             failures: Vec::new(),
             flaky: Vec::new(),
             not_run: BTreeMap::new(),
-            remarks: Vec::new(),
+            remarks: remarks::of_run(report),
         };
-        for suite in report.suites.iter().filter(|suite| !suite.stray_files.is_empty()) {
-            digest.remarks.push((format!("{} {}", suite.backend, suite.name), strays(&suite.stray_files)));
-        }
         for test in &report.tests {
             digest.take(test);
         }
@@ -139,7 +93,7 @@ impl<'a> Digest<'a> {
 
     fn take(&mut self, test: &'a TestResult) {
         self.totals.add(test.outcome);
-        if is_unexcused(test) {
+        if test.is_unexcused() {
             self.unexcused.add(test.outcome);
         }
         if let Some((_, counts)) = self.backends.iter_mut().find(|(b, _)| *b.name == *test.backend) {
@@ -150,10 +104,21 @@ impl<'a> Digest<'a> {
             Outcome::NotRun => {
                 *self.not_run.entry((&test.backend, message(test).unwrap_or_default())).or_default() += 1;
             }
-            outcome if outcome.is_failure() && test.crash.is_none() => self.failures.push(test),
+            outcome if outcome == Outcome::Fail || (outcome.is_failure() && test.crash.is_none()) => {
+                self.failures.push(test)
+            }
             _ => {}
         }
-        self.remarks.extend(remarks(test).into_iter().map(|remark| (label(test), remark)));
+        self.remarks.extend(remarks::of_test(test).into_iter().map(|(what, file)| Remark {
+            who: label(test),
+            what,
+            file,
+        }));
+    }
+
+    /// Whether any test came as far as a result of its own.
+    pub fn has_tested(&self) -> bool {
+        self.totals.total() > self.totals.of(Outcome::Skip) + self.totals.of(Outcome::NotRun)
     }
 
     /// What to tell a reader who expected a crash to quarantine its backend.
@@ -173,72 +138,17 @@ impl<'a> Digest<'a> {
     /// Backends whose differences from their last healthy run may explain trouble in this one.
     pub fn suspects(&self) -> impl Iterator<Item = &'a BackendReport> {
         let troubled = |(backend, counts): &&(&BackendReport, Counts)| {
-            let unwell = matches!(backend.status, BackendStatus::Broken | BackendStatus::Unavailable);
-            !backend.excused && (unwell || counts.failures() > 0) && backend.last_healthy.is_some()
+            let unhealthy = matches!(backend.status, BackendStatus::Broken | BackendStatus::Unavailable);
+            !backend.excused && (unhealthy || counts.failures() > 0) && backend.last_healthy.is_some()
         };
         self.backends.iter().filter(troubled).map(|(backend, _)| *backend)
     }
-}
-
-fn crash_groups(report: &Report) -> Vec<CrashGroup<'_>> {
-    let probes = report.backends.iter().filter_map(|b| Some((&*b.name, b.crash.as_ref()?, &b.log, None)));
-    let unexpected = report.tests.iter().filter(|test| test.outcome != Outcome::Xfail);
-    let tests = unexpected.filter_map(|t| Some((&*t.backend, t.crash.as_deref()?, &t.log, Some(t))));
-    let mut groups: Vec<CrashGroup<'_>> = Vec::new();
-    let mut known = HashMap::new();
-    for (backend, crash, log, test) in probes.chain(tests) {
-        // Stacks that say nothing are never merged.
-        let at = match &crash.signature {
-            Some(signature) => *known.entry((backend, signature, crash.blame as u8)).or_insert(groups.len()),
-            None => groups.len(),
-        };
-        if at == groups.len() {
-            let log = log.as_deref();
-            groups.push(CrashGroup {
-                backend,
-                crash,
-                log,
-                probe: test.is_none(),
-                tests: Vec::new(),
-                rate: None,
-            });
-        }
-        groups[at].tests.extend(test);
-    }
-    for group in &mut groups {
-        group.rate = crash_rate(report, group);
-    }
-    groups.sort_by_key(|group| (group.excuse().is_some(), !group.probe, usize::MAX - group.tests.len()));
-    groups
-}
-
-fn crash_rate(report: &Report, group: &CrashGroup<'_>) -> Option<(u32, u32)> {
-    let (crashes, tries) = if group.tests.is_empty() {
-        let found = report.findings.iter().find(|f| f.backend == group.backend && f.tests.is_empty())?;
-        (found.crashes, found.attempts)
-    } else {
-        let details = group.tests.iter().filter_map(|test| test.detail.as_deref());
-        details.fold((0, 0), |(crashes, tries), detail| (crashes + detail.crashes, tries + detail.attempts))
-    };
-    (crashes > 0 && tries as usize > group.tests.len().max(1)).then_some((crashes, tries))
-}
-
-fn rate(verb: &str, times: u32, tries: u32) -> String {
-    if times == tries {
-        return format!("{verb} in {times} of {tries} tries");
-    }
-    let percent = f64::from(times) * 100.0 / f64::from(tries);
-    format!("{verb} in {times} of {tries} tries ({percent:.0$}%)", usize::from(percent < 1.0))
 }
 
 /// How often a test failed, where it ran more than once.
 pub fn failure_rate(test: &TestResult) -> Option<String> {
     let detail = test.detail.as_deref().filter(|detail| detail.attempts > 1 && detail.failures > 0)?;
     Some(rate("failed", detail.failures, detail.attempts))
-}
-
-pub fn is_unexcused(test: &TestResult) -> bool {
-    test.outcome.is_failure() && !test.quarantined
 }
 
 /// `BACKEND SUITE/NAME`.
@@ -258,6 +168,9 @@ pub fn replay(test: &TestResult) -> Option<&str> {
 /// Why a test did not pass, in a line; empty where there is nothing to say.
 pub fn reason(test: &TestResult) -> String {
     match (test.crash.as_deref(), message(test)) {
+        (Some(crash), Some(message)) if test.outcome == Outcome::Fail => {
+            format!("{message}, after a caught {}", crash.headline())
+        }
         (Some(crash), _) if crash.signal.is_some() => crash.headline(),
         (Some(Crash { function: Some(place), .. }), Some(message)) if message.contains(place) => {
             message.to_owned()
@@ -268,22 +181,6 @@ pub fn reason(test: &TestResult) -> String {
         (None, None) if test.outcome == Outcome::Xpass => "was expected to fail, and passed".to_owned(),
         (None, None) => String::new(),
     }
-}
-
-/// What a test left behind, and what was noticed about it.
-pub fn remarks(test: &TestResult) -> Vec<String> {
-    let mut remarks = test.detail.as_ref().map(|detail| detail.notes.clone()).unwrap_or_default();
-    if !test.stray_files.is_empty() {
-        remarks.push(strays(&test.stray_files));
-    }
-    if test.leaked_processes > 0 {
-        remarks.push(format!("left {} running", count(test.leaked_processes as usize, "process")));
-    }
-    remarks
-}
-
-fn strays(files: &[String]) -> String {
-    format!("left {}: {}", count(files.len(), "stray file"), some_of(files.iter().cloned(), 5))
 }
 
 pub fn blame_word(blame: Blame) -> &'static str {
@@ -334,8 +231,9 @@ pub fn backend_note(backend: &BackendReport) -> String {
         (Some(last), Some(reason)) => *last += &format!(": {reason}"),
         _ => parts.extend(backend.reason.clone()),
     }
-    let sick = backend.devices.iter().filter_map(|device| Some((&device.id, device.sick.as_ref()?)));
-    parts.extend(sick.map(|(id, why)| format!("device {id} set aside: {why}")));
+    let unhealthy =
+        backend.devices.iter().filter_map(|device| Some((&device.id, device.unhealthy.as_ref()?)));
+    parts.extend(unhealthy.map(|(id, why)| format!("device {id} set aside: {why}")));
     parts.join(", ")
 }
 
@@ -382,6 +280,9 @@ mod tests {
             leaked_processes: 2,
             ..test("a", Outcome::Pass)
         };
-        assert_eq!(remarks(&messy), ["left 1 stray file: dump.txt", "left 2 processes running"]);
+        assert_eq!(
+            Vec::from_iter(remarks::of_test(&messy).into_iter().map(|(what, _)| what)),
+            ["left 1 stray file: dump.txt", "left 2 processes running"]
+        );
     }
 }

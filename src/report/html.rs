@@ -81,7 +81,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::attempt::Outcome;
+    use crate::model::outcome::Outcome;
     use crate::report::sample::{crashed, hostile, report, seeded, test};
 
     fn html(report: &Report, file: &str) -> String {

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use junit_report::{Duration, OffsetDateTime, TestCase, TestResult as Verdict, TestSuite};
+use junit_report::{Duration, OffsetDateTime, TestCase, TestResult as CaseResult, TestSuite};
 
 use super::digest::{self, Digest};
+use super::remarks;
 use super::text::{both_ends, clean, one_line};
 use super::{ReadFile, verdict};
-use crate::model::attempt::Outcome;
 use crate::model::crash::Crash;
 use crate::model::exit;
-use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::test_result::TestResult;
 
 /// Bytes of each log and backtrace, and of all together: CI servers refuse huge files.
 const EACH: usize = 64 << 10;
@@ -81,12 +83,12 @@ enum Kind {
     Error,
 }
 
-fn judged(kind: Kind, type_: &str, message: &str, cause: Option<String>) -> Verdict {
+fn judged(kind: Kind, type_: &str, message: &str, cause: Option<String>) -> CaseResult {
     let (type_, message, cause) = (type_.to_owned(), one_line(message), cause.as_deref().map(cdata));
     match kind {
-        Kind::Skipped => Verdict::SkippedWithCause { type_, message, cause },
-        Kind::Failure => Verdict::Failure { type_, message, cause },
-        Kind::Error => Verdict::Error { type_, message, cause },
+        Kind::Skipped => CaseResult::SkippedWithCause { type_, message, cause },
+        Kind::Failure => CaseResult::Failure { type_, message, cause },
+        Kind::Error => CaseResult::Error { type_, message, cause },
     }
 }
 
@@ -115,11 +117,17 @@ fn test_case(report: &Report, test: &TestResult, evidence: &mut Evidence<'_>) ->
     if test.outcome.is_failure() || test.outcome == Outcome::Flaky {
         cause.push(reason.clone());
         cause.extend(digest::failure_rate(test));
-        cause.extend(digest::remarks(test));
+        cause.extend(remarks::of_test(test).into_iter().map(|(what, _)| what));
         cause.extend(
             test.detail.as_ref().and_then(|detail| Some(format!("Replay: {}", detail.replay.as_ref()?))),
         );
-        cause.extend(test.crash.as_deref().map(|crash| evidence.crash(crash)));
+        let mut crashes: Vec<&Crash> = Vec::from_iter(test.crash.as_deref());
+        for crash in test.failures().filter_map(|(_, failure)| failure.crash.as_deref()) {
+            if crashes.iter().all(|known| known.headline() != crash.headline()) {
+                crashes.push(crash);
+            }
+        }
+        cause.extend(crashes.into_iter().map(|crash| evidence.crash(crash)));
         case.system_out = evidence.file(test.log.as_deref()).as_deref().map(cdata);
     }
     let cause = Some(cause.join("\n")).filter(|cause| !cause.is_empty());

@@ -6,7 +6,8 @@ use super::digest::{self, CrashGroup, Digest};
 use super::text::{both_ends, clean, last_lines, one_line, shorten};
 use super::{ReadFile, verdict};
 use crate::model::exit;
-use crate::model::report::{Report, TestResult};
+use crate::model::report::Report;
+use crate::model::test_result::TestResult;
 use crate::model::text::{count, span};
 
 /// Items of each list. With every item bounded too, the whole stays under GitHub's 1 MiB.
@@ -85,11 +86,11 @@ fn output(log: Option<&str>, read: ReadFile<'_>) -> String {
 pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
     let digest = Digest::of(report);
     let mark = match report.exit_code {
-        exit::OK => "✅",
-        exit::QUARANTINED => "⚠️",
+        exit::OK if digest.has_tested() => "✅",
+        exit::OK | exit::QUARANTINED => "⚠️",
         _ => "❌",
     };
-    let (word, cause) = (verdict::word(report.exit_code), prose(&verdict::cause(&digest)));
+    let (word, cause) = (verdict::headline(&digest), prose(&verdict::cause(&digest)));
     let time = span(Duration::from_millis(report.run.duration_ms));
     let mut text = format!("## {mark} ci-orch {word}: {cause}\n\n");
     text += &format!("{} in {time}, exit {}.\n\n", count(report.tests.len(), "test"), report.exit_code);
@@ -127,7 +128,10 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
     text += &list("Health signals", &health, |(backend, line)| {
         format!("- {}: {}\n", code(&backend.name), code(line))
     });
-    text += &list("Notes", &digest.remarks, |(who, what)| format!("- {}: {}\n", code(who), prose(what)));
+    text += &list("Notes", &digest.remarks, |remark| {
+        let file = remark.file.map(|file| format!(" ({})", code(file))).unwrap_or_default();
+        format!("- {}: {}{file}\n", code(&remark.who), prose(&remark.what))
+    });
     text += &list("Next", &verdict::next_steps(&digest), |step| {
         format!("- To {}: {}\n", step.purpose, inline(&shorten(&step.command, 2000)))
     });
@@ -171,7 +175,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::attempt::Outcome;
+    use crate::model::outcome::Outcome;
     use crate::report::sample::{crashed, hostile, report, seeded, test};
 
     #[test]

@@ -1,9 +1,11 @@
 //! A run's record as text for people and tools. No I/O.
 
+mod crash_groups;
 pub mod digest;
 pub mod html;
 pub mod junit;
 pub mod markdown;
+mod remarks;
 pub mod terminal;
 pub mod text;
 pub mod verdict;

@@ -3,9 +3,10 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::model::attempt::Outcome;
 use crate::model::crash::{Crash, Site, StackFrame};
-use crate::model::report::{BackendReport, Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::report::{BackendReport, Report};
+use crate::model::test_result::TestResult;
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
@@ -51,7 +52,8 @@ pub fn crashed(name: &str, signature: Option<&str>) -> TestResult {
     TestResult { crash: Some(Box::new(crash)), ..test(name, Outcome::Crash) }
 }
 
-pub fn report(exit_code: u8, tests: Vec<TestResult>) -> Report {
+pub fn report(exit_code: u8, mut tests: Vec<TestResult>) -> Report {
+    tests.iter_mut().for_each(TestResult::restore_attempts);
     let backends = vec![BackendReport { name: "acme".into(), ..BackendReport::default() }];
     Report { schema: 1, exit_code, backends, tests, ..Report::default() }
 }

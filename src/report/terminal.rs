@@ -8,10 +8,11 @@ use console::Style;
 use super::digest::{self, Counts, CrashGroup, Digest};
 use super::text::{for_log, last_lines, one_line, shorten};
 use super::{ReadFile, verdict};
-use crate::model::attempt::Outcome;
 use crate::model::exit;
+use crate::model::outcome::Outcome;
 use crate::model::quarantine::Movement;
-use crate::model::report::{BackendReport, BackendStatus, Report, TestResult};
+use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::test_result::TestResult;
 use crate::model::text::{count, span};
 
 /// Crashes and failures shown in full; as many again get a line each.
@@ -67,7 +68,7 @@ impl Screen {
         let tone = match test.outcome {
             Outcome::Pass => Tone::Good,
             Outcome::Skip | Outcome::Xfail => Tone::Faint,
-            _ if digest::is_unexcused(test) => Tone::Bad,
+            _ if test.is_unexcused() => Tone::Bad,
             _ => Tone::Warn,
         };
         let time = span(Duration::from_millis(test.duration_ms));
@@ -223,7 +224,7 @@ impl Summary<'_> {
     }
 
     fn failure(&mut self, test: &TestResult) {
-        let tone = if digest::is_unexcused(test) { Tone::Bad } else { Tone::Warn };
+        let tone = if test.is_unexcused() { Tone::Bad } else { Tone::Warn };
         let reason = Some(shorten(&digest::reason(test), 300)).filter(|reason| !reason.is_empty());
         let known = test.quarantined.then(|| "quarantined".to_owned());
         let parts: Vec<_> = [reason, digest::failure_rate(test), known].into_iter().flatten().collect();
@@ -233,8 +234,9 @@ impl Summary<'_> {
     }
 
     fn remarks(&mut self) {
-        for (who, what) in self.digest.remarks.iter().take(LISTED) {
-            self.screen.line(Tone::Strong, "note:", &one_line(&format!(" {who}: {what}")));
+        for remark in self.digest.remarks.iter().take(LISTED) {
+            self.screen.line(Tone::Strong, "note:", &one_line(&format!(" {}: {}", remark.who, remark.what)));
+            self.file("see", remark.file);
         }
         self.screen.more(self.digest.remarks.len(), LISTED);
     }
@@ -331,13 +333,13 @@ impl Summary<'_> {
         let report = self.digest.report;
         self.screen.line(Tone::Faint, "Report: ", &self.out.join("report.html").to_string_lossy());
         let tone = match report.exit_code {
-            exit::OK => Tone::Good,
-            exit::QUARANTINED => Tone::Warn,
+            exit::OK if self.digest.has_tested() => Tone::Good,
+            exit::OK | exit::QUARANTINED => Tone::Warn,
             _ => Tone::Bad,
         };
         let time = span(Duration::from_millis(report.run.duration_ms));
         let rest = format!(": {} ({time}, exit {})", verdict::cause(self.digest), report.exit_code);
-        self.screen.line(tone, &verdict::word(report.exit_code).to_uppercase(), &one_line(&rest));
+        self.screen.line(tone, &verdict::headline(self.digest).to_uppercase(), &one_line(&rest));
     }
 }
 

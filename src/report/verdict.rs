@@ -1,11 +1,13 @@
 //! A run's result in one line, and what to type next.
 
-use super::digest::{Digest, is_unexcused};
+use super::digest::Digest;
 use super::text::some_of;
-use crate::model::attempt::Outcome;
+use crate::config::options::test_flags;
 use crate::model::exit;
+use crate::model::outcome::Outcome;
 use crate::model::quarantine::Movement;
-use crate::model::report::{BackendReport, BackendStatus, TestResult};
+use crate::model::report::{BackendReport, BackendStatus};
+use crate::model::test_result::TestResult;
 use crate::model::text::{count, shell_word};
 
 /// An exit code in a word or two.
@@ -19,7 +21,15 @@ pub fn word(exit_code: u8) -> &'static str {
     }
 }
 
-/// The reason for the exit code, to follow its [`word`].
+/// The run's [`word`]. One that ran no test has not passed, whatever its exit code.
+pub fn headline(digest: &Digest<'_>) -> &'static str {
+    match digest.report.exit_code {
+        exit::OK if !digest.has_tested() => "not tested",
+        code => word(code),
+    }
+}
+
+/// The reason for the exit code, to follow the [`headline`].
 pub fn cause(digest: &Digest<'_>) -> String {
     let report = digest.report;
     let totals = digest.totals.in_words();
@@ -113,9 +123,15 @@ pub fn next_steps(digest: &Digest<'_>) -> Vec<Step> {
     };
 
     if report.run.interrupted.is_some() {
-        offer("run the rest, with the same flags", format!("{tool} run --resume"));
+        let run = &report.run;
+        offer(
+            "run the rest",
+            format!("{tool} run --resume {}", test_flags(&run.named_backends, &run.selection, run.shard))
+                .trim_end()
+                .into(),
+        );
     }
-    if let Some(test) = digest.failures.iter().find(|test| is_unexcused(test)).or(digest.flaky.first()) {
+    if let Some(test) = digest.failures.iter().find(|test| test.is_unexcused()).or(digest.flaky.first()) {
         offer("run the failed test alone", replay(test));
     }
     let fresh = || digest.crashes.iter().filter(|group| group.excuse().is_none());
@@ -138,7 +154,7 @@ pub fn next_steps(digest: &Digest<'_>) -> Vec<Step> {
         let backend = shell_word(&news.entry.backend);
         offer("see what is quarantined", format!("{tool} quarantine list"));
         if !news.entry.manual {
-            offer("release it, if it is mended", format!("{tool} quarantine recheck {backend}"));
+            offer("release it, if it is fixed", format!("{tool} quarantine recheck {backend}"));
         }
     }
     if with_status(digest, BackendStatus::Unavailable).is_some() {

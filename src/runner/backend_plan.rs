@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::task::RunTask;
 use crate::config::backend::Backend;
 use crate::config::options::Options;
 use crate::config::pins::Pins;
@@ -13,13 +14,14 @@ use crate::config::resolve;
 use crate::config::slurm::ExecutorKind;
 use crate::config::suite::Suite;
 use crate::config::values::Pattern;
+use crate::exec::installed_backend::InstalledBackend;
+use crate::exec::local::read_baseline;
 use crate::model::code::Healthy;
 use crate::model::exit::UsageError;
 use crate::model::quarantine::Listed;
+use crate::model::report::{BackendReport, BackendStatus};
 use crate::model::text::unknown_name;
-use crate::policy::baseline;
-use crate::policy::baseline::Baseline;
-use crate::project::{Project, read_text};
+use crate::project::Project;
 use crate::store::Store;
 use crate::store::reports::read_report;
 use crate::store::runs::LastRun;
@@ -42,6 +44,35 @@ pub struct BackendPlan {
 }
 
 impl BackendPlan {
+    /// The backend's report before anything is installed.
+    pub fn report(&self, project: &Project, backend: &Backend) -> BackendReport {
+        let (status, reason) = match (&backend.disabled, &self.whole) {
+            (Some(why), _) => (BackendStatus::Disabled, Some(why.clone())),
+            (None, Some(entry)) => (BackendStatus::Quarantined, Some(entry.reason.clone())),
+            (None, None) => (BackendStatus::Ok, None),
+        };
+        let fallback = self.fallback.as_ref().filter(|_| status == BackendStatus::Quarantined);
+        BackendReport {
+            name: backend.name.clone(),
+            status,
+            reason,
+            required: backend.required,
+            pins: fallback.map_or_else(|| project.pins_of(backend).versions(), |pins| pins.versions()),
+            fallback: fallback.is_some(),
+            ..BackendReport::default()
+        }
+    }
+
+    pub fn install(&self, task: &RunTask<'_>, backend: &Backend) -> Result<InstalledBackend> {
+        let project = task.context.project;
+        let pins = self
+            .fallback
+            .clone()
+            .filter(|_| self.whole.is_some())
+            .unwrap_or_else(|| project.pins_of(backend));
+        InstalledBackend::prepare(project, backend, &pins, task.observer, &task.context.cancel)
+    }
+
     pub fn recall(store: &Store, project: &Project, options: &Options, backend: &Backend) -> Result<Self> {
         let history = |suite: &Suite| Ok((suite.name.clone(), store.last_runs(&backend.name, &suite.name)?));
         Ok(Self {
@@ -53,11 +84,11 @@ impl BackendPlan {
     }
 }
 
-pub fn add_timings(orders: &mut [BackendPlan], file: &Path) -> Result<()> {
+pub fn add_timings(plans: &mut [BackendPlan], file: &Path) -> Result<()> {
     for test in read_report(file)?.tests {
-        if let Some(orders) = orders.iter_mut().find(|orders| *orders.backend == *test.backend) {
+        if let Some(plans) = plans.iter_mut().find(|plans| *plans.backend == *test.backend) {
             let duration = u32::try_from(test.duration_ms).unwrap_or(u32::MAX);
-            orders.timings.entry(test.suite.to_string()).or_default().insert(test.name, duration);
+            plans.timings.entry(test.suite.to_string()).or_default().insert(test.name, duration);
         }
     }
     Ok(())
@@ -78,14 +109,6 @@ pub fn filter(options: &Options) -> Result<Option<Pattern>> {
     Ok(options.filter.as_ref().map(parse).transpose()?)
 }
 
-/// A baseline that does not exist yet expects no failure.
-pub fn read_baseline(suite: &Suite) -> Result<Baseline> {
-    match suite.baseline.as_deref().map(Path::new).filter(|file| file.exists()) {
-        Some(file) => Ok(Baseline::parse(&read_text(file, baseline::MAX_BYTES)?, file)?),
-        None => Ok(Baseline::default()),
-    }
-}
-
 /// The backends of a run. With `--suite` alone, those that run none of the suites are left out.
 pub fn backends<'p>(project: &'p Project, options: &'p Options) -> Result<Vec<&'p Backend>> {
     let mut backends = project.backends(&options.backends)?;
@@ -96,7 +119,7 @@ pub fn backends<'p>(project: &'p Project, options: &'p Options) -> Result<Vec<&'
     Ok(backends)
 }
 
-/// Refuses whatever is the caller's to mend, before anything has run.
+/// Refuses whatever is the caller's to fix, before anything has run.
 pub fn check(project: &Project, options: &Options) -> Result<()> {
     let backends = backends(project, options)?;
     if let Some(name) = options.suites.iter().find(|name| !project.matrix.suites.contains_key(*name)) {
@@ -128,4 +151,25 @@ pub fn check(project: &Project, options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A warning for each suite that the user may expect to run, and that runs on none of the run's backends.
+pub fn suites_left_out(project: &Project, options: &Options) -> Result<Vec<String>> {
+    let backends = backends(project, options)?;
+    let is_expected = |suite: &&Suite| {
+        options.suites.contains(&suite.name) || (options.suites.is_empty() && options.backends.is_empty())
+    };
+    let left_out = project
+        .matrix
+        .suites()
+        .filter(is_expected)
+        .filter(|suite| !backends.iter().any(|backend| resolve::runs_on(suite, backend)));
+    Ok(left_out
+        .map(|suite| {
+            format!(
+                "suite {} runs on no backend of this run; check its `backends` and `requires`",
+                suite.name
+            )
+        })
+        .collect())
 }

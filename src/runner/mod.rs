@@ -1,13 +1,22 @@
-//! Workers that run the tests of a run, on this host or through Slurm.
+//! Runs the tests of a run, on this host or through Slurm, and gives a [`RunRecord`](record::RunRecord) on
+//! which no verdict is given yet. It touches no state but the journal.
+//!
+//! One [`RunState`](state::RunState) holds a [`BackendRun`](backend_run::BackendRun) for each backend and a
+//! [`SuiteRun`](suite_run::SuiteRun) for each of its suites. `prepare` fills it, `restore` adds what an earlier
+//! part of the run journalled, and [`Workers`](workers::Workers) apply the steps that `policy` asks for.
+//! Only `local`, `prepare` and `slurm` do I/O of their own, so the simulator drives all the rest.
 
 pub mod backend_plan;
-pub mod condition;
-pub mod course;
-pub mod dispatch;
-pub mod gather;
-pub mod lane;
-pub mod ledger;
-pub mod result;
-pub mod shift;
+mod backend_run;
+pub mod local;
+mod prepare;
+pub mod record;
+mod recorder;
+mod restore;
+#[cfg(test)]
+mod simulator;
 pub mod slurm;
-pub mod watch;
+mod state;
+pub mod suite_run;
+pub mod task;
+mod workers;

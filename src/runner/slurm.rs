@@ -4,82 +4,70 @@ mod array;
 mod client;
 mod collect;
 pub mod job;
+mod poll;
 mod recheck;
 
 use std::collections::HashMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 use self::array::Array;
 use self::client::Client;
-use self::job::JobSpec;
+use self::job::{JobSpec, write_spec};
+use self::poll::{Poller, stop_jobs};
 pub use self::recheck::recheck;
 use super::backend_plan::{BackendPlan, suites_for};
-use super::course::shared_folder;
-use super::gather::{Record, Task};
-use super::lane;
+use super::record::RunRecord;
+use super::task::RunTask;
 use crate::config::backend::Backend;
 use crate::exec::build::Builds;
+use crate::framework;
 use crate::model::event::Event;
 use crate::model::report::{BackendReport, BackendStatus};
-use crate::model::text::{file_stem, shell_line};
-use crate::policy::cluster::JobState;
+use crate::model::text::file_stem;
 use crate::store::runs::LastRun;
 
 const MAX_DEFAULT_SHARDS: usize = 16;
-const TICK: Duration = Duration::from_millis(200);
-/// A controller is asked less often as a run gets longer.
-const POLLS: std::ops::RangeInclusive<Duration> = Duration::from_millis(400)..=Duration::from_secs(15);
-/// A controller that restarts keeps its jobs.
-const OUTAGE: Duration = Duration::from_secs(300);
-const CANCELLING: Duration = Duration::from_secs(20);
-
-fn script_in(folder: &Path) -> String {
-    folder.join("job.sh").display().to_string()
-}
-
 struct Planned<'a> {
     array: Array<'a>,
-    standing: BackendReport,
+    report: BackendReport,
     /// Build folders that only one backend at a time may work in.
     folders: Vec<String>,
 }
 
 struct Submitter<'a> {
-    task: &'a Task<'a>,
+    task: &'a RunTask<'a>,
     client: Client<'a>,
     builds: Builds,
-    record: Record,
+    record: RunRecord,
     planned: Vec<Planned<'a>>,
 }
 
-pub fn gather<'a>(task: &'a Task<'a>, run: &str, all: Vec<BackendPlan>) -> Result<Record> {
+pub fn run<'a>(task: &'a RunTask<'a>, run: &str, all: Vec<BackendPlan>) -> Result<RunRecord> {
     let client = Client::new(task.context.project, run);
     // A run that is resumed may have left jobs.
     stop_jobs(&client)?;
-    let order: Vec<String> = all.iter().map(|orders| orders.backend.clone()).collect();
-    let (record, builds) = (Record::default(), Builds::default());
+    let order: Vec<String> = all.iter().map(|plan| plan.backend.clone()).collect();
+    let (record, builds) = (RunRecord::default(), Builds::default());
     let mut submitter = Submitter { task, client, builds, record, planned: Vec::new() };
-    for orders in all {
-        let backend = task.context.project.backend(&orders.backend)?;
-        let folder = task.context.out.join("slurm").join(run).join(file_stem(&[&backend.name]));
-        let mut standing = lane::standing(task, backend, &orders);
-        if standing.status == BackendStatus::Ok || standing.fallback {
-            match submitter.plan(backend, orders, folder, &mut standing) {
+    for plan in all {
+        let backend = task.context.project.backend(&plan.backend)?;
+        let folder = task.context.evidence.out.join("slurm").join(run).join(file_stem(&[&backend.name]));
+        let mut report = plan.report(task.context.project, backend);
+        if report.is_tested() {
+            match submitter.plan(backend, plan, folder, &mut report) {
                 Ok(true) => continue,
                 Ok(false) => {}
                 Err(error) => {
-                    let reason = task.context.project.secrets.mask(&format!("{error:#}")).into_owned();
-                    (standing.status, standing.reason, standing.fallback) =
+                    let reason = format!("{error:#}");
+                    (report.status, report.reason, report.fallback) =
                         (BackendStatus::Unavailable, Some(reason), false);
                 }
             }
         }
-        task.observer.event(Event::Backend(&standing));
-        submitter.record.report.backends.push(standing);
+        task.observer.event(Event::Backend(&report));
+        submitter.record.report.backends.push(report);
     }
 
     let waited = submitter.wait();
@@ -91,42 +79,34 @@ pub fn gather<'a>(task: &'a Task<'a>, run: &str, all: Vec<BackendPlan>) -> Resul
             .errors
             .extend([waited.err(), stopped.err()].iter().flatten().map(|error| format!("{error:#}")));
     }
-    for Planned { array, standing, .. } in planned {
-        collect::collect(task, &client, array, standing, &mut record);
+    for Planned { array, report, .. } in planned {
+        collect::collect(task, &client, array, report, &mut record);
     }
     record.report.backends.sort_by_key(|backend| order.iter().position(|name| *name == backend.name));
+    task.context.complete(&mut record.report);
     Ok(record)
 }
 
-fn stop_jobs(client: &Client<'_>) -> Result<()> {
-    let began = Instant::now();
-    while !client.jobs()?.is_empty() && began.elapsed() < CANCELLING {
-        client.cancel_all()?;
-        std::thread::sleep(*POLLS.start());
-    }
-    Ok(())
-}
-
 impl<'a> Submitter<'a> {
-    /// Installs, builds and writes the jobs' brief. False where the quarantine leaves no node.
+    /// Installs, builds and writes the jobs' spec. False where the quarantine leaves no node.
     fn plan(
         &mut self,
         backend: &'a Backend,
-        mut orders: BackendPlan,
+        mut plan: BackendPlan,
         folder: PathBuf,
-        standing: &mut BackendReport,
+        report: &mut BackendReport,
     ) -> Result<bool> {
         let (task, project) = (self.task, self.task.context.project);
-        let installed = lane::install(task, backend, &orders)?;
+        let installed = plan.install(task, backend)?;
         let (mut folders, mut options) = (Vec::new(), task.options.clone());
         let mut built = Vec::new();
         for suite in suites_for(project, task.options, backend) {
             let suite = installed.suite(project, suite)?;
-            match self.builds.ensure(task.context, &suite, task.observer) {
+            match self.builds.ensure(task.context, &backend.name, &suite, task.observer) {
                 Ok(()) => built.push(suite.name.clone()),
                 Err(error) => self.record.report.errors.push(format!("{error:#}")),
             }
-            folders.extend(shared_folder(&suite));
+            folders.extend(suite.path.filter(|_| framework::of(suite.kind).writes_in_path()));
         }
         if built.is_empty() && suites_for(project, task.options, backend).next().is_some() {
             anyhow::bail!("none of its suites could be built");
@@ -134,7 +114,7 @@ impl<'a> Submitter<'a> {
         options.suites = built;
 
         let fitting = self.client.nodes(&backend.slurm)?;
-        let whole_nodes = orders.devices.iter().filter(|entry| entry.device.is_none());
+        let whole_nodes = plan.devices.iter().filter(|entry| entry.device.is_none());
         let is_node = |host: &String| fitting.iter().any(|node| node.name == *host);
         let set_aside: Vec<String> =
             whole_nodes.filter_map(|entry| entry.host.clone()).filter(is_node).collect();
@@ -147,25 +127,24 @@ impl<'a> Submitter<'a> {
             let times = |tests: &HashMap<String, LastRun>| {
                 tests.iter().filter_map(|(name, last)| Some((name.clone(), last.duration_ms?))).collect()
             };
-            orders.timings =
-                orders.history.iter().map(|(suite, tests)| (suite.clone(), times(tests))).collect();
+            plan.timings = plan.history.iter().map(|(suite, tests)| (suite.clone(), times(tests))).collect();
         }
-        let shards = write_spec(&folder, JobSpec::new(project, options, shards, orders))?;
+        let shards = write_spec(&folder, JobSpec::new(project, options, shards, plan))?;
 
         if usable == 0 && !set_aside.is_empty() {
             let reason = format!("every node that could run it is set aside: {}", set_aside.join(", "));
-            (standing.status, standing.reason, standing.fallback) =
+            (report.status, report.reason, report.fallback) =
                 (BackendStatus::Quarantined, Some(reason), false);
             return Ok(false);
         }
         let array = Array::new(backend, folder, shards, nodes, set_aside);
-        self.planned.push(Planned { array, standing: standing.clone(), folders });
+        self.planned.push(Planned { array, report: report.clone(), folders });
         Ok(true)
     }
 
     fn wait(&mut self) -> Result<()> {
         let task = self.task;
-        let mut poller = Poller { began: Instant::now(), last_answer: Instant::now() };
+        let mut poller = Poller::new();
         while task.context.cancel.signal().is_none() {
             for index in 0..self.planned.len() {
                 let (earlier, rest) = self.planned.split_at_mut(index);
@@ -188,53 +167,4 @@ impl<'a> Submitter<'a> {
         self.planned.iter_mut().for_each(|planned| planned.array.relay(task));
         Ok(())
     }
-}
-
-struct Poller {
-    began: Instant,
-    last_answer: Instant,
-}
-
-impl Poller {
-    /// The live jobs, after a pause in which `tick` is called. `None` once the run is cancelled.
-    fn poll(
-        &mut self,
-        task: &Task<'_>,
-        client: &Client<'_>,
-        mut tick: impl FnMut(),
-    ) -> Result<Option<HashMap<String, JobState>>> {
-        loop {
-            let next = Instant::now() + (self.began.elapsed() / 20).clamp(*POLLS.start(), *POLLS.end());
-            while Instant::now() < next {
-                if task.context.cancel.signal().is_some() {
-                    return Ok(None);
-                }
-                std::thread::sleep(TICK);
-                tick();
-            }
-            match client.jobs() {
-                Ok(jobs) => {
-                    self.last_answer = Instant::now();
-                    return Ok(Some(jobs));
-                }
-                Err(error) if self.last_answer.elapsed() > OUTAGE => {
-                    return Err(error.context("Slurm does not answer"));
-                }
-                Err(_) => {}
-            }
-        }
-    }
-}
-
-/// Gives the number of shards. A run that is resumed keeps its brief, so that its tests keep their shards.
-fn write_spec(folder: &Path, spec: JobSpec) -> Result<u32> {
-    let program = std::env::current_exe().context("cannot find ci-orch's own file")?;
-    let command = shell_line(&[&*program.to_string_lossy(), "slurm-job", &folder.to_string_lossy()]);
-    fs::create_dir_all(folder)
-        .and_then(|()| fs::write(script_in(folder), format!("#!/bin/sh\nexec {command}\n")))
-        .with_context(|| format!("cannot write in {}", folder.display()))?;
-    let file = folder.join(job::SPEC);
-    job::read::<JobSpec>(&file)
-        .map(|earlier| earlier.shards)
-        .or_else(|_| job::write(&file, &spec).map(|()| spec.shards))
 }

@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Row, params};
 
 use super::Store;
-use crate::model::attempt::Outcome;
-use crate::model::report::{Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::report::Report;
+use crate::model::test_result::TestResult;
 use crate::report::digest::Counts;
 
 /// The outcomes that fail a run, as an SQL list.

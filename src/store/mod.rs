@@ -4,9 +4,9 @@
 //! [`outbox`]; [`history`] asks it questions. A run's [`journal`], [`logs`] and [`reports`] are plain files.
 
 mod database;
+pub mod evidence;
 pub mod history;
 pub mod journal;
-pub mod logs;
 pub mod outbox;
 pub mod quarantine;
 pub mod reports;

@@ -1,8 +1,9 @@
 //! Writing a run's reports, and reading the files that they point to.
 
+use crate::model::cut::HeadAndTail;
+use crate::sys::write_atomically;
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,6 +14,23 @@ use crate::report::{html, junit, markdown};
 
 /// No report quotes more of one file than this.
 const QUOTED: u64 = 256 << 10;
+
+/// A run that cannot start, or is killed, must not leave an earlier run's reports standing for its own.
+pub fn remove_reports(out: &Path) -> Result<()> {
+    for file in [REPORT, "junit.xml", "summary.md", "report.html"].map(|name| out.join(name)) {
+        if file.is_file() {
+            fs::remove_file(&file)
+                .with_context(|| format!("cannot remove the old report {}", file.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the folder for a run's reports, with none in it.
+pub fn prepare_folder(out: &Path) -> Result<()> {
+    fs::create_dir_all(out).with_context(|| format!("cannot make the report folder {}", out.display()))?;
+    remove_reports(out)
+}
 
 /// Writes each report whole or not at all. One that fails does not stop the others.
 pub fn write_reports(report: &Report, out: &Path) -> Result<()> {
@@ -32,18 +50,7 @@ pub fn write_reports(report: &Report, out: &Path) -> Result<()> {
 
 fn replace(out: &Path, name: &str, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
     let path = out.join(name);
-    let write = || {
-        // The umask applies, as it would to any new file.
-        let draft =
-            tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(out)?;
-        let mut sink = BufWriter::with_capacity(64 << 10, draft.as_file());
-        fill(&mut sink)?;
-        sink.flush()?;
-        drop(sink);
-        draft.persist(&path)?;
-        anyhow::Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write_atomically(&path, fill).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// The plain file that `path` names under `out`. Nothing outside `out` can be named, even by a link.
@@ -56,15 +63,14 @@ pub fn locate(out: &Path, path: &str) -> Option<PathBuf> {
 pub fn reader(out: &Path) -> impl Fn(&str) -> Option<String> {
     move |path| {
         let mut file = File::open(locate(out, path)?).ok()?;
-        let mut bytes = Vec::new();
+        let (mut ends, mut bytes) = (HeadAndTail::new(QUOTED as usize / 2), Vec::new());
         let left_out = file.metadata().ok()?.len().saturating_sub(QUOTED);
-        if left_out > 0 {
-            (&file).take(QUOTED / 2).read_to_end(&mut bytes).ok()?;
-            bytes.extend(format!("\n[{left_out} bytes left out]\n").bytes());
-            file.seek(SeekFrom::Start(QUOTED / 2 + left_out)).ok()?;
-        }
-        file.take(QUOTED).read_to_end(&mut bytes).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        (&file).take(QUOTED / 2).read_to_end(&mut bytes).ok()?;
+        file.seek(SeekFrom::Current(i64::try_from(left_out).ok()?)).ok()?;
+        file.take(QUOTED / 2).read_to_end(&mut bytes).ok()?;
+        ends.push(&bytes);
+        ends.skip(left_out);
+        Some(String::from_utf8_lossy(&ends.finish()).into_owned())
     }
 }
 

@@ -7,9 +7,10 @@ use anyhow::Result;
 use rusqlite::{OptionalExtension, Transaction, params};
 
 use super::Store;
-use crate::model::attempt::Outcome;
 use crate::model::code::{CodeFingerprint, Healthy, Provenance};
-use crate::model::report::{Report, TestResult};
+use crate::model::outcome::Outcome;
+use crate::model::report::Report;
+use crate::model::test_result::TestResult;
 
 pub struct StoredRun {
     pub key: i64,
@@ -31,7 +32,7 @@ pub struct NewRun<'a> {
     pub report: &'a Report,
     pub out: &'a Path,
     pub provenance: &'a [Option<Provenance>],
-    pub loadouts: &'a [CodeFingerprint],
+    pub code: &'a [CodeFingerprint],
     pub healthy: &'a [(String, Healthy)],
 }
 
@@ -129,7 +130,7 @@ fn record_backends(tx: &Transaction<'_>, run: i64, report: &Report) -> Result<()
 }
 
 fn record_results(tx: &Transaction<'_>, run: i64, new: &NewRun<'_>) -> Result<()> {
-    let mut keep_loadout = tx.prepare(
+    let mut keep_code = tx.prepare(
         "INSERT INTO loadouts (files) VALUES (?) ON CONFLICT DO UPDATE SET files = files RETURNING key",
     )?;
     let mut find_test = tx.prepare("SELECT key FROM tests WHERE backend = ? AND suite = ? AND name = ?")?;
@@ -142,16 +143,16 @@ fn record_results(tx: &Transaction<'_>, run: i64, new: &NewRun<'_>) -> Result<()
          passed_as = coalesce(?, passed_as) WHERE key = ?",
     )?;
     let mut add_result = tx.prepare("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)")?;
-    let mut loadout_keys = HashMap::<u32, i64>::new();
+    let mut code_keys = HashMap::<u32, i64>::new();
 
     for (index, test) in new.report.tests.iter().enumerate() {
         let pass = new.provenance.get(index).copied().flatten().filter(|_| test.outcome == Outcome::Pass);
-        let mut passed_with = pass.and_then(|pass| loadout_keys.get(&pass.loadout).copied());
+        let mut passed_with = pass.and_then(|pass| code_keys.get(&pass.code).copied());
         if let (Some(pass), None) = (pass, passed_with)
-            && let Some(loadout) = new.loadouts.get(pass.loadout as usize)
+            && let Some(code) = new.code.get(pass.code as usize)
         {
-            let key = keep_loadout.query_row([postcard::to_stdvec(loadout)?], |row| row.get(0))?;
-            loadout_keys.insert(pass.loadout, key);
+            let key = keep_code.query_row([postcard::to_stdvec(code)?], |row| row.get(0))?;
+            code_keys.insert(pass.code, key);
             passed_with = Some(key);
         }
         let passed_as = pass.map(|pass| pass.command);
@@ -181,7 +182,7 @@ fn record_results(tx: &Transaction<'_>, run: i64, new: &NewRun<'_>) -> Result<()
         let whole = test.has_more_to_say().then(|| serde_json::to_string(test)).transpose()?;
         add_result.execute(params![run, key, outcome, duration, test.log, signature, whole])?;
     }
-    if !loadout_keys.is_empty() {
+    if !code_keys.is_empty() {
         tx.execute(
             "DELETE FROM loadouts WHERE key NOT IN (SELECT passed_with FROM tests WHERE passed_with IS NOT NULL)",
             [],

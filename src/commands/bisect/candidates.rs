@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Range, Request};
+use super::request::{Range, Request};
 use crate::config::pins::{Pin, Pins, Source};
 use crate::config::text::decode;
 use crate::model::exit::UsageError;

@@ -1,11 +1,12 @@
 //! Opens a job in an interactive gdb.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use crate::sys::which;
+use anyhow::{Context, Result};
 
 use crate::model::case::Env;
 use crate::model::text::shell_word;
@@ -42,7 +43,8 @@ end
 
 /// `script` is a file to write gdb's commands to, and `caller` the environment that gdb is found in.
 pub fn open(job: &Job, script: &Path, caller: &Env) -> Result<()> {
-    let mut gdb = Command::new(find_gdb(caller).as_deref().unwrap_or(Path::new("gdb")));
+    let found = which(caller, "gdb").or_else(|| which(caller, "cuda-gdb"));
+    let mut gdb = Command::new(found.context("gdb is not on PATH; install it to use --gdb")?);
     gdb.current_dir(&job.cwd)
         .env_clear()
         .envs(job.env.iter().filter(|(name, _)| !SHIELDED.contains(&&***name)));
@@ -55,18 +57,7 @@ pub fn open(job: &Job, script: &Path, caller: &Env) -> Result<()> {
         // gdb starts no script, and the shell finds a program as the test's PATH says.
         gdb.args(["/bin/sh", "-c", r#"exec "$@""#, "sh"]);
     }
-    match gdb.args(&job.argv).status() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!("gdb is not on PATH; install it to use --gdb")
-        }
-        status => status.map(drop).context("cannot start gdb"),
-    }
-}
-
-fn find_gdb(caller: &Env) -> Option<std::path::PathBuf> {
-    let on_path =
-        |name| std::env::split_paths(caller.get("PATH")?).map(|it| it.join(name)).find(|it| it.is_file());
-    on_path("gdb").or_else(|| on_path("cuda-gdb"))
+    gdb.args(&job.argv).status().map(drop).context("cannot start gdb")
 }
 
 fn is_elf(path: &Path) -> bool {

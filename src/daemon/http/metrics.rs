@@ -9,9 +9,9 @@ use axum::response::IntoResponse;
 use super::error::HttpError;
 use super::server::{App, Server, blocking};
 use crate::daemon::overview;
-use crate::model::attempt::Outcome;
 use crate::model::exit;
 use crate::model::lock::lock;
+use crate::model::outcome::Outcome;
 use crate::quarantine;
 
 const STATUSES: [&str; 6] = ["ok", "broken", "quarantined", "unavailable", "disabled", "unknown"];

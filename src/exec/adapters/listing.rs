@@ -6,19 +6,32 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::files;
 use super::host::LocalHost;
-use super::{ListOutcome, MOST_IN_A_BATCH, TestList, files, judge, patience};
+use super::work::patience;
 use crate::backend::Device;
-use crate::config::suite::Suite;
+use crate::config::suite::{KernelCache, StrayFiles, Suite};
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::launch::{Launch, Launched, Worker};
+use crate::exec::process::{Launch, Launched, Worker};
+use crate::exec::test_list::TestList;
 use crate::framework::{self, FoundTests, ListError, ListOutput, ListProcess, ReportedStatus};
-use crate::model::attempt::Status;
+use crate::model::attempt::Attempt;
 use crate::model::case::Command;
-use crate::model::report::LISTING;
+use crate::model::outcome::Status;
+use crate::model::test_result::LISTING;
 use crate::sandbox::End;
 
 const MOST_TESTS: usize = 2_000_000;
+
+/// Large, since a binary of 200,000 cases takes a second to start.
+const MOST_IN_A_BATCH: usize = 50_000;
+
+pub enum ListOutcome {
+    /// With warnings of what the user may have meant as a test, and is left out.
+    Tests(Box<TestList>, Vec<String>),
+    /// The listing failed, crashed or hung.
+    Broke(Box<Attempt>),
+}
 
 /// An error is a mistake in the suite's set-up.
 pub fn list(
@@ -36,10 +49,15 @@ pub fn list(
         Err(ListError::Setup(error)) => return Err(error),
     };
     // A process that gave its list may still have crashed.
-    if let Some(launched) = process.last {
+    if let Some(mut launched) = process.last {
         let status = found.as_ref().map_or_else(ReportedStatus::fail, |_| Status::Pass.into());
-        let attempt = judge(project, launched, |_, _| status);
-        if attempt.status != Status::Pass {
+        let mut attempt = launched.attempt(|_, _| status);
+        if attempt.has_failed() {
+            attempt.log = worker
+                .context
+                .evidence
+                .write_log(&[&installed.backend.name, &suite.name, LISTING], launched.output);
+            attempt.conditions.device = device.map(|device| device.id.as_str().into());
             return Ok(ListOutcome::Broke(Box::new(attempt)));
         }
     }
@@ -56,7 +74,24 @@ pub fn list(
     let mut firsts = firsts.into_iter();
     cases.retain(|_| firsts.next() == Some(true));
     let warnings = warnings.iter().map(|warning| format!("suite {}: {warning}", suite.name)).collect();
-    Ok(ListOutcome::Tests(TestList { cases, warnings, stride: MOST_IN_A_BATCH.into(), silent: false.into() }))
+    let batches = framework.batches();
+    // A folder, a cache or strays of a test's own need a process of its own too.
+    let apart =
+        suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
+    let variables = suite.env.iter().flat_map(|(name, value)| [name, value]);
+    let mut tests = TestList {
+        suite: suite.name.as_str().into(),
+        batch_limit: if batches.is_some() && suite.batch && !apart { MOST_IN_A_BATCH } else { 1 },
+        shares_process: batches.is_some_and(|batches| !batches.names_test_in_processes()),
+        batch_by_name: batches.is_some_and(|batches| batches.sorts_by_name(cases.len())),
+        shared_folder: suite.path.clone().filter(|_| framework.writes_in_path()),
+        suite_words: suite.args.iter().chain(variables).cloned().collect(),
+        prefix: installed.runtime.prefix.to_string_lossy().into_owned(),
+        cases,
+        ..TestList::default()
+    };
+    tests.mask_names(&project.secrets);
+    Ok(ListOutcome::Tests(Box::new(tests), warnings))
 }
 
 struct SandboxedListProcess<'a, 'w> {
@@ -73,17 +108,11 @@ impl ListProcess for SandboxedListProcess<'_, '_> {
     fn run(&mut self, command: &Command, file: &Path) -> Result<ListOutput, ListError> {
         let LocalHost { installed, suite, device, .. } = *self.host;
         let launch = Launch {
-            installed,
             device,
             suite: Some(suite),
-            name: LISTING,
-            command,
-            timeout: patience(suite),
-            sources: &[],
-            cold: false,
-            leave_device: None,
+            ..Launch::new(installed, LISTING, command, patience(suite))
         };
-        let launched = self.last.insert(self.worker.launch(&launch, None)?);
+        let launched = self.last.insert(self.worker.launch(&launch)?);
         let list = file.exists().then(|| files::read_listing(file)).transpose();
         let _ = fs::remove_file(file);
         match launched.end {

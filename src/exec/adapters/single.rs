@@ -1,38 +1,36 @@
 //! Runs a test that has a process of its own.
 
-use anyhow::Result;
-
-use super::{Progress, Work, judge, without_running};
-use crate::exec::launch::{Reader, Worker};
+use super::work::Work;
+use crate::exec::executor::{ExecError, Output, Progress};
+use crate::exec::process::{Reader, Worker};
 use crate::framework::{ReportedStatus, TestCommand};
 use crate::sandbox::{AfterOutput, End};
 
-pub fn run(worker: &mut Worker, work: &Work, place: usize, progress: &mut dyn FnMut(Progress)) -> Result<()> {
-    let (project, framework, case) = (worker.context.project, work.framework(), work.case(place));
-    let TestCommand { command, notes } = match framework.command(work.suite, case, &work.host(project)) {
+pub fn run(worker: &mut Worker, work: &Work, sink: &mut dyn FnMut(Progress)) -> Result<Output, ExecError> {
+    let (framework, case) = (work.framework(), work.spec.cases[0]);
+    let TestCommand { command, notes } = match work.command(case) {
         Ok(command) => command,
         Err(why) => {
-            progress(Progress::Finished(place, without_running(&ReportedStatus::fail(format!("{why:#}")))));
-            return Ok(());
+            sink(Progress::Ended(case, work.without_running(case, ReportedStatus::fail(format!("{why:#}")))));
+            return Ok(Output::Marked);
         }
     };
-    let command = work.wrap(command);
-    progress(Progress::Started(place));
-
-    let mut stream_judge = framework.stream_judge(case);
+    sink(Progress::Started(case));
+    let mut stream_judge = framework.stream_judge(work.case(case));
     let mut read = stream_judge.as_mut().map(|judge| {
         |bytes: &[u8]| judge.feed(bytes).map_or(AfterOutput::Continue, AfterOutput::RestartTimeout)
     });
     let reader: Reader = read.as_mut().map(|read| read as _);
-    let mut launched = worker.launch(&work.launch(place, &command), reader)?;
-    if launched.end == End::Cancelled {
-        return Ok(());
-    }
+    let mut on_crash = |crash| sink(Progress::Crashed(Some(case), work.crashed(crash)));
+    let mut launched = worker.watch(&work.launch(case, &command), reader, &mut on_crash)?;
     launched.notes.extend(notes);
-    let attempt = judge(project, launched, |code, output| match stream_judge {
+    let attempt = launched.attempt(|code, output| match stream_judge {
         Some(judge) => judge.finish(code),
-        None => framework.judge(case, code, output),
+        None => framework.judge(work.case(case), code, output),
     });
-    progress(Progress::Finished(place, attempt));
-    Ok(())
+    let was_cancelled = launched.end == End::Cancelled;
+    if !was_cancelled || attempt.has_failed() {
+        sink(Progress::Ended(case, work.finish(case, attempt, launched)));
+    }
+    if was_cancelled { Err(ExecError::Cancelled) } else { Ok(Output::Marked) }
 }

@@ -11,8 +11,8 @@ use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{FoundTests, Framework};
 use crate::framework::status::ReportedStatus;
 use crate::framework::{listing, xml};
-use crate::model::attempt::Status;
 use crate::model::case::Command;
+use crate::model::outcome::Status;
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m").expect("a valid pattern"));
 

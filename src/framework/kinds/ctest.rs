@@ -21,8 +21,8 @@ use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{FoundTests, Framework, StreamJudge, TestCommand};
 use crate::framework::listing;
 use crate::framework::status::ReportedStatus;
-use crate::model::attempt::Status;
 use crate::model::case::{Command, Constraints, FOREVER};
+use crate::model::outcome::Status;
 
 pub struct Ctest;
 

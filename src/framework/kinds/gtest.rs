@@ -17,8 +17,8 @@ use crate::framework::lines::after;
 use crate::framework::listing;
 use crate::framework::status::ReportedStatus;
 use crate::framework::transcript::{Mark, MarkKind, MarkReader};
-use crate::model::attempt::Status;
 use crate::model::case::Command;
+use crate::model::outcome::Status;
 use crate::model::text::{file_name, shell_line};
 
 const ENDS: [(&str, Status); 3] =

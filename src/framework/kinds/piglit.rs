@@ -12,8 +12,8 @@ use crate::framework::interface::{FoundTests, Framework, StreamJudge};
 use crate::framework::lines::{Lines, after};
 use crate::framework::status::ReportedStatus;
 use crate::framework::xml;
-use crate::model::attempt::Status;
 use crate::model::case::{Command, Constraints};
+use crate::model::outcome::Status;
 use crate::model::text::unknown_name;
 
 /// Where distributions and `make install` put it.

@@ -1,7 +1,8 @@
 //! The one way of breaking that a bisection follows.
 
-use crate::model::attempt::{Attempt, Status};
+use crate::model::attempt::Attempt;
 use crate::model::crash::Crash;
+use crate::model::outcome::Status;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Symptom {
@@ -16,9 +17,9 @@ pub enum Symptom {
 impl Symptom {
     /// `None` where nothing broke.
     pub fn of(attempt: &Attempt) -> Option<Self> {
-        match (attempt.status, &attempt.crash) {
+        match (attempt.status, attempt.crash()) {
             (Status::Pass | Status::XPass | Status::Skip, _) => None,
-            (_, Some(crash)) => Some(Self::Crash(crash.clone())),
+            (_, Some(crash)) => Some(Self::Crash(Box::new(crash.clone()))),
             (_, None) => Some(Self::Failure),
         }
     }

@@ -9,7 +9,7 @@ use crate::model::text::{count, short_hash};
 
 const MAX_HISTORY: usize = 12;
 const MAX_APPLIED: usize = 200;
-/// How often other hosts release what one host finds, before that host is taken to be the sick one.
+/// How often other hosts release what one host finds, before that host is taken to be the unhealthy one.
 const BOUNCES: u32 = 2;
 /// How far two hosts' clocks may be apart without changing the order of events.
 const SKEW: SignedDuration = SignedDuration::from_mins(10);
@@ -112,7 +112,7 @@ impl Bug {
     }
 
     pub fn key_of_finding(finding: &Finding) -> String {
-        match finding.crash.as_ref().and_then(|crash| crash.signature.as_ref()) {
+        match finding.signature() {
             Some(signature) => Self::key_of_signature(&finding.backend, signature),
             None if finding.tests.is_empty() => short_hash([&finding.backend, "probe"]),
             None => short_hash([&finding.backend, "tests"]),
@@ -212,7 +212,7 @@ impl Bug {
         Some(format!("{verb} {}{others}: {}", first.subject(&self.backend), first.reason))
     }
 
-    /// Keeps a host that is sick by itself from stopping the healthy ones, and the issue from flapping.
+    /// Keeps a host that is unhealthy by itself from stopping the healthy ones, and the issue from flapping.
     fn narrow(&self, entry: &mut Entry) {
         if let Some((host, BOUNCES..)) = &self.suspect
             && *host == entry.found_on
@@ -237,7 +237,7 @@ impl Bug {
                 known.checked = entry.checked;
                 known.crashes = known.crashes.saturating_add(entry.crashes);
                 known.attempts = known.attempts.saturating_add(entry.attempts);
-                known.note_tests(&entry.tests);
+                known.note_tests_of(&entry);
                 known.note_systems(entry.systems);
                 known.last_good = known.last_good.take().or(entry.last_good);
             }
@@ -251,7 +251,7 @@ impl Bug {
         for test in tests {
             let covers = |e: &&mut Entry| e.is_whole() && e.binding == test.binding && e.host == test.host;
             match kept.iter_mut().find(covers) {
-                Some(whole) => whole.note_tests(&test.tests),
+                Some(whole) => whole.note_tests_of(&test),
                 None => kept.push(test),
             }
         }

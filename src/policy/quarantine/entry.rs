@@ -17,6 +17,8 @@ const MAX_ROUNDS: u32 = 1000;
 /// Each failed recheck doubles the wait, this many times.
 const MAX_DOUBLINGS: u32 = 3;
 const MAX_TESTS: usize = 50;
+/// An entry names this many predecessors of each of this many tests.
+const MAX_PREDECESSORS: usize = 8;
 const MAX_SYSTEMS: usize = 16;
 
 /// The software that broke.
@@ -26,6 +28,13 @@ pub struct Binding {
     pub pins: String,
     pub config: String,
     pub pool: Option<String>,
+}
+
+/// The tests that ran before one in its process. An issue has no room for all their names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Predecessors {
+    pub count: usize,
+    pub last: Vec<String>,
 }
 
 /// A runner, as one backend's entries see it.
@@ -66,6 +75,9 @@ pub struct Entry {
     pub found_on: String,
     /// What a recheck runs beside the probe.
     pub tests: Vec<String>,
+    /// For those of `tests` that crashed only in a batch, the tests that a recheck runs before them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub preceded_by: BTreeMap<String, Predecessors>,
     pub crashes: u32,
     pub attempts: u32,
     /// When it was last seen broken, and on which systems.
@@ -92,6 +104,11 @@ impl Entry {
             ..Self::default()
         };
         entry.note_tests(&finding.tests);
+        for (test, before) in finding.preceded_by.iter().filter(|(test, _)| entry.tests.contains(test)) {
+            let named = if entry.preceded_by.len() < MAX_PREDECESSORS { MAX_PREDECESSORS } else { 0 };
+            let last = before[before.len().saturating_sub(named)..].to_vec();
+            entry.preceded_by.insert(test.clone(), Predecessors { count: before.len(), last });
+        }
         match &finding.scope {
             Scope::Backend => {}
             Scope::Test(test) => {
@@ -161,7 +178,7 @@ impl Entry {
         let system = identity.system.as_ref()?;
         Some(match self.binding {
             Some(_) => system.clone(),
-            // A restart or other pins can mend a device.
+            // A restart or other pins can fix a device.
             None => short_hash([system, &identity.boot, &identity.binding.pins, &identity.binding.config]),
         })
     }
@@ -195,7 +212,17 @@ impl Entry {
         (rounds * (1 + relapses.min(3))).min(MAX_ROUNDS).max(rules.release_after.get())
     }
 
-    pub(super) fn note_tests(&mut self, tests: &[String]) {
+    /// Takes over the tests of another entry of the same bug.
+    pub(super) fn note_tests_of(&mut self, other: &Self) {
+        self.note_tests(&other.tests);
+        for (test, before) in other.preceded_by.iter().filter(|(test, _)| self.tests.contains(test)) {
+            let last =
+                if self.preceded_by.len() < MAX_PREDECESSORS { before.last.clone() } else { Vec::new() };
+            self.preceded_by.entry(test.clone()).or_insert(Predecessors { last, ..*before });
+        }
+    }
+
+    fn note_tests(&mut self, tests: &[String]) {
         for test in tests {
             if self.tests.len() < MAX_TESTS && !self.tests.contains(test) {
                 self.tests.push(test.clone());

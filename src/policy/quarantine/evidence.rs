@@ -2,7 +2,7 @@
 
 use super::entry::{Entry, RunnerIdentity};
 use crate::config::pins::{Pin, Pins};
-use crate::model::attempt::Outcome;
+use crate::model::outcome::Outcome;
 use crate::model::report::{BackendReport, BackendStatus, Report};
 
 /// Whether `report` shows that other pins or settings cured `entry`, on the branch that made it.
@@ -25,8 +25,12 @@ pub fn passed_on_new_pins(
     }
     let mut confirmed = entry.tests.is_empty();
     for test in report.tests.iter().filter(|test| *test.backend == backend.name) {
-        let signature = test.crash.as_ref().and_then(|crash| crash.signature.as_ref());
-        if signature.is_some() && signature == entry.signature.as_ref() {
+        if test
+            .attempts
+            .iter()
+            .flat_map(|it| it.all_crashes())
+            .any(|it| it.has_signature(entry.signature.as_ref()))
+        {
             return false;
         }
         if !entry.tests.is_empty() && entry.tests.contains(&test.id()) {

@@ -5,9 +5,10 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::config::quarantine::QuarantineRules;
 use crate::config::values::Span;
-use crate::model::attempt::Outcome;
+use crate::model::outcome::Outcome;
 use crate::model::quarantine::{Finding, Scope};
-use crate::model::report::{BackendReport, Report, TestResult};
+use crate::model::report::{BackendReport, Report};
+use crate::model::test_result::TestResult;
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig {
@@ -36,7 +37,8 @@ fn found(scope: Scope, identity: &RunnerIdentity, at: i64) -> Entry {
     let finding = Finding {
         backend: "acme".into(),
         scope,
-        rule: Some(2),
+        rule: Some(crate::model::crash::Rule::BrokenProbe),
+        preceded_by: Default::default(),
         reason: "the probe crashed".into(),
         crash: None,
         tests: Vec::new(),

@@ -51,10 +51,23 @@ impl Item {
     }
 }
 
+/// The most tests in a suite's next batch. It shrinks where long batches keep being cut short.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BatchSize {
+    pub now: usize,
+    pub limit: usize,
+}
+
+impl BatchSize {
+    pub fn set(&mut self, size: usize) {
+        self.now = size.min(self.limit).max(1);
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Queue {
     items: VecDeque<Item>,
-    batch_limit: usize,
+    pub(super) batch_size: BatchSize,
     /// A build folder that only one queue at a time may work in.
     pub(super) folder: Option<String>,
     pub(super) started: bool,
@@ -77,16 +90,12 @@ impl Queue {
         let awaited = items.iter().map(|item| item.case).filter(|case| named.contains(case)).collect();
         let total_ms = items.iter().map(Item::weight).sum();
         let items = items.into();
-        Self {
-            items,
-            batch_limit,
-            folder,
-            total_ms,
-            waiting_ms: total_ms,
-            awaited,
-            needed,
-            ..Self::default()
-        }
+        let batch_size = BatchSize { now: batch_limit, limit: batch_limit };
+        Self { items, batch_size, folder, total_ms, waiting_ms: total_ms, awaited, needed, ..Self::default() }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.items.len()
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -113,7 +122,7 @@ impl Queue {
         let first = &self.items[position];
         let (mut length, mut weight) = (1, first.weight());
         if first.shares_a_process() {
-            for next in self.items.range(position + 1..).take(self.batch_limit.saturating_sub(1)) {
+            for next in self.items.range(position + 1..).take(self.batch_size.now.saturating_sub(1)) {
                 if !next.shares_a_process() || next.late != first.late || weight + next.weight() > budget {
                     break;
                 }

@@ -13,26 +13,26 @@ fn ruled(case: u32, rules: Rules) -> Item {
     Item { case, rules: Some(Arc::new(rules)), ..Item::default() }
 }
 
-fn lane(slots: usize, items: Vec<Item>) -> Lane {
-    Lane::new(1, slots, true, vec![Queue::new(items, 1000, None)])
+fn backend(slots: usize, items: Vec<Item>) -> BackendQueues {
+    BackendQueues::new(1, slots, true, vec![Queue::new(items, 1000, None)])
 }
 
-fn start(board: &mut Scheduler) -> Assignment {
-    match board.next() {
+fn start(scheduler: &mut Scheduler) -> Assignment {
+    match scheduler.next() {
         Next::Run(assignment) => assignment,
         other => panic!("{other:?}"),
     }
 }
 
-/// Runs the board with one worker; `failing` tests do not pass.
-fn drain(board: &mut Scheduler, failing: &[u32]) -> Vec<(usize, u32)> {
+/// Runs the scheduler with one worker; `failing` tests do not pass.
+fn drain(scheduler: &mut Scheduler, failing: &[u32]) -> Vec<(usize, u32)> {
     let mut order = Vec::new();
-    while let Next::Run(assignment) = board.next() {
+    while let Next::Run(assignment) = scheduler.next() {
         for item in &assignment.items {
-            order.push((assignment.lane, item.case));
-            board.ended(assignment.lane, assignment.queue, item.case, !failing.contains(&item.case));
+            order.push((assignment.backend, item.case));
+            scheduler.ended(assignment.backend, assignment.queue, item.case, !failing.contains(&item.case));
         }
-        board.finish(assignment, |_| false);
+        scheduler.finish(assignment, |_| false);
     }
     order
 }
@@ -40,23 +40,23 @@ fn drain(board: &mut Scheduler, failing: &[u32]) -> Vec<(usize, u32)> {
 #[test]
 fn the_longest_starts_first_and_the_quarantined_last() {
     let late = Item { late: true, ..item(0, 900) };
-    let mut board = Scheduler::new(vec![lane(1, vec![late, item(1, 5), item(2, 50), item(3, 5)])], 1);
-    assert_eq!(drain(&mut board, &[]), [(0, 2), (0, 1), (0, 3), (0, 0)]);
+    let mut scheduler = Scheduler::new(vec![backend(1, vec![late, item(1, 5), item(2, 50), item(3, 5)])], 1);
+    assert_eq!(drain(&mut scheduler, &[]), [(0, 2), (0, 1), (0, 3), (0, 0)]);
 }
 
 #[test]
 fn backends_take_turns() {
     let items = || vec![item(0, 1), item(1, 1)];
-    let mut board = Scheduler::new(vec![lane(2, items()), lane(2, items())], 1);
-    assert_eq!(drain(&mut board, &[]), [(0, 0), (1, 0), (0, 1), (1, 1)]);
+    let mut scheduler = Scheduler::new(vec![backend(2, items()), backend(2, items())], 1);
+    assert_eq!(drain(&mut scheduler, &[]), [(0, 0), (1, 0), (0, 1), (1, 1)]);
 }
 
 #[test]
 fn quick_tests_are_batched_once_for_each_slot() {
     let items = (0..500).map(|case| Item { batchable: true, ..item(case, 2) }).collect();
-    let mut board = Scheduler::new(vec![lane(4, items)], 16);
-    assert_eq!([(); 4].map(|()| start(&mut board).items.len()), [125; 4]);
-    assert!(matches!(board.next(), Next::Wait));
+    let mut scheduler = Scheduler::new(vec![backend(4, items)], 16);
+    assert_eq!([(); 4].map(|()| start(&mut scheduler).items.len()), [125; 4]);
+    assert!(matches!(scheduler.next(), Next::Wait));
 }
 
 #[test]
@@ -67,27 +67,38 @@ fn a_failed_fixture_blocks_what_needs_it_but_not_its_cleanup() {
         ruled(2, Rules { needs: vec![3], ..Rules::default() }),
         item(3, 0),
     ];
-    let mut board = Scheduler::new(vec![lane(1, items)], 1);
-    assert_eq!(drain(&mut board, &[3]), [(0, 3), (0, 0)]);
-    assert_eq!([1, 2].map(|case| board.missing_need(0, 0, case)), [Some(2), Some(3)]);
+    let mut scheduler = Scheduler::new(vec![backend(1, items)], 1);
+    assert_eq!(drain(&mut scheduler, &[3]), [(0, 3), (0, 0)]);
+    assert_eq!([1, 2].map(|case| scheduler.missing_need(0, 0, case)), [Some(2), Some(3)]);
 }
 
 #[test]
 fn backends_take_a_build_folder_one_after_the_other() {
-    let lane =
-        || Lane::new(1, 2, true, vec![Queue::new(vec![item(0, 1), item(1, 1)], 1, Some("build".into()))]);
-    assert_eq!(drain(&mut Scheduler::new(vec![lane(), lane()], 2), &[]), [(0, 0), (0, 1), (1, 0), (1, 1)]);
+    let backend = || {
+        BackendQueues::new(
+            1,
+            2,
+            true,
+            vec![Queue::new(vec![item(0, 1), item(1, 1)], 1, Some("build".into()))],
+        )
+    };
+    assert_eq!(
+        drain(&mut Scheduler::new(vec![backend(), backend()], 2), &[]),
+        [(0, 0), (0, 1), (1, 0), (1, 1)]
+    );
 }
 
 #[test]
-fn a_retired_seat_leaves_its_tests_to_the_others() {
+fn a_retired_device_leaves_its_tests_to_the_others() {
     let queue = Queue::new(vec![item(0, 1), item(1, 1)], 1, None);
-    let mut board = Scheduler::new(vec![Lane::new(2, 1, false, vec![queue])], 2);
-    let first = start(&mut board);
-    board.retire(0, first.seat);
-    board.finish(first, |_| true);
-    let again = start(&mut board);
-    assert_eq!((again.seat, again.items[0].case), (1, 0));
+    let mut scheduler = Scheduler::new(vec![BackendQueues::new(2, 1, false, vec![queue])], 2);
+    let first = start(&mut scheduler);
+    scheduler.set_availability(0, |at| {
+        if at == first.device { Availability::Retired } else { Availability::Open }
+    });
+    scheduler.finish(first, |_| true);
+    let again = start(&mut scheduler);
+    assert_eq!((again.device, again.items[0].case), (1, 0));
 }
 
 proptest! {
@@ -96,7 +107,7 @@ proptest! {
     #[test]
     fn every_test_runs_once_within_the_rules(
         shapes in prop::collection::vec((0..3000u32, any::<bool>(), 0..6u8), 0..40),
-        seats in 1..3usize,
+        devices in 1..3usize,
         slots in 1..4usize,
         on_host: bool,
         seed: u64,
@@ -111,35 +122,35 @@ proptest! {
             Item { case, weight_ms, batchable, late: false, rules: rules.map(Arc::new) }
         }).collect();
         let folder = (seed % 2 == 0).then(String::new);
-        let lane = || Lane::new(seats, slots, on_host, vec![Queue::new(items(), 5, folder.clone())]);
-        let mut board = Scheduler::new(vec![lane(), lane()], 4);
+        let backend = || BackendQueues::new(devices, slots, on_host, vec![Queue::new(items(), 5, folder.clone())]);
+        let mut scheduler = Scheduler::new(vec![backend(), backend()], 4);
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut running, mut done) = (Vec::<Assignment>::new(), HashSet::new());
         loop {
-            match board.next() {
+            match scheduler.next() {
                 Next::Done => break,
                 Next::Run(new) => {
-                    let beside = |other: &&Assignment| (other.lane, other.seat) == (new.lane, new.seat);
+                    let beside = |other: &&Assignment| (other.backend, other.device) == (new.backend, new.device);
                     prop_assert!(running.iter().filter(beside).count() < slots);
                     for other in &running {
                         let locked = |one: &Assignment| one.rules().is_some_and(|rules| !rules.locks.is_empty());
                         prop_assert!(!(locked(other) && locked(&new)));
                         prop_assert!(!((on_host || beside(&other)) && (new.is_exclusive() || other.is_exclusive())));
-                        prop_assert!(folder.is_none() || other.lane == new.lane);
+                        prop_assert!(folder.is_none() || other.backend == new.backend);
                     }
                     for need in new.rules().iter().flat_map(|rules| &rules.needs) {
-                        prop_assert!(done.contains(&(new.lane, *need)));
+                        prop_assert!(done.contains(&(new.backend, *need)));
                     }
                     running.push(new);
                 }
                 Next::Wait => {
                     let old = running.swap_remove(random.usize(..running.len()));
-                    let lane = old.lane;
+                    let backend = old.backend;
                     for item in &old.items[..random.usize(1..=old.items.len())] {
-                        prop_assert!(done.insert((lane, item.case)));
-                        board.ended(lane, 0, item.case, true);
+                        prop_assert!(done.insert((backend, item.case)));
+                        scheduler.ended(backend, 0, item.case, true);
                     }
-                    board.finish(old, |item| !done.contains(&(lane, item.case)));
+                    scheduler.finish(old, |item| !done.contains(&(backend, item.case)));
                 }
             }
         }

@@ -1,25 +1,16 @@
 use super::*;
-use crate::model::crash::Crash;
-use crate::model::quarantine::QuarantineNews;
+use crate::model::quarantine::{Listed, QuarantineNews};
 use crate::model::report::{DeviceReport, SuiteReport};
+use crate::model::test_result::TestResult;
+use crate::policy::sample::{crash, judged};
 
-fn crash(signature: &str) -> Crash {
-    Crash { signature: Some(signature.into()), ..Crash::default() }
-}
-
-/// A run of one backend, `b`, whose crashes all have the signature `s`.
-fn run(status: BackendStatus, outcomes: &[Outcome]) -> Report {
-    let test = |(n, &outcome): (usize, &Outcome)| TestResult {
-        backend: "b".into(),
-        name: n.to_string(),
-        outcome,
-        crash: (outcome == Outcome::Crash).then(|| Box::new(crash("s"))),
-        ..TestResult::default()
-    };
+/// A run of the backend `b`, with a test for each script.
+fn run(status: BackendStatus, scripts: &[&str]) -> Report {
+    let test = |(n, script): (usize, &&str)| TestResult { name: n.to_string(), ..judged(script, &[], &[]) };
     Report {
         backends: vec![BackendReport { name: "b".into(), status, ..BackendReport::default() }],
-        suites: vec![SuiteReport { backend: "b".into(), selected: outcomes.len(), ..SuiteReport::default() }],
-        tests: outcomes.iter().enumerate().map(test).collect(),
+        suites: vec![SuiteReport { backend: "b".into(), selected: scripts.len(), ..SuiteReport::default() }],
+        tests: scripts.iter().enumerate().map(test).collect(),
         ..Report::default()
     }
 }
@@ -29,14 +20,10 @@ fn found(mut report: Report, rule: u8, scope: Scope, movement: Movement) -> Repo
     report.findings.push(Finding {
         backend: "b".into(),
         scope,
-        rule: Some(rule),
-        reason: String::new(),
-        crash: Some(crash("s")),
+        rule: rule.try_into().ok(),
+        crash: Some(crash(Site::Backend, "crash")),
         tests: Vec::from_iter(test.clone()),
-        crashes: 1,
-        attempts: 1,
-        command: None,
-        log: None,
+        ..Finding::default()
     });
     let entry = Listed { backend: "b".into(), test, ..Listed::default() };
     report.quarantine.push(QuarantineNews { movement, entry, draft: None });
@@ -45,22 +32,20 @@ fn found(mut report: Report, rule: u8, scope: Scope, movement: Movement) -> Repo
 }
 
 fn code(mut report: Report) -> u8 {
-    account(&mut report);
-    report.errors.extend(gaps(&report));
-    exit_code(&report)
+    give_verdict(&mut report);
+    report.exit_code
 }
 
 #[test]
 fn outcomes_alone() {
-    use Outcome::*;
-    let table: [(&[Outcome], u8); 8] = [
-        (&[Pass, Skip, Xfail, Flaky], 0),
-        (&[Pass, Fail], 1),
-        (&[Xpass], 1),
-        (&[Timeout, NotRun], 1),
-        (&[Crash], 1),
-        (&[Pass, NotRun], 4),
-        (&[Skip, Skip], 4),
+    let table: [(&[&str], u8); 8] = [
+        (&["pass", "skip", "xfail", "fail retry:pass"], 0),
+        (&["pass", "fail"], 1),
+        (&["xpass"], 1),
+        (&["timeout", ""], 1),
+        (&["crash"], 1),
+        (&["pass", ""], 4),
+        (&["skip", "skip"], 4),
         (&[], 4),
     ];
     for (outcomes, expected) in table {
@@ -69,18 +54,35 @@ fn outcomes_alone() {
 }
 
 #[test]
-fn a_new_quarantine_accounts_for_its_own_crashes_and_nothing_else() {
-    let broken = |outcomes| found(run(BackendStatus::Broken, outcomes), 3, Scope::Backend, Movement::Added);
-    assert_eq!(code(broken(&[Outcome::Crash, Outcome::NotRun])), 3);
-    assert_eq!(code(broken(&[Outcome::Crash, Outcome::Fail])), 1);
-    let mut other_crash = broken(&[Outcome::Crash]);
-    other_crash.tests[0].crash = Some(Box::new(crash("other")));
-    assert_eq!(code(other_crash), 1);
+fn a_new_quarantine_excuses_its_own_crashes_and_nothing_else() {
+    let test = || Scope::Test("s/0".into());
+    let device = || Scope::Device { host: "h".into(), device: None };
+    for (status, rule, scope, scripts, expected) in [
+        (BackendStatus::Broken, 3, Scope::Backend, &["crash", ""][..], 3),
+        (BackendStatus::Broken, 3, Scope::Backend, &["crash", "fail"], 1),
+        (BackendStatus::Broken, 3, Scope::Backend, &["crash2"], 1),
+        (BackendStatus::Broken, 3, Scope::Backend, &["fail retry:crash"], 1),
+        (BackendStatus::Broken, 3, Scope::Backend, &["crash+own"], 1),
+        (BackendStatus::Ok, 4, test(), &["crash", "pass"], 3),
+        (BackendStatus::Ok, 4, test(), &["crash", "crash"], 1),
+        (BackendStatus::Ok, 4, test(), &["crash retry:crash2"], 1),
+        (BackendStatus::Ok, 4, test(), &["crash", ""], 4),
+        (BackendStatus::Broken, 2, device(), &["fail,unhealthy"], 3),
+        (BackendStatus::Broken, 2, device(), &["project,unhealthy"], 1),
+        (BackendStatus::Broken, 2, device(), &["fail retry:crash,unhealthy"], 1),
+        (BackendStatus::Ok, 2, device(), &["fail,unhealthy other:fail,unhealthy"], 1),
+    ] {
+        assert_eq!(code(found(run(status, scripts), rule, scope, Movement::Added)), expected, "{scripts:?}");
+    }
+}
 
-    let one =
-        |outcomes| found(run(BackendStatus::Ok, outcomes), 4, Scope::Test("/0".into()), Movement::Added);
-    assert_eq!(code(one(&[Outcome::Crash, Outcome::Pass])), 3);
-    assert_eq!(code(one(&[Outcome::Crash, Outcome::Crash])), 1);
+#[test]
+fn a_required_backend_needs_a_test() {
+    let mut report = run(BackendStatus::Ok, &["pass"]);
+    report.backends.push(BackendReport { name: "idle".into(), ..BackendReport::default() });
+    assert_eq!(code(report.clone()), 0);
+    report.backends[1].required = true;
+    assert_eq!(code(report), 4);
 }
 
 #[test]
@@ -100,9 +102,9 @@ fn a_read_only_run_suspects_the_change_first() {
 }
 
 #[test]
-fn a_sick_device_with_a_healthy_sibling_only_warns() {
+fn an_unhealthy_device_with_a_healthy_sibling_only_warns() {
     let scope = Scope::Device { host: "h".into(), device: Some("1".into()) };
-    let mut report = found(run(BackendStatus::Ok, &[Outcome::Pass]), 2, scope, Movement::Added);
+    let mut report = found(run(BackendStatus::Ok, &["pass"]), 2, scope, Movement::Added);
     report.backends[0].devices = vec![DeviceReport::default()];
     assert_eq!(code(report), 0);
 }

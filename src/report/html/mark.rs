@@ -1,7 +1,7 @@
 //! The mark that stands for a state: a shape and a colour, so that neither is needed alone.
 
-use crate::model::attempt::Outcome;
 use crate::model::exit;
+use crate::model::outcome::Outcome;
 use crate::model::report::{BackendReport, BackendStatus};
 use crate::report::digest::{Counts, past_tense};
 

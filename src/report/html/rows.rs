@@ -5,8 +5,8 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use crate::model::attempt::Outcome;
-use crate::model::report::TestResult;
+use crate::model::outcome::Outcome;
+use crate::model::test_result::TestResult;
 use crate::report::text::one_line;
 
 /// In a larger run, the logs of passing tests get no link, which would triple the page's size.

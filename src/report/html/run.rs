@@ -6,8 +6,9 @@ use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use super::mark;
-use crate::model::attempt::Outcome;
-use crate::model::report::TestResult;
+use crate::model::exit;
+use crate::model::outcome::Outcome;
+use crate::model::test_result::TestResult;
 use crate::report::digest::{self, Counts, CrashGroup, Digest};
 use crate::report::text::{both_ends, shorten};
 use crate::report::{ReadFile, verdict};
@@ -41,30 +42,30 @@ pub fn view(digest: &Digest<'_>, read: ReadFile<'_>) -> Value {
         }
     });
     context! {
-        run => Serde(&report.run),
-        exit_code => report.exit_code,
-        mark => mark::of_exit(report.exit_code),
-        word => verdict::word(report.exit_code),
-        cause => verdict::cause(digest),
-        total => digest.totals.total(),
-        totals => tally(&digest.totals),
-        outcomes => Serde(Outcome::ALL),
-        backends => backends.collect::<Value>(),
-        errors => list(report.errors.iter(), |error| Value::from(both_ends(error, EACH))),
-        warnings => list(report.warnings.iter(), |warning| Value::from(both_ends(warning, EACH))),
-        quarantine => list(report.quarantine.iter(), |news| context! {
-            subject => news.entry.subject(),
-            news => digest::movement(news),
-            ..Value::from(Serde(news))
-        }),
-        crashes => list(digest.crashes.iter(), |group| crash(group, &quote)),
-        policy_hint => digest.policy_hint(),
-        failures => list(digest.failures.iter(), |test| failure(test, &quote)),
-        flaky => list(digest.flaky.iter(), |test| failure(test, &quote)),
-        not_run => list(digest.not_run.iter(), |(&(backend, why), &tests)| context! { backend, why, tests }),
-        remarks => list(digest.remarks.iter(), |(who, what)| context! { who => &**who, what => &**what }),
-        steps => Serde(verdict::next_steps(digest)),
-    }
+            run => Serde(&report.run),
+            exit_code => report.exit_code,
+            mark => if report.exit_code == exit::OK && !digest.has_tested() { "skip" } else { mark::of_exit(report.exit_code) },
+    word => verdict::headline(digest),
+            cause => verdict::cause(digest),
+            total => digest.totals.total(),
+            totals => tally(&digest.totals),
+            outcomes => Serde(Outcome::ALL),
+            backends => backends.collect::<Value>(),
+            errors => list(report.errors.iter(), |error| Value::from(both_ends(error, EACH))),
+            warnings => list(report.warnings.iter(), |warning| Value::from(both_ends(warning, EACH))),
+            quarantine => list(report.quarantine.iter(), |news| context! {
+                subject => news.entry.subject(),
+                news => digest::movement(news),
+                ..Value::from(Serde(news))
+            }),
+            crashes => list(digest.crashes.iter(), |group| crash(group, &quote)),
+            policy_hint => digest.policy_hint(),
+            failures => list(digest.failures.iter(), |test| failure(test, &quote)),
+            flaky => list(digest.flaky.iter(), |test| failure(test, &quote)),
+            not_run => list(digest.not_run.iter(), |(&(backend, why), &tests)| context! { backend, why, tests }),
+            remarks => list(digest.remarks.iter(), |remark| Value::from(Serde(remark))),
+            steps => Serde(verdict::next_steps(digest)),
+        }
 }
 
 /// Counts as `{outcome, n, words}`, in the order of [`Outcome::ALL`].
@@ -105,15 +106,16 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> Value {
 
 fn failure(test: &TestResult, read: ReadFile<'_>) -> Value {
     context! {
-        backend => &*test.backend,
-        id => test.id(),
-        outcome => test.outcome.as_str(),
-        duration_ms => test.duration_ms,
-        quarantined => test.quarantined,
-        reason => shorten(&digest::reason(test), 500),
-        rate => digest::failure_rate(test),
-        replay => digest::replay(test),
-        command => test.detail.as_ref().and_then(|detail| Some(shorten(detail.command.as_ref()?, 4000))),
-        output => file(test.log.as_deref(), read),
+            backend => &*test.backend,
+            id => test.id(),
+            outcome => test.outcome.as_str(),
+            duration_ms => test.duration_ms,
+            quarantined => test.quarantined,
+            reason => shorten(&digest::reason(test), 500),
+            rate => digest::failure_rate(test),
+            replay => digest::replay(test),
+            command => test.detail.as_ref().and_then(|detail| Some(shorten(detail.command.as_ref()?, 4000))),
+            output => file(test.log.as_deref(), read),
+    attempts => Serde(&test.attempts[..if test.attempts.len() > 1 { test.attempts.len().min(LISTED) } else { 0 }]),
     }
 }

@@ -6,15 +6,17 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::client::Client;
-use super::job::Outcome;
-use super::{job, script_in};
+use super::job::JobOutcome;
+use super::job::{self, script_in};
 use crate::config::backend::Backend;
 use crate::model::event::Event;
+use crate::model::journal::{JournalEntry, TestKey};
 use crate::model::report::{BackendReport, BackendStatus, Report};
 use crate::policy::cluster::JobState;
-use crate::runner::gather::{Record, Task};
-use crate::store::journal::{Line, Reader};
-use crate::store::logs;
+use crate::report::text::quote;
+use crate::runner::record::RunRecord;
+use crate::runner::task::RunTask;
+use crate::store::journal::JournalReader;
 
 /// A backend that has broken on this many nodes and worked on none is not tried on more.
 const NODES_TO_TRY: usize = 3;
@@ -29,8 +31,8 @@ pub struct Submitted {
     gone_since: Option<Instant>,
 }
 
-pub enum Fate {
-    Ended(Outcome),
+pub enum JobEnd {
+    Ended(JobOutcome),
     Lost,
     NeverStarts(String),
 }
@@ -41,26 +43,26 @@ impl Submitted {
     }
 
     /// `None` while it waits or runs.
-    pub fn fate(
+    pub fn end(
         &mut self,
         folder: &std::path::Path,
         jobs: &HashMap<String, JobState>,
         patience: Duration,
-    ) -> Option<Fate> {
+    ) -> Option<JobEnd> {
         let file = job::outcome_file(folder, &self.id);
         if file.exists() {
-            return Some(Fate::Ended(
-                job::read(&file).unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))),
+            return Some(JobEnd::Ended(
+                job::read(&file).unwrap_or_else(|error| JobOutcome::Failed(format!("{error:#}"))),
             ));
         }
         match jobs.get(&self.id) {
             None => {
                 return (self.gone_since.get_or_insert_with(Instant::now).elapsed() >= FILE_LAG)
-                    .then_some(Fate::Lost);
+                    .then_some(JobEnd::Lost);
             }
             Some(JobState::Stuck(why)) => {
                 let waited = self.stuck_since.get_or_insert_with(Instant::now).elapsed();
-                return (waited >= patience).then(|| Fate::NeverStarts(why.clone()));
+                return (waited >= patience).then(|| JobEnd::NeverStarts(why.clone()));
             }
             Some(JobState::Running(node)) => self.node = Some(node.clone()),
             Some(JobState::Pending) => {}
@@ -83,12 +85,12 @@ pub struct Shard {
     pub index: u32,
     pub state: State,
     /// The last that a job of its gave.
-    pub record: Option<Record>,
+    pub record: Option<RunRecord>,
     losses: u32,
-    journal: Reader,
+    journal: JournalReader,
     /// How many results its journal has announced, and how many it has given.
     expected: usize,
-    heard: usize,
+    finished: usize,
 }
 
 pub struct Array<'a> {
@@ -127,9 +129,9 @@ impl<'a> Array<'a> {
             state: State::Due,
             record: None,
             losses: 0,
-            journal: Reader::new(&folder.join(index.to_string()).join(job::JOURNAL)),
+            journal: JournalReader::new(&folder.join(index.to_string()).join(job::JOURNAL)),
             expected: 0,
-            heard: 0,
+            finished: 0,
         };
         let shards = (1..=shards).map(shard).collect();
         Self { backend, folder, shards, nodes, set_aside, bad_nodes: BTreeMap::new(), warnings: Vec::new() }
@@ -152,7 +154,7 @@ impl<'a> Array<'a> {
     }
 
     /// Submits, as one array, the shards that are due.
-    pub fn submit(&mut self, task: &Task<'_>, client: &Client<'_>) {
+    pub fn submit(&mut self, task: &RunTask<'_>, client: &Client<'_>) {
         let due: Vec<&mut Shard> =
             self.shards.iter_mut().filter(|shard| matches!(shard.state, State::Due)).collect();
         if due.is_empty() {
@@ -177,36 +179,36 @@ impl<'a> Array<'a> {
     }
 
     /// Tells the observer of the results that the jobs have written since the last call.
-    pub fn relay(&mut self, task: &Task<'_>) {
-        for Shard { journal, expected, heard, .. } in &mut self.shards {
+    pub fn relay(&mut self, task: &RunTask<'_>) {
+        for Shard { journal, expected, finished, .. } in &mut self.shards {
             // It does not exist until the job starts.
             let _ = journal.read(|line| match line {
-                Line::Planned(tests) => {
-                    let more = (*heard + tests).saturating_sub(*expected);
+                JournalEntry::Planned(tests) => {
+                    let more = (*finished + tests).saturating_sub(*expected);
                     *expected += more;
                     if more > 0 {
                         task.observer.event(Event::Planned { tests: more });
                     }
                 }
-                Line::Started(backend, suite, name) => {
+                JournalEntry::Running { test: TestKey(backend, suite, name), .. } => {
                     task.observer.event(Event::TestStarted { backend: &backend, suite: &suite, name: &name })
                 }
-                Line::Finished(result, _) => {
-                    *heard += 1;
+                JournalEntry::Result(result) => {
+                    *finished += 1;
                     task.observer.event(Event::TestFinished(&result));
                 }
-                Line::Abandoned(..) | Line::CodeFingerprint(..) => {}
+                _ => {}
             });
         }
     }
 
-    pub fn follow(&mut self, task: &Task<'_>, client: &Client<'_>, jobs: &HashMap<String, JobState>) {
+    pub fn follow(&mut self, task: &RunTask<'_>, client: &Client<'_>, jobs: &HashMap<String, JobState>) {
         let settings = &task.context.project.matrix.slurm;
         for shard in &mut self.shards {
             let State::Submitted(job) = &mut shard.state else { continue };
-            let Some(fate) = job.fate(&self.folder, jobs, settings.patience.0) else { continue };
-            shard.state = match fate {
-                Fate::Ended(Outcome::Tested { node, record }) => {
+            let Some(end) = job.end(&self.folder, jobs, settings.patience.0) else { continue };
+            shard.state = match end {
+                JobEnd::Ended(JobOutcome::Tested { node, record }) => {
                     let failed = failed_its_node(&record.report);
                     if failed {
                         self.bad_nodes.entry(node).or_insert_with(|| (shard.index, record.report.head()));
@@ -214,13 +216,13 @@ impl<'a> Array<'a> {
                     shard.record = Some(*record);
                     if failed { State::Failed } else { State::Tested }
                 }
-                Fate::Ended(Outcome::Failed(why)) => State::GivenUp(why),
-                Fate::Ended(Outcome::Rechecked(_)) => State::GivenUp("its job gave no results".into()),
-                Fate::NeverStarts(why) => {
+                JobEnd::Ended(JobOutcome::Failed(why)) => State::GivenUp(why),
+                JobEnd::Ended(JobOutcome::Rechecked(_)) => State::GivenUp("its job gave no results".into()),
+                JobEnd::NeverStarts(why) => {
                     client.cancel(&job.id);
                     State::GivenUp(format!("job {} can never start: {why}", job.id))
                 }
-                Fate::Lost => {
+                JobEnd::Lost => {
                     shard.losses += 1;
                     let place = job.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
                     if shard.losses <= settings.retries {
@@ -239,7 +241,7 @@ impl<'a> Array<'a> {
                             "{} jobs were lost, the last being {}{place}; do the nodes see ci-orch and the report folder?{}",
                             shard.losses,
                             job.id,
-                            logs::quote(&printed, None)
+                            quote(&printed)
                         ))
                     }
                 }

@@ -4,25 +4,29 @@ use super::array::{Array, State, failed_its_node};
 use super::client::Client;
 use super::job;
 use crate::model::event::Event;
+use crate::model::journal::JournalEntry;
 use crate::model::quarantine::Scope;
 use crate::model::report::{BackendReport, BackendStatus, Report};
 use crate::policy::merge::{check_tests, join, rebase};
-use crate::runner::gather::{Record, Task};
-use crate::store::journal::Journal;
+use crate::runner::record::RunRecord;
+use crate::runner::task::RunTask;
+use crate::store::journal::JournalReader;
+use std::collections::BTreeMap;
 
-/// `standing` is the backend's report for when no job gave one.
+/// `untested` is the backend's report for when no job gave one.
 pub fn collect(
-    task: &Task<'_>,
+    task: &RunTask<'_>,
     client: &Client<'_>,
     mut array: Array<'_>,
-    standing: BackendReport,
-    whole: &mut Record,
+    untested: BackendReport,
+    whole: &mut RunRecord,
 ) {
     let name = &array.backend.name;
-    let below = array.folder.strip_prefix(&task.context.out).unwrap_or(&array.folder).display().to_string();
+    let below =
+        array.folder.strip_prefix(&task.context.evidence.out).unwrap_or(&array.folder).display().to_string();
     let prefix = |index: u32| format!("{below}/{index}");
     let works_somewhere = array.works_somewhere();
-    let mut joined = Record::default();
+    let mut joined = RunRecord::default();
     let (count, mut complete) = (array.shards.len(), true);
 
     for shard in std::mem::take(&mut array.shards) {
@@ -41,10 +45,11 @@ pub fn collect(
         let salvaged = || salvage(&array.folder.join(shard.index.to_string()).join(job::JOURNAL));
         let mut record = shard.record.filter(|_| is_final).unwrap_or_else(salvaged);
         if had_bad_node {
-            (record.report.backends, record.report.findings) = (Vec::new(), Vec::new());
+            (record.report.backends, record.report.findings, record.report.other_attempts) =
+                Default::default();
         }
         rebase(&mut record.report, &prefix(shard.index));
-        append(&mut joined, record);
+        joined.append(record);
     }
 
     for (node, (index, mut report)) in std::mem::take(&mut array.bad_nodes) {
@@ -68,47 +73,39 @@ pub fn collect(
             status: BackendStatus::Unavailable,
             reason: Some(reason),
             fallback: false,
-            ..standing
+            ..untested
         });
     }
     joined.report.warnings.append(&mut array.warnings);
     joined.report.backends.iter().for_each(|backend| task.observer.event(Event::Backend(backend)));
-    append(whole, joined);
+    whole.append(joined);
 }
 
 /// The results of a shard whose last job did not come to its end.
-fn salvage(journal: &std::path::Path) -> Record {
-    let mut record = Record::default();
-    let finished = Journal::read(journal).map(|restored| restored.finished).unwrap_or_default();
-    finished.into_values().for_each(|(result, _)| record.push((result, None)));
+fn salvage(journal: &std::path::Path) -> RunRecord {
+    let mut record = RunRecord::default();
+    let (mut results, mut crashes) = (BTreeMap::new(), Vec::new());
+    let _ = JournalReader::new(journal).read(|entry| match entry {
+        JournalEntry::Result(test) => drop(results.insert(test.id(), *test)),
+        JournalEntry::Crash(crash) => crashes.push(*crash),
+        _ => {}
+    });
+    results.into_values().for_each(|test| record.push(test, None));
+    record.report.keep_unnamed(crashes);
     record
 }
 
-fn append(whole: &mut Record, mut part: Record) {
-    let offset = whole.loadouts.len() as u32;
-    part.provenance.iter_mut().flatten().for_each(|provenance| provenance.loadout += offset);
-    whole.provenance.append(&mut part.provenance);
-    whole.loadouts.append(&mut part.loadouts);
-    join(&mut whole.report, part.report);
-}
-
 /// Since the backend works elsewhere, what this node found is the node's own trouble.
-fn set_aside(task: &Task<'_>, client: &Client<'_>, node: &str, report: &mut Report) {
+fn set_aside(task: &RunTask<'_>, client: &Client<'_>, node: &str, report: &mut Report) {
     let project = task.context.project;
     for finding in report.findings.iter_mut().filter(|finding| finding.scope == Scope::Backend) {
         finding.scope = Scope::Device { host: node.to_owned(), device: None };
     }
     for backend in std::mem::take(&mut report.backends).into_iter().filter(|backend| !backend.excused) {
         let why = backend.reason.unwrap_or_default();
-        let backtrace = backend
-            .crash
-            .and_then(|crash| crash.backtrace)
-            .map(|path| format!("; see {path}"))
-            .unwrap_or_default();
-        let mut warning = format!(
-            "node {node} is set aside for {}, which works on other nodes: {why}{backtrace}",
-            backend.name
-        );
+
+        let mut warning =
+            format!("node {node} is set aside for {}, which works on other nodes: {why}", backend.name);
         if project.matrix.slurm.drain
             && backend.status == BackendStatus::Broken
             && !project.is_read_only(task.options)

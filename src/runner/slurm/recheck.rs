@@ -1,28 +1,29 @@
 //! Rechecks as jobs: on the node that was set aside, or on any node for an entry that binds to none.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::Result;
 
-use super::array::{Fate, Submitted};
+use super::array::{JobEnd, Submitted};
 use super::client::Client;
-use super::job::{JobSpec, Outcome};
-use super::{Poller, job, script_in, stop_jobs, write_spec};
+use super::job::{self, script_in, write_spec};
+use super::job::{JobOutcome, JobSpec};
+use super::poll::{Poller, stop_jobs};
 use crate::config::backend::Backend;
-use crate::exec::trial::Rounds;
 use crate::model::event::Event;
 use crate::model::quarantine::Listed;
+use crate::model::report::OtherAttempt;
 use crate::model::report::Report;
-use crate::project::shown;
+use crate::policy::merge::rebase;
+use crate::policy::quarantine::RecheckResult;
 use crate::quarantine::QuarantineService;
 use crate::runner::backend_plan::BackendPlan;
-use crate::runner::gather::Task;
+use crate::runner::task::RunTask;
 use crate::store::runs::new_id;
 
 /// Runs those that are due, and adds what came of them to `report`.
 pub fn recheck(
-    task: &Task<'_>,
+    task: &RunTask<'_>,
     quarantine: &mut QuarantineService<'_>,
     backend: &Backend,
     report: &mut Report,
@@ -38,7 +39,7 @@ pub fn recheck(
         report.warnings.push(format!("the recheck of {} could not run: {why}", entry.subject()));
     };
     let mut waiting: Vec<(Listed, PathBuf, Submitted)> = Vec::new();
-    for (number, (entry, rounds, tests)) in due.into_iter().enumerate() {
+    for (number, (entry, recheck)) in due.into_iter().enumerate() {
         match entry.host.as_ref().map(|host| nodes.iter().find(|node| node.name == *host)) {
             // It is a runner of another kind, which rechecks for itself.
             Some(None) => continue,
@@ -48,10 +49,10 @@ pub fn recheck(
             }
             _ => {}
         }
-        let folder = task.context.out.join("slurm").join(format!("recheck-{id}-{number}"));
-        let orders = BackendPlan { backend: backend.name.clone(), ..BackendPlan::default() };
-        let recheck = Some(job::Recheck { rounds, device: entry.device.clone(), tests });
-        write_spec(&folder, JobSpec { recheck, ..JobSpec::new(project, task.options.clone(), 1, orders) })?;
+        let folder = task.context.evidence.out.join("slurm").join(format!("recheck-{id}-{number}"));
+        let plan = BackendPlan { backend: backend.name.clone(), ..BackendPlan::default() };
+        let recheck = Some(recheck);
+        write_spec(&folder, JobSpec { recheck, ..JobSpec::new(project, task.options.clone(), 1, plan) })?;
         let node = entry.host.iter().map(|host| format!("--nodelist={host}"));
         let options = node.chain(["--array=1".into(), job::OUTPUT.into()]).collect();
         task.observer.event(Event::Step(&format!("rechecking {}", entry.subject())));
@@ -61,33 +62,42 @@ pub fn recheck(
         }
     }
 
-    let mut poller = Poller { began: Instant::now(), last_answer: Instant::now() };
+    let mut poller = Poller::new();
     let mut results = Vec::new();
     while !waiting.is_empty()
         && let Ok(Some(jobs)) = poller.poll(task, &client, || {})
     {
         waiting.retain_mut(|(entry, folder, job)| {
-            match job.fate(folder, &jobs, project.matrix.slurm.patience.0) {
+            match job.end(folder, &jobs, project.matrix.slurm.patience.0) {
                 None => return true,
-                Some(Fate::Ended(Outcome::Rechecked(Rounds::Clean { .. }))) => {
-                    results.push((entry.clone(), Ok(())))
+                Some(JobEnd::Ended(JobOutcome::Rechecked(result))) => {
+                    results.push((entry.clone(), folder.clone(), result))
                 }
-                Some(Fate::Ended(Outcome::Rechecked(Rounds::Broke { round, why, backtrace, .. }))) => {
-                    let see = backtrace
-                        .map(|path| format!("; see {}", shown(&folder.join(path))))
-                        .unwrap_or_default();
-                    results.push((entry.clone(), Err((round, why + &see))));
+                Some(JobEnd::Ended(JobOutcome::Failed(why)) | JobEnd::NeverStarts(why)) => {
+                    could_not(entry, why)
                 }
-                Some(Fate::Ended(Outcome::Failed(why)) | Fate::NeverStarts(why)) => could_not(entry, why),
-                Some(Fate::Lost | Fate::Ended(Outcome::Tested { .. })) => {
+                Some(JobEnd::Lost | JobEnd::Ended(JobOutcome::Tested { .. })) => {
                     could_not(entry, "its job was lost".into())
                 }
             }
             false
         });
     }
-    for (entry, result) in results {
-        report.quarantine.extend(quarantine.rechecked_on_node(&entry, result)?);
+    for (entry, folder, result) in results {
+        if let RecheckResult::Broke { subject, attempt, .. } = &result {
+            let other =
+                OtherAttempt::new(&backend.name, format!("recheck of {subject}"), (**attempt).clone());
+            let mut part = Report { other_attempts: vec![other], ..Report::default() };
+            rebase(
+                &mut part,
+                &folder.strip_prefix(&task.context.evidence.out).unwrap_or(&folder).to_string_lossy(),
+            );
+            report.other_attempts.append(&mut part.other_attempts);
+        }
+        quarantine
+            .rechecked_on_node(&entry, result)?
+            .into_iter()
+            .for_each(|rechecked| rechecked.add_to(report));
     }
     stop_jobs(&client)
 }

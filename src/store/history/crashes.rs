@@ -7,7 +7,7 @@ use rusqlite::params;
 
 use super::{RESULTS, result_of};
 use crate::model::crash::Crash;
-use crate::model::report::TestResult;
+use crate::model::test_result::TestResult;
 use crate::store::Store;
 
 /// Where and when one signature was seen.

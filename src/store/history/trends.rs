@@ -4,8 +4,8 @@ use anyhow::Result;
 use rusqlite::{Row, params};
 
 use super::{FAILURES, RESULTS, RunStamp, outcome_at, result_of};
-use crate::model::attempt::Outcome;
-use crate::model::report::TestResult;
+use crate::model::outcome::Outcome;
+use crate::model::test_result::TestResult;
 use crate::store::Store;
 
 const TESTS: &str = "SELECT key, backend, suite || '/' || name, outcome, duration_ms FROM tests";

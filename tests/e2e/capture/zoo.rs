@@ -77,7 +77,9 @@ fn check_zoo(sandbox: &str, unprivileged: bool) {
     }
     for (names, expected) in [(&PASSES[..], "pass"), (&FAILURES[..], "fail")] {
         for test in names.iter().map(|name| ran.test(name)) {
-            assert_eq!((&test["outcome"], &test["crash"]), (&expected.into(), &Value::Null), "{test}");
+            // It jumps out of its handler and then fails, so the fault's stack is kept.
+            let caught = if test["name"] == "jumped-fail" { "write_null".into() } else { Value::Null };
+            assert_eq!((&test["outcome"], &test["crash"]["function"]), (&expected.into(), &caught), "{test}");
         }
     }
     for (name, functions) in HANGS {

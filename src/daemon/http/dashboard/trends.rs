@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 
 use super::sources::{GRID_RUNS, PageData, entry};
 use crate::daemon::http::error::HttpError;
-use crate::model::report::TestResult;
+use crate::model::test_result::TestResult;
 use crate::report::digest::{self, Counts, past_tense};
 use crate::report::html::run::tally;
 use crate::store::history::RunStamp;

@@ -1,0 +1,281 @@
+//! The probe and named tests of one backend, outside a run: for rechecks, bisection and replay.
+//!
+//! A test runs as it would in a run: on the same executor, between its fixtures, with its device to itself if it
+//! needs that, after the tests that its crash needs, and judged by its baseline.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+
+use super::batch::{self, BatchEvent};
+use super::build::Builds;
+use super::executor::{Executor, RunSpec};
+use super::installed_backend::InstalledBackend;
+use super::local::{LocalExecutor, ReadyBackend, SuiteListing, read_baseline};
+use super::probe;
+use super::process::{ExecContext, Worker};
+use super::test_list::TestList;
+use crate::backend::is_gpu;
+use crate::config::resolve;
+use crate::config::suite::Suite;
+use crate::model::attempt::{Attempt, Conditions, Purpose};
+use crate::model::event::Silent;
+use crate::model::outcome::{Outcome, Status};
+use crate::model::probe::Health;
+use crate::model::report::OtherAttempt;
+use crate::model::test_result::{LISTING, TestResult};
+use crate::policy::baseline::Baseline;
+use crate::policy::judge::{Known, judge, serves_as_fixture};
+use crate::policy::quarantine::{Predecessors, RecheckPlan, RecheckResult, Rechecker, TargetRun};
+use crate::policy::schedule::{BackendQueues, BatchSize, Item, Next, Queue, Scheduler};
+use crate::policy::select::{Graph, is_included};
+
+pub struct Targeted<'c> {
+    pub worker: Worker<'c>,
+    pub backend: ReadyBackend,
+    pub conditions: Conditions,
+    purpose: Purpose,
+    builds: Builds,
+    suites: HashMap<String, Arc<ListedSuite>>,
+}
+
+pub struct ListedSuite {
+    suite: Box<Suite>,
+    pub tests: Arc<TestList>,
+    baseline: Baseline,
+}
+
+pub enum Located {
+    Test(Arc<ListedSuite>, u32),
+    /// Its suite crashed or hung while it listed its tests.
+    Crashed(Box<Attempt>),
+    Missing,
+}
+
+impl<'c> Targeted<'c> {
+    /// With no `device`, on the first that the matrix lists or the probe finds.
+    pub fn new(
+        context: &'c ExecContext<'c>,
+        installed: InstalledBackend,
+        device: Option<&str>,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let mut worker = Worker::new(context)?;
+        let mut device =
+            device.map(str::to_owned).or_else(|| Some(installed.listed_devices().first()?.id.clone()));
+        if device.is_none() && is_gpu(&installed.backend) {
+            let mut found = probe::survey(&mut worker, &installed, &[])?.devices;
+            found.sort_by_key(|(_, result)| !result.health.is_healthy());
+            device = found.first().map(|(device, _)| device.id.clone());
+        }
+        let conditions = Conditions { device: device.map(Into::into), ..Conditions::default() };
+        let (backend, builds, suites) = (ReadyBackend::new(installed), Builds::default(), HashMap::new());
+        Ok(Self { worker, backend, conditions, purpose, builds, suites })
+    }
+
+    pub fn executor(&mut self) -> LocalExecutor<'_, 'c> {
+        LocalExecutor { worker: &mut self.worker, backends: std::slice::from_ref(&self.backend) }
+    }
+
+    /// One try.
+    pub fn probe(&mut self) -> Result<Health> {
+        let (name, device) = (self.backend.installed.backend.name.clone(), self.conditions.device.clone());
+        Ok(self.executor().try_probe(&name, device.as_ref())?)
+    }
+
+    /// Finds `SUITE/NAME`. Each suite is built and listed once.
+    pub fn locate(&mut self, id: &str) -> Result<Located> {
+        let (suite_name, name) = id.split_once('/').unwrap_or((id, ""));
+        if !self.suites.contains_key(suite_name) {
+            let context = self.worker.context;
+            let suite = context.project.matrix.suites.get(suite_name);
+            let Some(suite) = suite.filter(|suite| resolve::runs_on(suite, &self.backend.installed.backend))
+            else {
+                return Ok(Located::Missing);
+            };
+            let device = self.conditions.device.as_ref();
+            match self.backend.list(&mut self.worker, &mut self.builds, suite, device, &Silent)? {
+                SuiteListing::Crashed(attempt) => return Ok(Located::Crashed(attempt)),
+                SuiteListing::Tests(suite, tests, _) => {
+                    context.watch_strays(&self.backend.installed.backend.name, &suite);
+                    let baseline = read_baseline(&suite)?;
+                    self.suites
+                        .insert(suite_name.to_owned(), Arc::new(ListedSuite { suite, tests, baseline }));
+                }
+            }
+        }
+        let listed = &self.suites[suite_name];
+        Ok(listed
+            .tests
+            .find(&[name.to_owned()])
+            .pop()
+            .map_or(Located::Missing, |case| Located::Test(listed.clone(), case)))
+    }
+
+    /// The tests of a suite that [`Self::locate`] has listed.
+    pub fn ids(&self, suite: &str) -> Vec<String> {
+        let ids = |tests: &TestList| (0..tests.cases.len() as u32).map(|case| tests.id(case)).collect();
+        self.suites.get(suite).map_or_else(Vec::new, |listed| ids(&listed.tests))
+    }
+
+    /// Runs `SUITE/NAME` once. `None` where there is no such test.
+    pub fn test(&mut self, id: &str, before: &Predecessors) -> Result<Option<TargetRun>> {
+        let (suite, name) = id.split_once('/').unwrap_or((id, ""));
+        let attempt = match self.locate(id)? {
+            Located::Test(listed, case) => return self.run(&listed, case, before).map(Some),
+            Located::Crashed(attempt) => *attempt,
+            Located::Missing if name == LISTING && self.suites.contains_key(suite) => {
+                Attempt::with_status(Status::Pass)
+            }
+            Located::Missing => return Ok(None),
+        };
+        let target = Some(self.judged(&suite.into(), LISTING, vec![attempt], &[]));
+        Ok(Some(TargetRun { target, failed_others: Vec::new() }))
+    }
+
+    fn judged(
+        &self,
+        suite: &Arc<str>,
+        name: &str,
+        attempts: Vec<Attempt>,
+        baseline: &[Outcome],
+    ) -> TestResult {
+        let backend = self.backend.installed.backend.name.as_str().into();
+        let mut result = TestResult { attempts, ..TestResult::new(&backend, suite, name) };
+        judge(&mut result, Known { baseline, entries: &[] });
+        result
+    }
+
+    fn run(&mut self, listed: &ListedSuite, target: u32, before: &Predecessors) -> Result<TargetRun> {
+        let graph = Graph::new(&listed.tests.cases);
+        let item =
+            |case| Item { case, rules: graph.rules(&listed.suite, case).map(Arc::new), ..Item::default() };
+        let queue = Queue::new(graph.select(|case| case == target).into_iter().map(item).collect(), 1, None);
+        let mut scheduler = Scheduler::new(vec![BackendQueues::new(1, 1, true, vec![queue])], 1);
+        let mut run = TargetRun::default();
+        while let Next::Run(assignment) = scheduler.next() {
+            let case = assignment.items[0].case;
+            let before = if case == target { listed.predecessors(case, before) } else { Vec::new() };
+            let result =
+                self.run_after(listed, case, before, assignment.is_exclusive(), &mut run.failed_others)?;
+            scheduler.ended(0, 0, case, serves_as_fixture(&result));
+            scheduler.finish(assignment, |_| false);
+            if case == target {
+                run.target = Some(result);
+            } else if result.actual().is_failure() {
+                run.failed_others.push(result);
+            }
+        }
+        Ok(run)
+    }
+
+    /// Runs `before` and `case` in one process. A predecessor that ends it early is left out of the next.
+    fn run_after(
+        &mut self,
+        listed: &ListedSuite,
+        case: u32,
+        mut cases: Vec<u32>,
+        exclusive: bool,
+        failed_others: &mut Vec<TestResult>,
+    ) -> Result<TestResult> {
+        let (backend, conditions) = (self.backend.installed.backend.name.clone(), self.conditions.clone());
+        let (tests, purpose) = (&*listed.tests, self.purpose);
+        cases.push(case);
+        loop {
+            let spec = RunSpec {
+                backend: &backend,
+                tests,
+                cases: &cases,
+                purpose,
+                conditions: &conditions,
+                exclusive,
+            };
+            let (mut passed, size) = (Vec::new(), BatchSize { now: cases.len(), limit: tests.batch_limit });
+            let mut result = batch::run(&mut self.executor(), &spec, size, &mut |event| {
+                if let BatchEvent::Passed(other, attempt) = event {
+                    passed.extend((other == case).then_some((case, attempt)));
+                }
+            });
+            result.error.map_or(Ok(()), Err)?;
+            result.attempts.append(&mut passed);
+            let mut judged = |case: u32| {
+                let attempts =
+                    result.attempts.extract_if(.., |(other, _)| *other == case).map(|(_, it)| it).collect();
+                self.judged(
+                    &tests.suite,
+                    tests.name(case),
+                    attempts,
+                    listed.baseline.expected(&tests.case(case).name),
+                )
+            };
+            let (own, count) = (judged(case), cases.len());
+            cases.retain(|&other| {
+                let other = judged(other);
+                let has_failed = other.actual().is_failure();
+                failed_others.extend(has_failed.then_some(other));
+                !has_failed
+            });
+            if !own.attempts.is_empty() {
+                return Ok(own);
+            }
+            if count == 1 {
+                bail!("the framework of {} gave no result", tests.id(case));
+            }
+            if cases.len() == count {
+                cases = vec![case];
+            }
+        }
+    }
+}
+
+impl ListedSuite {
+    /// Those that are named and, up to their count, the tests that are listed before them.
+    fn predecessors(&self, case: u32, before: &Predecessors) -> Vec<u32> {
+        let can_share = |other: &u32| {
+            let other = self.tests.case(*other);
+            other.batchable() && is_included(&self.suite, &other.name) && self.tests.batch_limit > 1
+        };
+        let mut cases = self.tests.find(&before.last);
+        cases.retain(|other| *other < case && can_share(other));
+        let missing = before.count.saturating_sub(cases.len());
+        let more: Vec<u32> = (0..case)
+            .rev()
+            .filter(|other| can_share(other) && !cases.contains(other))
+            .take(missing)
+            .collect();
+        cases.extend(more);
+        cases.sort_unstable();
+        cases
+    }
+}
+
+impl Rechecker for Targeted<'_> {
+    fn probe(&mut self) -> Result<Health> {
+        self.probe()
+    }
+
+    fn test(&mut self, id: &str, before: &Predecessors) -> Result<Option<TargetRun>> {
+        self.test(id, before)
+    }
+}
+
+/// The context keeps the attempt that broke, for the report of a run.
+pub fn recheck_on(
+    context: &ExecContext<'_>,
+    installed: Result<InstalledBackend>,
+    plan: &RecheckPlan,
+) -> RecheckResult {
+    let targeted = installed
+        .and_then(|installed| Targeted::new(context, installed, plan.device.as_deref(), Purpose::Recheck));
+    let mut targeted = match targeted {
+        Ok(targeted) => targeted,
+        Err(error) => return RecheckResult::Undecided(format!("{error:#}")),
+    };
+    let result = plan.run(&mut targeted);
+    if let RecheckResult::Broke { subject, attempt, .. } = &result {
+        let backend = &targeted.backend.installed.backend.name;
+        context.keep(OtherAttempt::new(backend, format!("recheck of {subject}"), (**attempt).clone()));
+    }
+    result
+}

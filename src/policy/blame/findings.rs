@@ -1,0 +1,113 @@
+//! Turns blamed crashes into findings, from which quarantine entries are made.
+
+use std::collections::BTreeMap;
+
+use super::tally::{Weighed, evidence};
+use crate::config::quarantine::Trigger;
+use crate::model::attempt::{Attempt, Excuse, Experiment, Purpose};
+use crate::model::crash::{Crash, Rule};
+use crate::model::quarantine::{Finding, Scope};
+use crate::model::test_result::TestResult;
+use crate::model::text::count;
+
+/// The first crash of one signature in one test.
+#[derive(Clone, Copy)]
+struct Occurrence<'r> {
+    test: &'r TestResult,
+    attempt: &'r Attempt,
+    crash: &'r Crash,
+    is_quarantined: bool,
+}
+
+impl Occurrence<'_> {
+    fn crashes_alone(&self) -> bool {
+        let is_alone = |attempt: &&Attempt| match attempt.purpose {
+            Purpose::Experiment(experiment) => experiment == Experiment::Alone,
+            _ => attempt.conditions.preceded_by.is_empty(),
+        };
+        let mut crashes = self.test.attempts.iter().filter(is_alone).filter_map(Attempt::crash);
+        crashes.any(|crash| crash.signature == self.crash.signature)
+    }
+}
+
+/// `earlier` are the findings that the same results gave before, as in a shard.
+pub fn of(crashed: &[&TestResult], tally: &Weighed<'_>, earlier: &[Finding]) -> Vec<Finding> {
+    if tally.trigger == Trigger::Never {
+        return Vec::new();
+    }
+    let mut groups: BTreeMap<Option<&String>, Vec<Occurrence<'_>>> = BTreeMap::new();
+    for &test in crashed {
+        for (attempt, failure) in test.failures() {
+            let Some(crash) = evidence(attempt, failure).filter(|it| it.rule != Some(Rule::BrokenProbe))
+            else {
+                continue;
+            };
+            let group = groups.entry(crash.signature.as_ref()).or_default();
+            if group.last().is_none_or(|last| !std::ptr::eq(last.test, test)) {
+                let is_quarantined = failure.excuse == Some(Excuse::Quarantine);
+                group.push(Occurrence { test, attempt, crash, is_quarantined });
+            }
+        }
+    }
+    let mut groups: Vec<Vec<Occurrence<'_>>> = groups.into_values().collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+
+    if tally.any_crash_applies() {
+        let crashed = count(tally.crashed_tests(), "test");
+        let reason =
+            |headline| format!("{crashed} crashed, and `trigger` is `any-crash`; among them {headline}");
+        return Vec::from_iter(finding(&groups.concat(), Scope::Backend, None, reason));
+    }
+    let mut findings = Vec::new();
+    for group in &groups {
+        let by_rule = |rule| group.iter().copied().filter(move |it| it.crash.rule == Some(rule));
+        let alike: Vec<_> = by_rule(Rule::ManyTests).collect();
+        let reason = |headline| format!("{headline} in {}", count(alike.len(), "test"));
+        findings.extend(finding(&alike, Scope::Backend, Some(Rule::ManyTests), reason));
+        for one in by_rule(Rule::Regression) {
+            let scope = Scope::Test(one.test.id());
+            // A test that an earlier run quarantined is no news.
+            if !one.is_quarantined
+                || earlier.iter().any(|it| *it.backend == *one.test.backend && it.scope == scope)
+            {
+                let reason =
+                    |headline| format!("{headline}, in a test that passed before the backend changed");
+                findings.extend(finding(&[one], scope, Some(Rule::Regression), reason));
+            }
+        }
+    }
+    findings
+}
+
+/// A finding that shows the first of `all`.
+fn finding(
+    all: &[Occurrence<'_>],
+    scope: Scope,
+    rule: Option<Rule>,
+    reason: impl FnOnce(String) -> String,
+) -> Option<Finding> {
+    let first = all.first()?;
+    let mut finding = Finding {
+        backend: first.test.backend.to_string(),
+        scope,
+        rule,
+        reason: reason(first.crash.headline()),
+        crash: Some(first.crash.clone()),
+        command: first.attempt.command.clone(),
+        log: first.attempt.log.clone(),
+        ..Finding::default()
+    };
+    for one in all {
+        let id = one.test.id();
+        if !one.crashes_alone() {
+            finding.preceded_by.insert(id.clone(), one.attempt.conditions.preceded_by.clone());
+        }
+        if !finding.tests.contains(&id) {
+            let (crashes, attempts) = one.test.detail.as_ref().map_or((1, 1), |it| (it.crashes, it.attempts));
+            finding.crashes += crashes.max(1);
+            finding.attempts += attempts.max(1);
+            finding.tests.push(id);
+        }
+    }
+    Some(finding)
+}

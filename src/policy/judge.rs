@@ -1,0 +1,155 @@
+//! Which of a test's failures are excused, and what its attempts add up to.
+//!
+//! An excuse covers one failure. The gravest failure without one is the test's outcome.
+
+mod notes;
+#[cfg(test)]
+mod tests;
+
+use crate::model::attempt::{Attempt, Excuse, Failure, Purpose};
+use crate::model::crash::Site;
+use crate::model::outcome::{Outcome, Status};
+use crate::model::quarantine::Listed;
+use crate::model::test_result::{Detail, TestResult};
+
+/// What is known to be wrong with one test.
+#[derive(Clone, Copy, Default)]
+pub struct Known<'a> {
+    /// The kinds of failure that its baseline lists.
+    pub baseline: &'a [Outcome],
+    /// The quarantine's entries for it.
+    pub entries: &'a [Listed],
+}
+
+/// Gives each failure its excuse, and fills in the test's other fields. It may run again after more attempts.
+pub fn judge(test: &mut TestResult, known: Known<'_>) {
+    for attempt in test.attempts.iter_mut().filter(|it| it.status == Status::Pass) {
+        attempt.failures.clear();
+        if !known.baseline.is_empty() && !attempt.purpose.is_experiment() {
+            attempt.failures.push(Failure { kind: Status::XPass, ..Failure::default() });
+        }
+    }
+    // From the last attempt back, since what came later can excuse what came before.
+    let mut later = Later::default();
+    for attempt in test.attempts.iter_mut().rev().filter(|it| !it.purpose.is_experiment()) {
+        for index in 0..attempt.failures.len() {
+            attempt.failures[index].excuse = excuse(attempt, &attempt.failures[index], later, known);
+        }
+        later.ran_on_healthy_device |= !attempt.on_unhealthy_device && attempt.status != Status::Skip;
+        later.retry_passed |=
+            attempt.purpose == Purpose::Retry && attempt.status == Status::Pass && !attempt.has_failed();
+    }
+    count(test);
+    decide_outcome(test);
+    notes::write(test);
+}
+
+#[derive(Clone, Copy, Default)]
+struct Later {
+    ran_on_healthy_device: bool,
+    retry_passed: bool,
+}
+
+fn excuse(attempt: &Attempt, failure: &Failure, later: Later, known: Known<'_>) -> Option<Excuse> {
+    let is_own = !failure.of_process && attempt.status != Status::Pass;
+    if is_own && known.baseline.contains(&failure.kind.into()) {
+        Some(Excuse::Baseline)
+    } else if later.ran_on_healthy_device && device_may_explain(attempt, failure) {
+        Some(Excuse::UnhealthyDevice)
+    } else if later.retry_passed && is_own && failure.kind != Status::XPass {
+        Some(Excuse::Retry)
+    } else {
+        known.entries.iter().any(|entry| is_quarantined_for(entry, failure)).then_some(Excuse::Quarantine)
+    }
+}
+
+/// No device explains a crash in the project's own libraries.
+pub fn device_may_explain(attempt: &Attempt, failure: &Failure) -> bool {
+    attempt.on_unhealthy_device && failure.fatal_crash().is_none_or(|crash| crash.site != Site::Project)
+}
+
+/// A manual entry names no crash, and excuses any failure of the test's own.
+fn is_quarantined_for(entry: &Listed, failure: &Failure) -> bool {
+    match &entry.signature {
+        Some(known) => failure.fatal_crash().is_some_and(|crash| crash.has_signature(Some(known))),
+        None => entry.manual && !failure.of_process,
+    }
+}
+
+/// Whether a baseline leaves any of the attempt's failures standing.
+pub fn is_unexpected(attempt: &Attempt) -> bool {
+    attempt.failures.iter().any(|failure| failure.excuse != Some(Excuse::Baseline))
+}
+
+fn count(test: &mut TestResult) {
+    let (mut attempts, mut failures, mut crashes, mut total_ms) = (0, 0, 0, 0);
+    let (mut strays, mut leaked) = (Vec::new(), 0);
+    for attempt in test.counted_attempts() {
+        attempts += 1;
+        failures += u32::from(is_unexpected(attempt));
+        crashes += u32::from(is_unexpected(attempt) && attempt.status == Status::Crash);
+        total_ms += attempt.duration_ms;
+        strays.extend(attempt.stray_files.iter().cloned());
+        leaked = attempt.leaked_processes.max(leaked);
+    }
+    strays.sort();
+    strays.dedup();
+    (test.stray_files, test.leaked_processes) = (strays, leaked);
+    test.duration_ms = total_ms / u64::from(attempts).max(1);
+    let is_plain = |it: &Attempt| !it.has_failed() && it.message.is_none() && it.temp.is_none();
+    test.detail = (attempts > 1 || !test.attempts.iter().all(is_plain))
+        .then(|| Box::new(Detail { attempts, failures, crashes, ..Detail::default() }));
+}
+
+/// How much a failure says about its test, by its excuse. A wrong result from a dying device says nothing.
+fn weight(failure: &Failure) -> Option<u8> {
+    match failure.excuse {
+        None => Some(4),
+        Some(Excuse::Quarantine) => Some(3),
+        Some(Excuse::UnhealthyDevice) if failure.crash.is_none() => None,
+        Some(Excuse::Retry | Excuse::UnhealthyDevice) => Some(2),
+        Some(Excuse::Baseline) => Some(1),
+    }
+}
+
+/// The attempt that a report shows for a test, with the failure that decides the outcome if one does.
+pub fn deciding(test: &TestResult) -> Option<(&Attempt, Option<&Failure>)> {
+    let weighed = test.failures().filter(|(_, failure)| weight(failure).is_some());
+    match weighed.rev().max_by_key(|(_, failure)| (weight(failure), failure.kind)) {
+        Some((attempt, failure)) => Some((attempt, Some(failure))),
+        None => {
+            let clean = test.counted_attempts().filter(|attempt| !attempt.has_failed());
+            Some((clean.rev().max_by_key(|attempt| attempt.status)?, None))
+        }
+    }
+}
+
+/// Sets the outcome, and the fields that show it, from the failures and their excuses.
+pub fn decide_outcome(test: &mut TestResult) {
+    let mut detail = test.detail.take();
+    let Some((attempt, failure)) = deciding(test) else { return test.detail = detail };
+    let excuse = failure.and_then(|failure| failure.excuse);
+    let (outcome, actual) = match (failure, excuse) {
+        (None, _) => (attempt.status.into(), None),
+        (Some(failure), Some(Excuse::Baseline)) => (Outcome::Xfail, Some(failure.kind.into())),
+        (Some(_), Some(Excuse::Retry | Excuse::UnhealthyDevice)) => (Outcome::Flaky, None),
+        (Some(failure), _) => {
+            (failure.kind.into(), (attempt.status == Status::Pass).then_some(Outcome::Pass))
+        }
+    };
+    if let Some(detail) = &mut detail {
+        detail.message.clone_from(failure.map_or(&attempt.message, |failure| &failure.message));
+        detail.command = failure.and_then(|_| attempt.command.clone());
+        detail.actual = actual;
+        detail.on_unhealthy_device = attempt.on_unhealthy_device && outcome.is_failure();
+    }
+    let crash = failure.and_then(|failure| failure.crash.clone());
+    (test.log, test.device) = (attempt.log.clone(), attempt.conditions.device.clone());
+    (test.outcome, test.quarantined) = (outcome, excuse == Some(Excuse::Quarantine));
+    (test.crash, test.detail) = (crash, detail);
+}
+
+/// Whether the tests that need this one may run. No excuse makes a failed set-up work.
+pub fn serves_as_fixture(test: &TestResult) -> bool {
+    !test.actual().is_failure() && test.outcome != Outcome::NotRun
+}

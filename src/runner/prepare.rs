@@ -1,0 +1,188 @@
+//! Gets a backend ready for its tests: installs and probes it, and builds and lists its suites.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::backend_plan::{BackendPlan, suites_for};
+use super::backend_run::BackendRun;
+use super::state::RunState;
+use super::suite_run::SuiteRun;
+use super::task::RunTask;
+use crate::backend::support_for;
+use crate::config::backend::Backend;
+use crate::config::suite::Suite;
+use crate::exec::build::Builds;
+use crate::exec::executor::Executor;
+use crate::exec::fingerprint;
+use crate::exec::local::{LocalExecutor, ReadyBackend, SuiteListing, read_baseline};
+use crate::exec::probe::{self, Survey};
+use crate::exec::process::{Worker, file_id};
+use crate::exec::slot::slots_per_device;
+use crate::model::code::quick_hash;
+use crate::model::event::Event;
+use crate::model::probe::ProbeTime;
+use crate::model::quarantine::Listed;
+use crate::model::report::BackendStatus;
+use crate::model::test_result::LISTING;
+use crate::policy::backend::BackendHealth;
+use crate::policy::changes;
+use crate::policy::device::DeviceState;
+use crate::policy::select::ShardAssigner;
+use crate::project::shown;
+
+/// In the journal, so that it is taken for no worker of an earlier part of the run.
+const WORKER: u32 = u32::MAX - 1;
+
+pub struct Preparer<'p, 'a, 'c> {
+    pub task: &'p RunTask<'p>,
+    pub state: &'p mut RunState<'a>,
+    pub worker: &'p mut Worker<'c>,
+    pub builds: Builds,
+}
+
+impl Preparer<'_, '_, '_> {
+    /// Adds the backend to the state. `None` where it was not even installed.
+    pub fn prepare(&mut self, mut plan: BackendPlan) -> Result<Option<ReadyBackend>> {
+        let (task, project) = (self.task, self.task.context.project);
+        let backend = project.backend(&plan.backend)?;
+        let mut health = BackendHealth::new(plan.report(project, backend));
+        let is_tested = health.report.is_tested();
+        health.may_be_absent = backend.optional && task.options.backends.is_empty();
+        health.last_healthy = plan.healthy.take().filter(|_| is_tested);
+        let key =
+            |suite: &Suite| Some((suite.name.clone(), project.matrix.suite_keys.get(&suite.name)?.clone()));
+        health.suite_keys = suites_for(project, task.options, backend).filter_map(key).collect();
+        let at = self.state.backends.len();
+        self.state.backends.push(BackendRun::new(health));
+
+        let mut ready = is_tested.then(|| self.install_and_probe(at, backend, &plan)).and_then(|ready| {
+            let stop = |why| self.state.backends[at].health.stop(BackendStatus::Unavailable, why);
+            match task.context.cancel.signal() {
+                Some(_) => Err("the run was stopped before its probe ended".to_owned()),
+                None => ready.map_err(|error| format!("{error:#}")),
+            }
+            .map_err(stop)
+            .ok()
+        });
+        let run = &mut self.state.backends[at];
+        run.is_stopped = ready.is_none() || run.usable_device().is_none();
+        run.health.report.fallback &= !run.is_stopped;
+        task.observer.event(Event::Backend(&run.health.report));
+
+        let mut assigner = task.options.shard.map(ShardAssigner::new);
+        for suite in suites_for(project, task.options, backend) {
+            let (Some(ready), Some(device)) = (&mut ready, self.state.backends[at].usable_device()) else {
+                break;
+            };
+            match self.add_suite((at, device), ready, &mut plan, assigner.as_mut(), suite) {
+                _ if task.context.cancel.signal().is_some() => break,
+                Ok(()) => {}
+                Err(error) => self.state.recorder.error(format!("{error:#}")),
+            }
+        }
+        Ok(ready)
+    }
+
+    fn install_and_probe(
+        &mut self,
+        at: usize,
+        backend: &Backend,
+        plan: &BackendPlan,
+    ) -> Result<ReadyBackend> {
+        let (task, project) = (self.task, self.task.context.project);
+        let ready = ReadyBackend::new(plan.install(task, backend)?);
+        task.observer.event(Event::Step(&format!("probing {}", backend.name)));
+        let is_here = |entry: &&Listed| entry.host.as_ref().is_none_or(|host| *host == project.host);
+        let entries: Vec<&Listed> = plan.devices.iter().filter(is_here).collect();
+        let skip: Vec<String> = entries.iter().filter_map(|entry| entry.device.clone()).collect();
+        let Survey { whole, devices, skipped, hardware, facts } =
+            probe::survey(self.worker, &ready.installed, &skip)?;
+
+        let run = &mut self.state.backends[at];
+        let fingerprint = fingerprint::of(project, &ready.installed, &facts);
+        run.side = changes::side_key(&fingerprint);
+        run.slots = slots_per_device(&ready.installed, devices.first().map(|(device, _)| device));
+        run.health.hardware_of = hardware.then(|| project.host.clone());
+        let report = &mut run.health.report;
+        (report.platform, report.vendor, report.fingerprint) =
+            (facts.platform, facts.vendor, Some(fingerprint));
+        (report.device, report.driver) = (facts.device, facts.driver);
+        facts.warnings.into_iter().for_each(|warning| self.state.recorder.warn(warning));
+
+        let is_present =
+            |entry: &&Listed| skipped.iter().any(|device| entry.device.as_ref() == Some(&device.id));
+        let entries: Vec<&Listed> = entries.into_iter().filter(is_present).collect();
+        let devices = if whole.health.is_healthy() { devices } else { Vec::new() };
+        for (device, _) in &devices {
+            run.health.device_mut(&device.id).name.clone_from(&device.name);
+            run.devices.push(DeviceState::new(Some(device.id.as_str().into()), true));
+        }
+        for entry in entries.iter().filter(|_| whole.health.is_healthy()) {
+            let device = run.health.device_mut(entry.device.as_deref().unwrap_or_default());
+            device.unhealthy = Some(format!("quarantined: {}", entry.reason));
+        }
+        match entries.first().filter(|_| whole.health.is_healthy()) {
+            _ if !devices.is_empty() => {}
+            Some(entry) => {
+                run.health.stop(BackendStatus::Quarantined, format!("no device is left: {}", entry.reason))
+            }
+            None => run.devices.push(DeviceState::new(None, support_for(backend.kind).may_be_hardware())),
+        }
+        self.state.record_probe(at, None, ProbeTime::BeforeTests, whole);
+        for (device, result) in devices {
+            self.state.record_probe(at, Some(&device.id.as_str().into()), ProbeTime::BeforeTests, result);
+        }
+        Ok(ready)
+    }
+
+    fn add_suite(
+        &mut self,
+        (at, device): (usize, usize),
+        ready: &mut ReadyBackend,
+        plan: &mut BackendPlan,
+        assigner: Option<&mut ShardAssigner>,
+        suite: &Suite,
+    ) -> Result<()> {
+        let (task, state) = (self.task, &mut *self.state);
+        let (name, device): (Arc<str>, _) =
+            (state.backends[at].name.clone(), state.backends[at].devices[device].id.clone());
+        let (suite, tests, warnings) =
+            match ready.list(self.worker, &mut self.builds, suite, device.as_ref(), task.observer)? {
+                SuiteListing::Tests(suite, tests, warnings) => (suite, tests, warnings),
+                SuiteListing::Crashed(mut attempt) => {
+                    let test = state.backends[at].add_unlisted(&suite.name.as_str().into(), LISTING);
+                    attempt.loaded = None;
+                    state.record_attempts(WORKER, at, vec![(test, *attempt)]);
+                    let mut executor =
+                        LocalExecutor { worker: self.worker, backends: std::slice::from_ref(ready) };
+                    let result = executor.probe(&name, device.as_ref())?;
+                    state.record_probe(at, device.as_ref(), ProbeTime::MidRun, result);
+                    return Ok(());
+                }
+            };
+        warnings.into_iter().for_each(|warning| state.recorder.warn(warning));
+        if let Some(file) = suite.baseline.as_deref().map(Path::new).filter(|file| !file.exists()) {
+            let file = shown(file);
+            state
+                .recorder
+                .warn(format!("the baseline {file} does not exist; `ci-orch baseline update` writes it"));
+        }
+        let has_tests = !tests.cases.is_empty();
+        let mut run = SuiteRun::plan(task.options, plan, assigner, &suite, tests, read_baseline(&suite)?)?;
+        let is_narrowed = task.options.filter.is_some() || task.options.rerun_failed;
+        if has_tests && !is_narrowed && run.report.as_ref().is_some_and(|report| report.selected == 0) {
+            let suite = &suite.name;
+            state.recorder.warn(format!("`include` and `exclude` leave no test of suite {suite} on {name}"));
+        }
+        // A process that is not traced does not tell which files it loaded, and a script's are not all known.
+        let program = suite.path.as_deref().map(Path::new).filter(|path| path.is_file()).and_then(file_id);
+        let commit = task.context.project.git().commit.clone();
+        run.inputs = quick_hash(
+            [Some(state.backends[at].side.to_string()), program, commit].map(Option::unwrap_or_default),
+        );
+        state.backends[at].suites.push(run);
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! Brings the state of a resumed run to where its journal ends.
+//!
+//! An attempt counts again only if nothing that it depended on has changed. It is judged anew, by today's
+//! baseline. The evidence of one that no longer counts stays in the report.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::state::RunState;
+use crate::model::attempt::{Attempt, Failure, Purpose};
+use crate::model::code::{CodeFingerprint, Files, Provenance};
+use crate::model::crash::Crash;
+use crate::model::fingerprint::FileIds;
+use crate::model::journal::{JournalEntry, TestAttempt, TestKey};
+use crate::model::outcome::Status;
+use crate::model::probe::ProbeTime;
+use crate::model::report::OtherAttempt;
+use crate::model::test_result::{LISTING, TestResult};
+use crate::policy::device::TestId;
+
+const SUSPECT: &str =
+    "it was running when ci-orch or the host died, so it is a suspect and was not run again";
+/// Stands for the workers of an earlier part of the run, in the entries that close what they left open.
+const NO_WORKER: u32 = u32::MAX;
+
+/// What restoring needs from outside.
+pub struct Surroundings<'a> {
+    /// The id that a file has now.
+    pub file_id: &'a dyn Fn(&str) -> Option<String>,
+    /// Writes a log for a test that left none, and gives its path.
+    pub write_log: &'a dyn Fn(&TestKey, &str) -> Option<String>,
+    /// This is a Slurm job, which may be ended for no fault of its tests.
+    pub in_job: bool,
+}
+
+pub fn restore(
+    state: &mut RunState<'_>,
+    entries: impl Iterator<Item = JournalEntry>,
+    surroundings: &Surroundings<'_>,
+) {
+    let mut restorer = Restorer { state, surroundings, known: Known::default(), open: Open::default() };
+    entries.for_each(|entry| restorer.take(entry));
+    restorer.close_open_tests();
+    for backend in &mut state.backends {
+        // The probe that began this part of the run answers for what was waiting for one.
+        for at in 0..backend.devices.len() {
+            let device = &mut backend.devices[at];
+            if device.is_healthy() {
+                device.set_healthy(device.start_probe());
+            } else {
+                let suspects = device.set_unhealthy(ProbeTime::BeforeTests);
+                backend.blame_device(suspects);
+            }
+        }
+        for suite in backend.suites.iter().filter(|suite| suite.report.is_some()) {
+            let (backend, key) = (backend.name.clone(), suite.inputs);
+            state.recorder.journal.append(&JournalEntry::Inputs {
+                backend,
+                suite: suite.tests.suite.clone(),
+                key,
+            });
+        }
+    }
+}
+
+struct Restorer<'r, 'a> {
+    state: &'r mut RunState<'a>,
+    surroundings: &'r Surroundings<'r>,
+    known: Known,
+    open: Open,
+}
+
+#[derive(Default)]
+struct Known {
+    /// By backend and suite.
+    tests: HashMap<(Arc<str>, Arc<str>), HashMap<String, TestId>>,
+    inputs: HashMap<(Arc<str>, Arc<str>), u32>,
+    changed_files: HashSet<(u32, u32)>,
+    code: HashMap<u32, CodeFingerprint>,
+}
+
+/// What workers had in hand.
+#[derive(Default)]
+struct Open {
+    running: BTreeMap<u32, (TestKey, Purpose)>,
+    seen: BTreeMap<u32, Vec<TestAttempt>>,
+    /// From a journal of format 1, which names no worker.
+    started: Vec<TestKey>,
+    lost: Vec<TestKey>,
+}
+
+impl Restorer<'_, '_> {
+    fn take(&mut self, entry: JournalEntry) {
+        match entry {
+            JournalEntry::Inputs { backend, suite, key } => {
+                self.known.inputs.insert((backend, suite), key);
+            }
+            JournalEntry::File { path, id, library_of } => {
+                if (self.surroundings.file_id)(&path).as_ref() != Some(&id) {
+                    self.known.changed_files.extend(Files::of([(&path, &id)]).pairs());
+                } else if let Some(backend) = library_of.and_then(|name| self.backend(&name)) {
+                    self.state.backends[backend]
+                        .health
+                        .add_files(&FileIds::from([(path, id)]), &Files::default());
+                }
+            }
+            JournalEntry::Code(index, code) => {
+                self.state.recorder.restore_code(index, code.clone());
+                self.known.code.insert(index, code);
+            }
+            JournalEntry::Running { worker, test, purpose } => {
+                drop(self.open.running.insert(worker, (test, purpose)))
+            }
+            JournalEntry::Seen { worker, seen } => self.open.seen.entry(worker).or_default().push(*seen),
+            JournalEntry::Passed(one) => {
+                self.open.running.retain(|_, (test, _)| *test != one.test);
+                self.add(*one);
+            }
+            JournalEntry::Ended { worker, attempts } => {
+                if worker == NO_WORKER {
+                    self.open = Open { lost: std::mem::take(&mut self.open.lost), ..Open::default() };
+                }
+                self.open.running.remove(&worker);
+                self.open.seen.remove(&worker);
+                attempts.into_iter().for_each(|one| self.add(one));
+            }
+            JournalEntry::Lost(test) => self.open.lost.push(test),
+            JournalEntry::Probe { backend, device, time, result } => {
+                let Some(at) = self.backend(&backend) else { return };
+                let backend = &mut self.state.backends[at];
+                backend.add_probe(&mut self.state.recorder, device.as_ref(), time, &result);
+                let probed = backend.find_device(device.as_ref()).filter(|_| time == ProbeTime::MidRun);
+                if let Some(device) = probed.map(|at| &mut backend.devices[at]) {
+                    device.set_healthy(device.start_probe());
+                }
+            }
+
+            JournalEntry::Crash(crash) => self.state.recorder.seen_crashes.push(*crash),
+            JournalEntry::Started(backend, suite, name) => {
+                self.open.started.push(TestKey(backend, suite, name))
+            }
+            JournalEntry::Abandoned(backend, suite, name) => {
+                let key = TestKey(backend, suite, name);
+                self.open.started.retain(|test| *test != key);
+            }
+            JournalEntry::Finished(result, provenance) => self.add_finished(*result, provenance),
+            JournalEntry::Chosen { .. } | JournalEntry::Planned(_) | JournalEntry::Result(_) => {}
+        }
+    }
+
+    fn backend(&self, name: &str) -> Option<usize> {
+        self.state.backends.iter().position(|backend| &*backend.name == name)
+    }
+
+    /// Where a test's attempts go. One whose suite could not be listed this time keeps them as they are.
+    fn find(&mut self, TestKey(backend, suite, name): &TestKey) -> Option<(usize, TestId)> {
+        let at = self.backend(backend)?;
+        let run = &mut self.state.backends[at];
+        let tests = self.known.tests.entry((backend.clone(), suite.clone())).or_insert_with(|| {
+            let runs = run.suites.iter().enumerate().filter(|(_, run)| run.tests.suite == *suite);
+            let names = runs.flat_map(|(suite, run)| {
+                run.tests
+                    .by_name()
+                    .into_iter()
+                    .map(move |(name, case)| (name.to_owned(), TestId { suite, case }))
+            });
+            names.collect()
+        });
+        let is_listed = run.suites.iter().any(|run| run.report.is_some() && run.tests.suite == *suite);
+        if !tests.contains_key(name) && (!is_listed || name == LISTING) {
+            tests.insert(name.clone(), run.add_unlisted(suite, name));
+        }
+        Some((at, *tests.get(name)?))
+    }
+
+    fn is_current(&self, backend: usize, test: TestId, provenance: Option<Provenance>) -> bool {
+        let backend = &self.state.backends[backend];
+        let suite = &backend.suites[test.suite];
+        if suite.report.is_none() {
+            return true;
+        }
+        let inputs = self.known.inputs.get(&(backend.name.clone(), suite.tests.suite.clone()));
+        let is_unchanged = |provenance: Provenance| {
+            let Some(code) = self.known.code.get(&provenance.code) else { return false };
+            let mut files = code.own.pairs().chain(code.system.pairs()).chain(code.backend.pairs());
+            // A journal of format 1 names no files, but those that define the test are known.
+            let sources = suite.tests.case(test.case).plan().sources.iter().filter(|_| inputs.is_none());
+            let sources = sources.map(|path| path.display().to_string());
+            let sources: FileIds = sources
+                .filter_map(|path| Some((path.clone(), (self.surroundings.file_id)(&path)?)))
+                .collect();
+            provenance.command == suite.tests.command_key(test.case)
+                && !files.any(|file| self.known.changed_files.contains(&file))
+                && !Files::of(&sources).differ_from(&code.own)
+        };
+        suite.item(test.case).is_some()
+            && inputs.is_none_or(|key| *key == suite.inputs)
+            && provenance.is_none_or(is_unchanged)
+    }
+
+    fn add(&mut self, TestAttempt { test: key, attempt, provenance }: TestAttempt) {
+        match self.find(&key).filter(|&(backend, test)| self.is_current(backend, test, provenance)) {
+            Some((backend, test)) => {
+                let backend = &mut self.state.backends[backend];
+                if let Some(code) = provenance.and_then(|provenance| self.known.code.get(&provenance.code)) {
+                    backend.health.add_files(&FileIds::new(), &code.own);
+                }
+                // An experiment explains an attempt that may itself no longer count.
+                if !attempt.purpose.is_experiment() || backend.suites[test.suite].record(test.case).is_some()
+                {
+                    backend.add_attempt(test, attempt, provenance);
+                }
+            }
+            None if attempt.has_failed() => {
+                let subject = format!("{}/{}, before it changed", key.1, key.2);
+                self.state.recorder.report.other_attempts.push(OtherAttempt::new(&key.0, subject, attempt));
+            }
+            None => {}
+        }
+    }
+
+    /// A result of format 1 has had all its attempts, and replaces any earlier one.
+    fn add_finished(&mut self, mut result: TestResult, provenance: Option<Provenance>) {
+        let key = TestKey(result.backend.clone(), result.suite.clone(), result.name.clone());
+        self.open.started.retain(|test| *test != key);
+        let Some((backend, test)) = self.find(&key) else { return };
+        self.state.backends[backend].suites[test.suite].records[test.case as usize] = None;
+        result.restore_attempts();
+        for attempt in result.attempts {
+            self.add(TestAttempt { test: key.clone(), attempt, provenance });
+        }
+        let record = self.state.backends[backend].suites[test.suite].records[test.case as usize].as_mut();
+        if let (Some(record), Some(then)) = (record, result.detail) {
+            record.is_done = !then.on_unhealthy_device;
+            let now = record.result.detail_mut();
+            (now.attempts, now.failures, now.crashes) = (then.attempts, then.failures, then.crashes);
+        }
+    }
+
+    /// What was seen counts as it stands. A test that was running, and was not seen to crash, is a suspect.
+    fn close_open_tests(&mut self) {
+        let Open { running, seen, started, lost } = std::mem::take(&mut self.open);
+        let started = started.into_iter().map(|test| (test, Purpose::First));
+        let running: BTreeMap<TestKey, Purpose> = running.into_values().chain(started).collect();
+        let mut attempts: Vec<TestAttempt> = Vec::new();
+        for one in seen.into_values().flatten() {
+            // The same crash, with gdb's backtrace.
+            let file = |it: &TestAttempt| it.attempt.crash().and_then(|crash| crash.backtrace.clone());
+            attempts.retain(|earlier| file(earlier).is_none() || file(earlier) != file(&one));
+            attempts.push(one);
+        }
+        let is_open = !running.is_empty() || !attempts.is_empty();
+        for (test, purpose) in running {
+            if attempts.iter().any(|one| one.test == test) {
+                continue;
+            }
+            if self.surroundings.in_job && !lost.contains(&test) {
+                self.state.recorder.journal.append(&JournalEntry::Lost(test));
+                continue;
+            }
+            let died =
+                Failure::new(Status::Crash, SUSPECT).with_crash(Crash { run_died: true, ..Crash::default() });
+            let log = (self.surroundings.write_log)(&test, &format!("[ci-orch: {SUSPECT}]\n"));
+            let attempt =
+                Attempt { purpose, log, ..Attempt::with_failure(Failure { of_process: true, ..died }) };
+            attempts.push(TestAttempt { test, attempt, provenance: None });
+        }
+        if is_open {
+            let entry = JournalEntry::Ended { worker: NO_WORKER, attempts };
+            self.state.recorder.journal.append(&entry);
+            self.take(entry);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Runs the real decision code against a made-up world, from a seed.
+//!
+//! `scenario` draws the suites and their faults, `world` is the executor and the journal, `drive` runs them
+//! whole, in shards, and killed and resumed, and `oracle` checks each report against what was injected.
+//! `CI_ORCH_SEEDS=A..B` runs other seeds than the usual ones.
+
+mod drive;
+mod oracle;
+mod scenario;
+mod world;
+
+use self::drive::check_seed;
+use self::world::OldFault;
+
+#[test]
+fn no_seed_gives_a_wrong_verdict() {
+    let range = std::env::var("CI_ORCH_SEEDS").unwrap_or_else(|_| "0..20000".into());
+    let (first, end) = range.split_once("..").expect("write CI_ORCH_SEEDS as A..B");
+    let (seeds, threads) = (first.parse::<u64>().unwrap()..end.parse().unwrap(), 2);
+    std::thread::scope(|scope| {
+        for thread in 0..threads {
+            let mine = seeds.clone().skip(thread).step_by(threads);
+            scope.spawn(move || {
+                mine.for_each(|seed| {
+                    check_seed(seed, None).unwrap_or_else(|why| panic!("seed {seed}: {why}"))
+                })
+            });
+        }
+    });
+}
+
+#[test]
+fn the_oracle_finds_each_fault_of_the_first_release() {
+    for (fault, complaint) in [
+        (OldFault::KeepsOnlyTheGravestAttempt, "has no excuse"),
+        (OldFault::RetriesAlone, "has no excuse"),
+        (OldFault::BaselineAbsorbsProcessFailure, "has no excuse"),
+        (OldFault::OtherDeviceReplacesCrash, "is in no report"),
+        (OldFault::ResumeIgnoresEdits, "never ran"),
+        (OldFault::ResumeForgetsProbes, "broke its probe"),
+    ] {
+        let is_found = |seed| check_seed(seed, Some(fault)).is_err_and(|why| why.contains(complaint));
+        assert!((0..20_000).any(is_found), "{fault:?}");
+    }
+}

@@ -1,0 +1,145 @@
+//! Checks a report against what was injected. It shares no rule with `policy`.
+
+use std::collections::HashSet;
+
+use super::scenario::{Act, Scenario, Test};
+use super::world::{Fact, Place, Truth, number};
+use crate::config::quarantine::Trigger;
+use crate::model::attempt::Purpose;
+use crate::model::crash::Site;
+use crate::model::outcome::{Outcome, Status};
+use crate::model::report::Report;
+use crate::model::test_result::TestResult;
+
+fn place(test: &TestResult) -> Place {
+    (number(&test.backend), number(&test.suite), number(&test.name))
+}
+
+fn test_at(scenario: &Scenario, (backend, suite, case): Place) -> &Test {
+    &scenario.backends[backend].suites[suite].tests[case]
+}
+
+/// Whether a user has a reason to accept `facts[at]` in a green run.
+fn has_excuse(scenario: &Scenario, truth: &Truth, at: usize) -> bool {
+    let (fact, test) = (&truth.facts[at], test_at(scenario, truth.facts[at].test));
+    let later = || truth.facts[at..].iter().filter(|other| other.test == fact.test && !other.is_outside);
+    let is_manual = test.entry == Some("");
+    if !fact.status.is_failure() {
+        // A pass in a process that failed, or for another test's sake, may not be the one that counts.
+        let counts = fact.status == Status::Pass && fact.batch.len() == 1 && fact.act == Act::Pass;
+        return !counts || test.baseline.is_empty() || is_manual || truth.died.contains(&fact.device);
+    }
+    let is_tear_down = fact.is_outside && fact.bug.is_none();
+    let suite = &scenario.backends[fact.test.0].suites[fact.test.1];
+    let is_known_crash = |test: &Test| fact.bug.is_some_and(|(_, signature)| test.entry == Some(signature));
+    let neighbour_failed = || {
+        let neighbour = (fact.test.0, fact.test.1, fact.test.2 - 1);
+        truth.facts.iter().any(|other| other.test == neighbour && other.status.is_failure())
+    };
+    let retry_passed = later().any(|other| other.purpose == Purpose::Retry && other.status == Status::Pass)
+        && !scenario.strict
+        && (fact.act != Act::WrongAfterNeighbour
+            || later().any(|it| it.batch.len() > 1 && it.status == Status::Pass)
+            || neighbour_failed());
+    // What comes outside the tests may be counted for any test of the batch.
+    let ran_elsewhere =
+        |other: &Fact| other.device != fact.device && (other.test == fact.test || fact.is_outside);
+    let device_died = truth.died.contains(&fact.device)
+        && fact.bug.is_none_or(|(site, _)| site != Site::Project)
+        && truth.facts[at..].iter().any(ran_elsewhere);
+    let is_baselined = |test: &Test| test.baseline.contains(&fact.status.into()) || test.entry == Some("");
+    // Nothing tells two tests apart that can crash a process in the same way.
+    let has_same_act = |other: &&Test| {
+        fact.is_outside && other.acts.iter().any(|act| {
+        matches!(act, Act::CrashAtExit(bug) | Act::WrongThenCrashAtExit(bug) | Act::CrashInSetUp(bug) if Some(*bug) == fact.bug)
+    })
+    };
+    let has_twin = suite.tests.iter().filter(has_same_act).count() > 1;
+    device_died
+        || (!is_tear_down && (is_baselined(test) || retry_passed || has_twin))
+        || if fact.is_outside { suite.tests.iter().any(is_known_crash) } else { is_known_crash(test) }
+}
+
+/// Whether a quarantine that this run makes may cover the failure.
+fn may_be_backends_fault(scenario: &Scenario, truth: &Truth, fact: &Fact) -> bool {
+    match fact.bug {
+        Some((Site::Project, _)) => false,
+        Some((site, _)) if site == Site::Backend || scenario.trigger == Trigger::AnyCrash => true,
+        _ => truth.died.contains(&fact.device),
+    }
+}
+
+pub fn check(scenario: &Scenario, truth: &Truth, report: &Report) -> Result<(), String> {
+    let code = report.exit_code;
+    for (at, fact) in truth.facts.iter().enumerate().filter(|_| code != 1) {
+        if !has_excuse(scenario, truth, at) && (code == 0 || !may_be_backends_fault(scenario, truth, fact)) {
+            return Err(format!("exit {code}, though this has no excuse: {fact:?}"));
+        }
+    }
+    for &(backend, site) in &truth.broken_probes {
+        let is_all = scenario.backends[backend].devices <= 1 && !scenario.backends[backend].is_quarantined;
+        if (site == Site::Project && code != 1) || (is_all && code == 0) {
+            return Err(format!("exit {code}, though b{backend} broke its probe"));
+        }
+    }
+
+    let of_others = report.other_attempts.iter().map(|other| &other.attempt);
+    let attempts = report.tests.iter().flat_map(|test| &test.attempts).chain(of_others);
+    let named: HashSet<_> =
+        attempts.flat_map(|it| it.all_crashes()).filter_map(|it| it.backtrace.as_ref()).collect();
+    if let Some(lost) = truth.backtraces.iter().find(|backtrace| !named.contains(backtrace)) {
+        return Err(format!("{lost} is in no report"));
+    }
+
+    for (at, backend) in scenario.backends.iter().enumerate() {
+        let is_listed = report.suites.iter().any(|suite| number(&suite.backend) == at);
+        let is_due = !backend.is_quarantined || (backend.has_fallback && is_listed);
+        for (suite, tests) in backend.suites.iter().enumerate() {
+            for test in (0..tests.tests.len()).map(|case| (at, suite, case)) {
+                let results = report.tests.iter().filter(|result| place(result) == test).count();
+                if results > 1 || (results == 0 && is_due && code == 0) {
+                    return Err(format!("{test:?} has {results} results"));
+                }
+                let runs = || truth.facts.iter().filter(|fact| fact.test == test);
+                let is_enough = runs().count() >= scenario.repeat.max(1) as usize
+                    || runs().any(|fact| fact.status == Status::Skip || fact.status.is_failure());
+                if code == 0 && is_due && !is_enough {
+                    return Err(format!("exit 0, though {test:?} never ran as often as was asked"));
+                }
+            }
+        }
+    }
+
+    let is_clean = truth.died.is_empty()
+        && truth.backtraces.is_empty()
+        && truth
+            .facts
+            .iter()
+            .all(|fact| fact.status == Status::Pass && test_at(scenario, fact.test).baseline.is_empty())
+        && scenario.backends.iter().all(|backend| !backend.is_quarantined)
+        && !report.tests.iter().any(was_cut_off);
+    if is_clean && code != 0 { Err(format!("exit {code}, though nothing went wrong")) } else { Ok(()) }
+}
+
+/// A kill came while it ran, or before its batch's failure was pinned on a test.
+fn was_cut_off(test: &TestResult) -> bool {
+    test.failures().any(|(_, failure)| failure.of_process)
+}
+
+/// For a steady scenario. A kill may make a run red, and never greener.
+pub fn compare(plain: &Report, other: &Report) -> Result<(), String> {
+    if other.tests.iter().any(was_cut_off) {
+        return match (plain.exit_code, other.exit_code) {
+            (1, 0 | 3 | 4) => Err(format!("exit {}, against 1 in a plain run", other.exit_code)),
+            _ => Ok(()),
+        };
+    }
+    let outcomes = |report: &Report| {
+        let mut all: Vec<(Place, Outcome, bool)> =
+            report.tests.iter().map(|it| (place(it), it.outcome, it.quarantined)).collect();
+        all.sort();
+        (report.exit_code, all)
+    };
+    let (plain, other) = (outcomes(plain), outcomes(other));
+    if plain == other { Ok(()) } else { Err(format!("{other:?}, against {plain:?} in a plain run")) }
+}

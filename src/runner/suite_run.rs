@@ -1,0 +1,189 @@
+//! One suite on one backend: which of its tests this run takes, and their attempts so far.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::backend_plan::{self, BackendPlan};
+use crate::config::options::Options;
+use crate::config::suite::{KernelCache, Suite};
+use crate::exec::test_list::TestList;
+use crate::framework::Case;
+use crate::model::code::Provenance;
+use crate::model::outcome::Outcome;
+use crate::model::quarantine::Listed;
+use crate::model::report::SuiteReport;
+use crate::model::test_result::TestResult;
+use crate::policy::baseline::Baseline;
+use crate::policy::judge::{Known, judge};
+use crate::policy::next_step::{TestPolicy, Tries};
+use crate::policy::schedule::{Item, Queue};
+use crate::policy::select::{self, Graph, ShardAssigner};
+
+/// A test that has had an attempt, or will have none.
+pub struct TestRecord {
+    pub result: TestResult,
+    pub provenance: Option<Provenance>,
+    /// No worker has it, and it is in no queue.
+    pub is_done: bool,
+}
+
+pub struct SuiteRun {
+    pub tests: Arc<TestList>,
+    /// `None` for one that was not listed. It runs nothing, and only holds results.
+    pub report: Option<SuiteReport>,
+    /// This run's tests, in the listed order.
+    pub items: Vec<Item>,
+    /// By place in the list.
+    pub records: Vec<Option<Box<TestRecord>>>,
+    pub policy: TestPolicy,
+    /// A hash of what its attempts depend on, beside the files that they load.
+    pub inputs: u32,
+    /// How many of `items` skipped when they last ran; `None` where none has run.
+    pub skips_before: Option<usize>,
+    baseline: Baseline,
+    entries: HashMap<u32, Vec<Listed>>,
+}
+
+/// The mean of the known times, for tests that have none.
+fn usual(known: impl Iterator<Item = u32>) -> u32 {
+    let (sum, count) = known.fold((0, 0), |(sum, count), ms| (sum + u64::from(ms), count + 1));
+    u32::try_from(sum / count.max(1)).unwrap_or(u32::MAX)
+}
+
+/// The tests that the options choose over all shards, and this shard's part of them.
+pub fn choose(
+    options: &Options,
+    plan: &BackendPlan,
+    assigner: Option<&mut ShardAssigner>,
+    (suite, tests, graph): (&Suite, &TestList, &Graph<'_>),
+) -> Result<(Vec<u32>, Vec<u32>)> {
+    let (filter, history) = (backend_plan::filter(options)?, plan.history.get(&suite.name));
+    let has_failed =
+        |case| history.and_then(|it| it.get(tests.name(case))).is_some_and(|it| it.outcome.is_failure());
+    let all = graph.select(|case| {
+        let name = &tests.case(case).name;
+        select::is_included(suite, name)
+            && filter.as_ref().is_none_or(|filter| filter.0.is_match(&format!("{}/{name}", suite.name)))
+            && (!options.rerun_failed || has_failed(case))
+    });
+    let Some(assigner) = assigner else { return Ok((all.clone(), all)) };
+    let timings = plan.timings.get(&suite.name);
+    let usual = usual(timings.into_iter().flat_map(HashMap::values).copied());
+    let mine =
+        assigner.assign(graph, &all, |name| timings.and_then(|it| it.get(name)).copied().unwrap_or(usual));
+    Ok((all, mine))
+}
+
+impl SuiteRun {
+    pub fn unlisted(suite: &Arc<str>) -> Self {
+        Self {
+            tests: Arc::new(TestList { suite: suite.clone(), ..TestList::default() }),
+            report: None,
+            items: Vec::new(),
+            records: Vec::new(),
+            policy: TestPolicy { tries: Tries::Retries(0), retry_cold: false },
+            inputs: 0,
+            skips_before: None,
+            baseline: Baseline::default(),
+            entries: HashMap::new(),
+        }
+    }
+
+    pub fn plan(
+        options: &Options,
+        plan: &mut BackendPlan,
+        assigner: Option<&mut ShardAssigner>,
+        suite: &Suite,
+        tests: Arc<TestList>,
+        baseline: Baseline,
+    ) -> Result<Self> {
+        let graph = Graph::new(&tests.cases);
+        let (all, mine) = choose(options, plan, assigner, (suite, &tests, &graph))?;
+        let report = SuiteReport {
+            backend: plan.backend.clone(),
+            name: suite.name.clone(),
+            build: suite.build.as_ref().map(ToString::to_string),
+            selected: all.len(),
+            selection_key: graph.key(&all),
+            stray_files: Vec::new(),
+        };
+        let mut entries = HashMap::<u32, Vec<Listed>>::new();
+        for entry in &plan.tests {
+            let name = entry.test.as_ref().and_then(|id| id.strip_prefix(&suite.name)?.strip_prefix('/'));
+            for case in tests.find(name.map(str::to_owned).as_slice()) {
+                entries.entry(case).or_default().push(entry.clone());
+            }
+        }
+        let history = plan.history.remove(&suite.name).unwrap_or_default();
+        let usual = usual(history.values().filter_map(|last| last.duration_ms));
+        let item = |&case: &u32| Item {
+            case,
+            weight_ms: history.get(tests.name(case)).and_then(|last| last.duration_ms).unwrap_or(usual),
+            batchable: tests.case(case).batchable(),
+            late: entries.contains_key(&case),
+            rules: graph.rules(suite, case).map(Arc::new),
+        };
+        let before = mine.iter().filter_map(|&case| history.get(tests.name(case))).map(|last| last.outcome);
+        let mut before = before.filter(|&outcome| outcome != Outcome::NotRun).peekable();
+        Ok(Self {
+            report: Some(report),
+            items: mine.iter().map(item).collect(),
+            records: std::iter::repeat_with(|| None).take(tests.cases.len()).collect(),
+            policy: TestPolicy {
+                tries: options.repeat.map_or(Tries::Retries(suite.retries), |runs| Tries::Repeat(runs.get())),
+                retry_cold: suite.retry_cold && suite.kernel_cache == KernelCache::Warm,
+            },
+            inputs: 0,
+            skips_before: before.peek().is_some().then(|| before.filter(|&it| it == Outcome::Skip).count()),
+            baseline,
+            entries,
+            tests,
+        })
+    }
+
+    /// Gives an unlisted suite one more test.
+    pub fn add_test(&mut self, name: &str) -> u32 {
+        Arc::make_mut(&mut self.tests).cases.push(Case::batched(name.to_owned()));
+        self.records.push(None);
+        self.records.len() as u32 - 1
+    }
+
+    pub fn item(&self, case: u32) -> Option<&Item> {
+        self.items.binary_search_by_key(&case, |item| item.case).ok().map(|at| &self.items[at])
+    }
+
+    pub fn record(&self, case: u32) -> Option<&TestRecord> {
+        self.records[case as usize].as_deref()
+    }
+
+    pub fn record_mut(&mut self, backend: &Arc<str>, case: u32) -> &mut TestRecord {
+        self.records[case as usize].get_or_insert_with(|| {
+            let result = TestResult::new(backend, &self.tests.suite, self.tests.name(case));
+            Box::new(TestRecord { result, provenance: None, is_done: false })
+        })
+    }
+
+    /// Judges a test by today's baseline and quarantine.
+    pub fn judge(&mut self, case: u32) {
+        let Some(record) = &mut self.records[case as usize] else { return };
+        let names = [&self.tests.case(case).name, self.tests.name(case)];
+        let baseline = names.map(|name| self.baseline.expected(name)).into_iter().max().unwrap_or_default();
+        let entries = self.entries.get(&case).map_or(&[][..], Vec::as_slice);
+        judge(&mut record.result, Known { baseline, entries });
+        if record.result.failures().any(|(_, failure)| failure.crash.is_some()) {
+            record.result.detail_mut().family = self.tests.case(case).family().map(str::to_owned);
+        }
+    }
+
+    /// The tests that have yet to run, or to run again.
+    pub fn queue(&self) -> Queue {
+        let is_waiting = |item: &&Item| self.record(item.case).is_none_or(|record| !record.is_done);
+        let mut waiting: Vec<Item> = self.items.iter().filter(is_waiting).cloned().collect();
+        if self.tests.batch_by_name {
+            waiting.sort_by_key(|item| &self.tests.case(item.case).name);
+        }
+        Queue::new(waiting, self.tests.batch_limit, self.tests.shared_folder.clone())
+    }
+}
