@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::event::Event;
+use crate::model::outcome::Outcome;
 use crate::model::secrets::Secrets;
 use crate::model::test_result::TestResult;
 use crate::report::digest::{self, Counts};
