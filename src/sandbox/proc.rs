@@ -45,8 +45,9 @@ impl StatusFile {
         Self(text(tid, "status"))
     }
 
+    /// Any line but the first.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+        self.0.split_once(&format!("\n{name}:"))?.1.lines().next().map(str::trim)
     }
 
     pub fn pid(&self, name: &str) -> Option<Pid> {

@@ -116,13 +116,16 @@ fn a_fault_is_caught_only_if_its_handler_is_left_without_returning() {
         ("jumped-abort", &[CAUGHT, "Fault(SIGABRT) do_abort"]),
         ("recovered-fail", &[]),
         ("recovered-slowly", &[]),
+        ("recovered-skipping", &[]),
         ("handler-exit", &["Fault(SIGSEGV) write_null"]),
         ("handler-exit-0", &["Fault(SIGSEGV) write_null"]),
         ("handler-abort", &["Fault(SIGSEGV) write_null"]),
         ("handler-reraise", &["Fault(SIGSEGV) write_null"]),
         ("handler-overflow", &["Fault(SIGSEGV) recurse"]),
     ] {
-        assert_eq!(summary(&zoo.run(&format!("exec ./zoo {animal}"))), expected, "{animal}");
+        let finished = zoo.run(&format!("exec ./zoo {animal}"));
+        assert_eq!(summary(&finished), expected, "{animal}");
+        assert_ne!(finished.end, End::Exited(99), "the fixture broke at {animal}");
     }
     let hung = run(&Job { timeout: Duration::from_secs(2), ..zoo.job("exec ./zoo jumped-hang") });
     assert_eq!(summary(&hung), [CAUGHT, "Hang jumped_hang"]);

@@ -180,13 +180,14 @@ impl<'a> Tracer<'a> {
         if self.crashed.contains_key(&pid) {
             return None;
         }
-        if status.has_signal("SigCgt", signal) || status.has_signal("SigIgn", signal) {
+        let has_handler = status.has_signal("SigCgt", signal);
+        if has_handler || status.has_signal("SigIgn", signal) {
             let faults =
                 &mut self.handled.entry(tid).or_insert(HandledFaults { pid, faults: Vec::new() }).faults;
             faults.drain(..faults.len().saturating_sub(NESTING - 1));
             let registers = Registers::of(tid)?;
             faults.push((signal, registers));
-            if let Some(printed) = printed.filter(|_| status.has_signal("SigCgt", signal)) {
+            if let Some(printed) = printed.filter(|_| has_handler) {
                 self.caught.follow(pid, tid, signal, registers, printed);
             }
             return None;
