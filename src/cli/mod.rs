@@ -37,8 +37,8 @@ use self::global::Global;
 use self::logging::LogFormat;
 use self::output::warn;
 use crate::model::exit::{self, UsageError};
-use crate::model::secrets::Secrets;
-use crate::project::{Project, own_env};
+
+use crate::project::Project;
 use crate::report::text::for_log;
 use crate::sys::signals::survive_file_size_limit;
 
@@ -92,14 +92,18 @@ pub fn main() -> ExitCode {
     if let Some(code) = crate::sandbox::child_main() {
         return code;
     }
-    let mut result = dispatch(Cli::parse());
+    let mut result = dispatch(Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            run::remove_reports_of_refused_run();
+        }
+        error.exit()
+    }));
     if result.as_ref().is_err_and(crate::store::is_damage) && set_database_aside(&Cli::parse().global).is_ok()
     {
         result = dispatch(Cli::parse());
     }
     ExitCode::from(result.unwrap_or_else(|error| {
-        let secrets = Secrets::from_env(&own_env());
-        warn(&for_log(&secrets.mask(&format!("error: {error:#}\n"))));
+        warn(&for_log(&format!("error: {error:#}\n")));
         if error.is::<UsageError>() { exit::USAGE } else { exit::COULD_NOT_TEST }
     }))
 }

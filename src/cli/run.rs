@@ -148,3 +148,13 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
     }
     Ok(report.exit_code)
 }
+
+/// For a command line that does not parse. clap stops at the first mistake, and `--out` may come after it.
+pub fn remove_reports_of_refused_run() {
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let flags: Vec<&str> = words.iter().map(String::as_str).skip_while(|word| *word != "run").collect();
+    let out = flags
+        .windows(2)
+        .find_map(|pair| pair[1].strip_prefix("--out=").or((pair[0] == "--out").then_some(pair[1])));
+    let _ = out.map(|out| remove_reports(out.as_ref()));
+}

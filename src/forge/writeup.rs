@@ -219,7 +219,7 @@ impl BugEvidence<'_> {
 }
 
 /// For an entry made by hand, or one whose evidence stayed on another runner.
-pub fn brief(backend: &str, entry: &Entry) -> Writeup {
+pub fn without_evidence(backend: &str, entry: &Entry) -> Writeup {
     let how = if entry.manual { "was quarantined by hand" } else { "was quarantined" };
     let (subject, host) = (entry.subject(backend), code(&entry.found_on));
     let markdown =

@@ -12,7 +12,7 @@ pub fn stopped_by(signal: u8) -> u8 {
     128_u8.saturating_add(signal)
 }
 
-/// An error that is the caller's to mend. It exits with [`USAGE`], any other with [`COULD_NOT_TEST`].
+/// An error that is the caller's to fix. It exits with [`USAGE`], any other with [`COULD_NOT_TEST`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);

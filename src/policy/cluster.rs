@@ -57,7 +57,7 @@ fn has_resource(gres: &str, wanted: &str) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobState {
     Pending,
-    /// Pending for a reason that waiting does not mend.
+    /// Pending for a reason that waiting does not fix.
     Stuck(String),
     /// On this node.
     Running(String),

@@ -23,18 +23,10 @@ pub struct Known<'a> {
 
 /// Gives each failure its excuse, and fills in the test's other fields. It may run again after more attempts.
 pub fn judge(test: &mut TestResult, known: Known<'_>) {
-    for attempt in test.attempts.iter_mut().filter(|it| it.status == Status::Pass) {
-        attempt.failures.clear();
-        if !known.baseline.is_empty() && !attempt.purpose.is_experiment() {
-            attempt.failures.push(Failure { kind: Status::XPass, ..Failure::default() });
-        }
-    }
     // From the last attempt back, since what came later can excuse what came before.
     let mut later = Later::default();
     for attempt in test.attempts.iter_mut().rev().filter(|it| !it.purpose.is_experiment()) {
-        for index in 0..attempt.failures.len() {
-            attempt.failures[index].excuse = excuse(attempt, &attempt.failures[index], later, known);
-        }
+        excuse_all(attempt, later, known);
         later.ran_on_healthy_device |= !attempt.on_unhealthy_device && attempt.status != Status::Skip;
         later.retry_passed |=
             attempt.purpose == Purpose::Retry && attempt.status == Status::Pass && !attempt.has_failed();
@@ -42,6 +34,23 @@ pub fn judge(test: &mut TestResult, known: Known<'_>) {
     count(test);
     decide_outcome(test);
     notes::write(test);
+}
+
+/// Gives only the newest attempt its excuses. That is all that the next step needs amid `--repeat`, where
+/// judging the whole record after each attempt would take quadratic time.
+pub fn judge_last(test: &mut TestResult, known: Known<'_>) {
+    test.attempts.last_mut().into_iter().for_each(|attempt| excuse_all(attempt, Later::default(), known));
+}
+
+fn excuse_all(attempt: &mut Attempt, later: Later, known: Known<'_>) {
+    if attempt.status == Status::Pass {
+        let unexpected =
+            (!known.baseline.is_empty()).then(|| Failure { kind: Status::XPass, ..Failure::default() });
+        attempt.failures = Vec::from_iter(unexpected);
+    }
+    for index in 0..attempt.failures.len() {
+        attempt.failures[index].excuse = excuse(attempt, &attempt.failures[index], later, known);
+    }
 }
 
 #[derive(Clone, Copy, Default)]

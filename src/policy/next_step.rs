@@ -50,7 +50,7 @@ pub fn next_step(test: &TestResult, device: &DeviceState, policy: TestPolicy) ->
 pub fn next_attempt(test: &TestResult, tries: Tries) -> Option<Purpose> {
     let attempts = test.counted_attempts();
     let Some(last) = attempts.clone().next_back() else { return Some(Purpose::First) };
-    if test.failures().any(|(_, failure)| failure.crash.as_ref().is_some_and(|crash| crash.run_died)) {
+    if last.crash().is_some_and(|crash| crash.run_died) {
         return None;
     }
     if last.on_unhealthy_device {
@@ -99,11 +99,9 @@ fn next_experiment(test: &TestResult, device: &DeviceState, policy: TestPolicy) 
 /// The tests to run before `test` in the same process. A pass without them would not show that a failure
 /// which needs them is gone.
 pub fn predecessors(test: &TestResult, purpose: Purpose) -> &[String] {
-    let failed = test.counted_attempts().rfind(|attempt| attempt.has_failed());
-    match failed.filter(|_| matches!(purpose, Purpose::Retry | Purpose::OtherDevice)) {
-        Some(attempt) => &attempt.conditions.preceded_by,
-        None => &[],
-    }
+    let attempts =
+        test.counted_attempts().filter(|_| matches!(purpose, Purpose::Retry | Purpose::OtherDevice));
+    attempts.rev().find(|attempt| attempt.has_failed()).map_or(&[], |attempt| &attempt.conditions.preceded_by)
 }
 
 #[cfg(test)]

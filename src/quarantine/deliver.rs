@@ -120,7 +120,7 @@ impl IssueSync<'_> {
             }
             self.new_issues -= 1;
             let writeup = bugs::writeup(self.store.db(), key)?
-                .unwrap_or_else(|| writeup::brief(&record.bug.backend, entry));
+                .unwrap_or_else(|| writeup::without_evidence(&record.bug.backend, entry));
             issues = self.file(&record.bug, &writeup)?;
         }
         let mut duplicates = issues.split_off(1);

@@ -94,7 +94,10 @@ impl QuarantineService<'_> {
         self.change(
             &key,
             &backend,
-            Change::Add { writeup: writeup::brief(&backend, &entry), entries: vec![entry.clone()] },
+            Change::Add {
+                writeup: writeup::without_evidence(&backend, &entry),
+                entries: vec![entry.clone()],
+            },
         )?;
         self.flush();
         let stored = self.entries_of(&backend)?.into_iter().find(|stored| stored.bug == key);

@@ -89,8 +89,8 @@ impl QuarantineService<'_> {
     }
 
     fn draft(&self, bug: &Bug, entry: &Entry, out: &Path) -> Result<String> {
-        let writeup =
-            bugs::writeup(self.store.db(), &bug.key)?.unwrap_or_else(|| writeup::brief(&bug.backend, entry));
+        let writeup = bugs::writeup(self.store.db(), &bug.key)?
+            .unwrap_or_else(|| writeup::without_evidence(&bug.backend, entry));
         let text = body::with_state(&writeup.markdown, bug, &self.project.matrix.quarantine);
         let path = format!("issues/{}.md", bug.key);
         fs::create_dir_all(out.join("issues"))?;

@@ -253,8 +253,8 @@ mod tests {
 
     #[test]
     fn what_fails_the_run_comes_before_what_is_forgiven() {
-        let forgiven = |name| TestResult { quarantined: true, ..crashed(name, Some("old")) };
-        let report = report(1, vec![forgiven("a"), forgiven("b"), crashed("c", Some("new"))]);
+        let excused = |name| TestResult { quarantined: true, ..crashed(name, Some("old")) };
+        let report = report(1, vec![excused("a"), excused("b"), crashed("c", Some("new"))]);
         let digest = Digest::of(&report);
         let excuses: Vec<_> = digest.crashes.iter().map(CrashGroup::excuse).collect();
         assert_eq!(excuses, [None, Some("quarantined")]);

@@ -7,9 +7,10 @@ use junit_report::{Duration, OffsetDateTime, TestCase, TestResult as CaseResult,
 
 use super::digest::{self, Digest};
 use super::remarks;
-use super::text::{both_ends, clean, one_line};
+use super::text::{clean, one_line};
 use super::{ReadFile, verdict};
 use crate::model::crash::Crash;
+use crate::model::cut::head_and_tail;
 use crate::model::exit;
 use crate::model::outcome::Outcome;
 use crate::model::report::{BackendReport, BackendStatus, Report};
@@ -167,7 +168,7 @@ impl Evidence<'_> {
         if self.room == 0 {
             return Some(format!("See {path}"));
         }
-        let text = both_ends(&(self.read)(path).filter(|text| !text.is_empty())?, EACH);
+        let text = head_and_tail(&(self.read)(path).filter(|text| !text.is_empty())?, EACH);
         self.room = self.room.saturating_sub(text.len());
         Some(text)
     }

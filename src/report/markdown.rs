@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::digest::{self, CrashGroup, Digest};
-use super::text::{both_ends, clean, last_lines, one_line, shorten};
+use super::text::{clean, last_lines, one_line, shorten};
 use super::{ReadFile, verdict};
+use crate::model::cut::head_and_tail;
 use crate::model::exit;
 use crate::model::report::Report;
 use crate::model::test_result::TestResult;
@@ -78,7 +79,7 @@ fn output(log: Option<&str>, read: ReadFile<'_>) -> String {
     if lines.is_empty() {
         return String::new();
     }
-    let block = fence(&both_ends(&lines.join("\n"), 3000));
+    let block = fence(&head_and_tail(&lines.join("\n"), 3000));
     format!("<details><summary>The end of its output</summary>\n\n{block}\n</details>\n\n")
 }
 
@@ -99,7 +100,7 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
         let (name, note) = (cell(&backend.name), prose(&shorten(&digest::backend_note(backend), 300)));
         text += &format!("| {name} | {} | {} | {note} |\n", backend.status.as_str(), counts.in_words());
     }
-    text += &list("Errors", &report.errors, |error| fence(&both_ends(error, 2000)));
+    text += &list("Errors", &report.errors, |error| fence(&head_and_tail(error, 2000)));
     text += &list("Warnings", &report.warnings, |warning| format!("- ⚠️ {}\n", prose(warning)));
     text += &list("Quarantine", &report.quarantine, |news| {
         let entry = &news.entry;
@@ -164,7 +165,7 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> String {
     }
     text.push('\n');
     if !crash.stack.is_empty() {
-        text += &fence(&both_ends(&digest::stack_lines(crash, 10).join("\n"), 3000));
+        text += &fence(&head_and_tail(&digest::stack_lines(crash, 10).join("\n"), 3000));
         text.push('\n');
     }
     text + &replay(group.replay()) + &output(group.log, read)

@@ -57,16 +57,6 @@ pub fn last_lines(text: &str, count: usize) -> Vec<String> {
     lines
 }
 
-/// About `limit` bytes from both ends of `text`.
-pub fn both_ends(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.to_owned();
-    }
-    let head = text.floor_char_boundary(limit / 2);
-    let tail = text.ceil_char_boundary(text.len() - limit / 2);
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
-}
-
 /// The end of `output` on lines of its own, to follow a message.
 pub fn quote(output: &[u8]) -> String {
     last_lines(&String::from_utf8_lossy(output), 15).iter().flat_map(|line| ["\n", line]).collect()
@@ -111,7 +101,6 @@ mod tests {
     fn cuts_fall_between_characters() {
         assert_eq!(shorten("äöüß", 3), "äö…");
         assert_eq!(shorten("äöü", 3), "äöü");
-        assert_eq!(both_ends("äääää", 6), "ä\n[6 bytes left out]\nä");
     }
 
     proptest! {

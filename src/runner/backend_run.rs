@@ -104,7 +104,7 @@ impl BackendRun {
         record.result.restore_attempts();
         record.result.attempts.reserve_exact(usize::from(record.result.attempts.is_empty()));
         record.result.attempts.push(attempt);
-        suite.judge(test.case);
+        suite.judge_new_attempt(test.case);
         if let (Some(device), Some(judged)) =
             (device, suite.record(test.case).and_then(|it| it.result.attempts.last()))
         {

@@ -13,10 +13,10 @@ use crate::model::crash::Crash;
 use crate::model::fingerprint::FileIds;
 use crate::model::journal::{JournalEntry, TestAttempt, TestKey};
 use crate::model::outcome::Status;
-use crate::model::probe::ProbeTime;
+use crate::model::probe::{Health, ProbeTime};
 use crate::model::report::OtherAttempt;
 use crate::model::test_result::{LISTING, TestResult};
-use crate::policy::device::TestId;
+use crate::policy::device::{DeviceState, TestId};
 
 const SUSPECT: &str =
     "it was running when ci-orch or the host died, so it is a suspect and was not run again";
@@ -38,9 +38,13 @@ pub fn restore(
     entries: impl Iterator<Item = JournalEntry>,
     surroundings: &Surroundings<'_>,
 ) {
+    // An earlier job ran on other devices, or on these before they were probed again. Its submitter knows of them.
+    let hidden = state.backends.iter_mut().filter(|_| surroundings.in_job);
+    let hidden: Vec<_> = hidden.map(|backend| std::mem::take(&mut backend.devices)).collect();
     let mut restorer = Restorer { state, surroundings, known: Known::default(), open: Open::default() };
     entries.for_each(|entry| restorer.take(entry));
     restorer.close_open_tests();
+    state.backends.iter_mut().zip(hidden).for_each(|(backend, devices)| backend.devices = devices);
     for backend in &mut state.backends {
         // The probe that began this part of the run answers for what was waiting for one.
         for at in 0..backend.devices.len() {
@@ -52,7 +56,8 @@ pub fn restore(
                 backend.blame_device(suspects);
             }
         }
-        for suite in backend.suites.iter().filter(|suite| suite.report.is_some()) {
+        for suite in backend.suites.iter_mut().filter(|suite| suite.report.is_some()) {
+            suite.forget_spent_fixtures();
             let (backend, key) = (backend.name.clone(), suite.inputs);
             state.recorder.journal.append(&JournalEntry::Inputs {
                 backend,
@@ -93,6 +98,9 @@ impl Restorer<'_, '_> {
     fn take(&mut self, entry: JournalEntry) {
         match entry {
             JournalEntry::Inputs { backend, suite, key } => {
+                if let Some(at) = self.backend(&backend).filter(|_| self.surroundings.in_job) {
+                    self.state.backends[at].devices.clear();
+                }
                 self.known.inputs.insert((backend, suite), key);
             }
             JournalEntry::File { path, id, library_of } => {
@@ -128,7 +136,14 @@ impl Restorer<'_, '_> {
             JournalEntry::Probe { backend, device, time, result } => {
                 let Some(at) = self.backend(&backend) else { return };
                 let backend = &mut self.state.backends[at];
-                backend.add_probe(&mut self.state.recorder, device.as_ref(), time, &result);
+                if !self.surroundings.in_job
+                    || matches!(result.health, Health::Healthy | Health::ProjectCrash(_))
+                {
+                    backend.add_probe(&mut self.state.recorder, device.as_ref(), time, &result);
+                } else if let Some(at) = backend.find_device(device.as_ref()) {
+                    let suspects = backend.devices[at].set_unhealthy(time);
+                    backend.blame_device(suspects);
+                }
                 let probed = backend.find_device(device.as_ref()).filter(|_| time == ProbeTime::MidRun);
                 if let Some(device) = probed.map(|at| &mut backend.devices[at]) {
                     device.set_healthy(device.start_probe());
@@ -204,6 +219,10 @@ impl Restorer<'_, '_> {
                 let backend = &mut self.state.backends[backend];
                 if let Some(code) = provenance.and_then(|provenance| self.known.code.get(&provenance.code)) {
                     backend.health.add_files(&FileIds::new(), &code.own);
+                }
+                let device = attempt.conditions.device.as_ref();
+                if self.surroundings.in_job && backend.find_device(device).is_none() {
+                    backend.devices.push(DeviceState::new(device.cloned(), true));
                 }
                 // An experiment explains an attempt that may itself no longer count.
                 if !attempt.purpose.is_experiment() || backend.suites[test.suite].record(test.case).is_some()

@@ -151,6 +151,7 @@ impl<'a> RunState<'a> {
     /// Lets a test's result take effect on the rest of the run.
     fn conclude_test(&mut self, backend: usize, test: TestId) {
         let run = &mut self.backends[backend];
+        run.suites[test.suite].judge_unfinished(test.case);
         let record = run.suites[test.suite].record_mut(&run.name, test.case);
         record.is_done = true;
         let result = &mut record.result;
@@ -184,6 +185,7 @@ impl<'a> RunState<'a> {
                     let need = self.scheduler.missing_need(at, queue, item.case);
                     let why =
                         need.map(|need| format!("it needs {}, which did not pass", suite.tests.name(need)));
+                    suite.judge_unfinished(item.case);
                     let test = suite.record_mut(&backend.name, item.case);
                     // Runs of --repeat that were cut short prove too little.
                     let is_open = !test.is_done && next_attempt(&test.result, tries).is_some();

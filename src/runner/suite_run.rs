@@ -10,14 +10,15 @@ use crate::config::options::Options;
 use crate::config::suite::{KernelCache, Suite};
 use crate::exec::test_list::TestList;
 use crate::framework::Case;
+use crate::model::attempt::Purpose;
 use crate::model::code::Provenance;
 use crate::model::outcome::Outcome;
 use crate::model::quarantine::Listed;
 use crate::model::report::SuiteReport;
 use crate::model::test_result::TestResult;
 use crate::policy::baseline::Baseline;
-use crate::policy::judge::{Known, judge};
-use crate::policy::next_step::{TestPolicy, Tries};
+use crate::policy::judge::{Known, judge, judge_last};
+use crate::policy::next_step::{TestPolicy, Tries, next_attempt};
 use crate::policy::schedule::{Item, Queue};
 use crate::policy::select::{self, Graph, ShardAssigner};
 
@@ -167,6 +168,25 @@ impl SuiteRun {
 
     /// Judges a test by today's baseline and quarantine.
     pub fn judge(&mut self, case: u32) {
+        self.judge_with(case, judge);
+    }
+
+    /// As [`Self::judge`], but amid `--repeat` it leaves the outcome for later.
+    pub fn judge_new_attempt(&mut self, case: u32) {
+        let next = self.record(case).and_then(|record| next_attempt(&record.result, self.policy.tries));
+        self.judge_with(case, if next == Some(Purpose::Repeat) { judge_last } else { judge });
+    }
+
+    /// For a test that will have no more attempts, though it is due some.
+    pub fn judge_unfinished(&mut self, case: u32) {
+        if self.record(case).is_some_and(|record| {
+            !record.is_done && next_attempt(&record.result, self.policy.tries) == Some(Purpose::Repeat)
+        }) {
+            self.judge(case);
+        }
+    }
+
+    fn judge_with(&mut self, case: u32, judge: fn(&mut TestResult, Known<'_>)) {
         let Some(record) = &mut self.records[case as usize] else { return };
         let names = [&self.tests.case(case).name, self.tests.name(case)];
         let baseline = names.map(|name| self.baseline.expected(name)).into_iter().max().unwrap_or_default();
@@ -174,6 +194,30 @@ impl SuiteRun {
         judge(&mut record.result, Known { baseline, entries });
         if record.result.failures().any(|(_, failure)| failure.crash.is_some()) {
             record.result.detail_mut().family = self.tests.case(case).family().map(str::to_owned);
+        }
+    }
+
+    /// Forgets the passes of fixtures that a waiting test needs, and of clean-ups that come after one. What they
+    /// set up in an earlier part of the run may be gone.
+    pub fn forget_spent_fixtures(&mut self) {
+        loop {
+            let is_waiting = |case: u32| self.item(case).is_some() && self.record(case).is_none();
+            let has_passed =
+                |case: &u32| self.record(*case).is_some_and(|it| it.result.failures().next().is_none());
+            let mut spent = Vec::new();
+            for (case, rules) in self.items.iter().filter_map(|item| Some((item.case, item.rules.as_ref()?)))
+            {
+                if is_waiting(case) {
+                    spent.extend(&rules.needs);
+                } else if rules.after.iter().any(|&it| is_waiting(it)) {
+                    spent.push(case);
+                }
+            }
+            spent.retain(has_passed);
+            if spent.is_empty() {
+                return;
+            }
+            spent.into_iter().for_each(|case| self.records[case as usize] = None);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Says in sentences what a test's attempts show beyond its outcome.
 
 use crate::model::attempt::{Attempt, Excuse, Experiment, OtherCrash, Purpose};
+use crate::model::crash::Crash;
 use crate::model::outcome::{Outcome, Status};
 use crate::model::test_result::TestResult;
 use crate::model::text::count;
@@ -23,11 +24,11 @@ pub fn write(test: &mut TestResult) {
 fn of_attempt(test: &TestResult, attempt: &Attempt) -> Vec<String> {
     let mut notes = attempt.notes.clone();
     let crashed = attempt.crash().filter(|crash| crash.signal.is_some());
-    let is_new_crash = crashed.is_some_and(|crash| {
+    let is_new = |crash: &&Crash| {
         test.failures()
             .all(|(_, known)| known.crash.as_ref().is_none_or(|it| it.signature != crash.signature))
-    });
-    let new_crash = crashed.filter(|_| is_new_crash).map(|crash| crash.headline());
+    };
+    let new_crash = crashed.filter(|_| attempt.purpose.is_experiment()).filter(is_new).map(Crash::headline);
     match attempt.purpose {
         Purpose::Experiment(Experiment::ColdCache) => notes.push(match (attempt.status, crashed) {
             (Status::Pass, _) => {

@@ -6,11 +6,12 @@ use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use super::mark;
+use crate::model::cut::head_and_tail;
 use crate::model::exit;
 use crate::model::outcome::Outcome;
 use crate::model::test_result::TestResult;
 use crate::report::digest::{self, Counts, CrashGroup, Digest};
-use crate::report::text::{both_ends, shorten};
+use crate::report::text::shorten;
 use crate::report::{ReadFile, verdict};
 
 /// Items of each list; the table of all tests has the rest.
@@ -24,7 +25,7 @@ pub fn view(digest: &Digest<'_>, read: ReadFile<'_>) -> Value {
     let report = digest.report;
     let room = Cell::new(ALL);
     let quote = |path: &str| {
-        let text = both_ends(&(room.get() > 0).then(|| read(path))??, EACH);
+        let text = head_and_tail(&(room.get() > 0).then(|| read(path))??, EACH);
         room.set(room.get().saturating_sub(text.len()));
         Some(text)
     };
@@ -51,8 +52,8 @@ pub fn view(digest: &Digest<'_>, read: ReadFile<'_>) -> Value {
             totals => tally(&digest.totals),
             outcomes => Serde(Outcome::ALL),
             backends => backends.collect::<Value>(),
-            errors => list(report.errors.iter(), |error| Value::from(both_ends(error, EACH))),
-            warnings => list(report.warnings.iter(), |warning| Value::from(both_ends(warning, EACH))),
+            errors => list(report.errors.iter(), |error| Value::from(head_and_tail(error, EACH))),
+            warnings => list(report.warnings.iter(), |warning| Value::from(head_and_tail(warning, EACH))),
             quarantine => list(report.quarantine.iter(), |news| context! {
                 subject => news.entry.subject(),
                 news => digest::movement(news),

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 
@@ -12,6 +13,10 @@ use crate::config::values::Span;
 use crate::policy::cluster;
 use crate::policy::cluster::{JobState, Node};
 use crate::project::Project;
+use crate::sys::run_helper;
+
+/// The clients retry by themselves for some minutes while the controller is away.
+const LONGEST_CALL: Duration = Duration::from_secs(30 * 60);
 
 pub struct Client<'a> {
     project: &'a Project,
@@ -31,9 +36,9 @@ impl<'a> Client<'a> {
         });
         let mut command = Command::new(program);
         // In its own group, so that Ctrl-C cannot come between a submission and its job id.
-        command.args(args).env_clear().envs(env).stdin(Stdio::null()).process_group(0);
-        let output = command.output().map_err(|error| {
-            anyhow!("cannot start {program}: {error}; install Slurm's clients, or use --executor local")
+        command.args(args).env_clear().envs(env).process_group(0);
+        let output = run_helper(&mut command, LONGEST_CALL).map_err(|error| {
+            anyhow!("cannot run {program}: {error}; install Slurm's clients, or use --executor local")
         })?;
         if !output.status.success() {
             bail!("{}", String::from_utf8_lossy(&output.stderr).trim().replace('\n', "; "));
