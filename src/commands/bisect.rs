@@ -28,8 +28,8 @@ use crate::model::outcome::Status;
 use crate::model::probe::Health;
 use crate::model::text::unknown_name;
 use crate::policy::bisect::{Search, Standing, Symptom, Tally};
+use crate::policy::quarantine::CrashConditions;
 use crate::policy::quarantine::Entry;
-use crate::policy::quarantine::Predecessors;
 use crate::project::Project;
 use crate::quarantine::QuarantineService;
 use crate::store;
@@ -52,7 +52,7 @@ pub fn bisect(
     let entry = entry_for(project, request, &current.key())?;
     let signature = request.signature.clone().or_else(|| entry.as_ref()?.signature.clone());
     let test = request.test.clone().or_else(|| entry.as_ref()?.tests.first().cloned());
-    let before = test.as_ref().and_then(|test| entry?.preceded_by.remove(test)).unwrap_or_default();
+    let before = test.as_ref().and_then(|test| entry?.conditions.remove(test)).unwrap_or_default();
 
     let out = project.state_dir.join("bisections").join(new_id());
     std::fs::create_dir_all(&out).with_context(|| format!("cannot write {}", out.display()))?;
@@ -129,7 +129,7 @@ struct Bisection<'a> {
     /// Why a version was skipped, or what else broke on it.
     notes: Vec<Option<String>>,
     test: Option<String>,
-    before: Predecessors,
+    before: CrashConditions,
     symptom: Option<Symptom>,
     /// A version gave a wrong result, which is followed if none crashes.
     failed: bool,

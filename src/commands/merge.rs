@@ -29,10 +29,14 @@ fn is_same_folder(one: &Path, other: &Path) -> bool {
 
 /// Call it before anything that can fail, so that an earlier merge's reports do not stand for this one.
 pub fn clear_out(folders: &[PathBuf], out: &Path) -> Result<()> {
-    if let Some(folder) = folders.iter().find(|folder| is_same_folder(folder, out)) {
+    // Only an earlier merge has `parts`.
+    let is_a_run = out.join(REPORT).exists() && !out.join("parts").exists();
+    let holds_it_as_a_run =
+        |folder: &Path| is_a_run && !folder.join(REPORT).exists() && is_same_folder(folder, &out.join(".."));
+    if folders.iter().any(|folder| is_same_folder(folder, out) || holds_it_as_a_run(folder)) {
         return Err(UsageError(format!(
             "{} is both merged and --out; give --out a new folder",
-            folder.display()
+            out.display()
         ))
         .into());
     }
@@ -70,6 +74,7 @@ pub fn merge(
     let out = std::path::absolute(out)?;
     let runs = folders.iter().map(|folder| runs_in(folder, &out)).collect::<Result<Vec<_>>>()?.concat();
     prepare_folder(&out)?;
+    fs::create_dir_all(out.join("parts"))?;
     let parts = runs
         .iter()
         .map(|run| Ok((run.display().to_string(), read_report(run)?)))
@@ -90,6 +95,7 @@ pub fn merge(
             join(&mut report, part);
         }
     }
+    report.warnings.extend(evidence::missing(&report, &out));
     if is_whole {
         report.errors.extend(check_tests(&report));
     }

@@ -18,7 +18,7 @@ use crate::model::lock::lock;
 use crate::model::masking::mask_record;
 use crate::model::text::unknown_name;
 use crate::policy::blame;
-use crate::policy::quarantine::{Predecessors, TargetRun};
+use crate::policy::quarantine::{CrashConditions, TargetRun};
 use crate::project::Project;
 use crate::store::evidence::new_folder;
 use crate::sys::Cancel;
@@ -55,7 +55,8 @@ pub fn replay(
     let (installed, context) = prepare(project, request, observer, cancel)?;
     let mut targeted = Targeted::new(&context, installed, request.device, Purpose::Replay)?;
     observer.event(Event::Step(&format!("running {}", request.test)));
-    let Some(TargetRun { target, failed_others }) = targeted.test(request.test, &Predecessors::default())?
+    let Some(TargetRun { target, failed_others }) =
+        targeted.test(request.test, &CrashConditions::default())?
     else {
         return Err(missing(&targeted, request.test));
     };

@@ -23,8 +23,8 @@ use crate::runner::record::RunRecord;
 use crate::runner::task::RunTask;
 use crate::runner::{local, slurm};
 use crate::sandbox::release_memory;
-use crate::store::Store;
 use crate::store::reports::prepare_folder;
+use crate::store::{Store, evidence};
 use crate::sys::Cancel;
 
 pub struct Ran {
@@ -78,6 +78,10 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
         shard: options.shard,
         interrupted: cancel.signal(),
     };
+    record
+        .report
+        .warnings
+        .extend(journal.is_resumed.then(|| evidence::missing(&record.report, &out)).flatten());
     let concluded = conclude(project, &store, &mut quarantine, record, &out);
     if concluded.has_reports && concluded.report.run.interrupted.is_none() {
         journal.close(project);

@@ -126,10 +126,7 @@ impl Batch<'_> {
                         sink(BatchEvent::Seen(case, attempt));
                     }
                     Progress::Crashed(None, attempt) if counts => {
-                        sink(BatchEvent::Seen(
-                            last_started,
-                            if is_batch { of_process(attempt) } else { attempt },
-                        ));
+                        sink(BatchEvent::Seen(last_started, of_process(attempt)));
                     }
                     Progress::Started(_) | Progress::Crashed(..) => {}
                     Progress::Outside(attempt) => {
@@ -189,6 +186,8 @@ impl Batch<'_> {
         let same = process.outside.as_ref().filter(|again| again.status == outside.status);
         let is_same = same.is_some();
         search.is_pinned = part.len() == 1 && same.is_some_and(|again| is_same_crash(again, outside));
+        search.is_of_process =
+            same.is_some_and(|again| again.failures.iter().any(|failure| failure.of_process));
         // A process that a test ended never came to its exit.
         let was_cut_short = process.attempts.iter().any(|(_, attempt)| attempt.crash().is_some());
         if process.outside.is_none() && !was_cut_short && self.result.error.is_none() {
@@ -224,8 +223,10 @@ impl Batch<'_> {
         }
         let Some((&culprit, before)) = suspects.split_last() else { return };
 
-        if !search.is_pinned {
+        if search.is_of_process || !search.is_pinned {
             outside = of_process(outside);
+        }
+        if !search.is_pinned {
             outside.notes.push(
                 "this came outside any test, and no one test of its batch causes it alone; it is counted for the last".into(),
             );
@@ -276,6 +277,8 @@ impl Batch<'_> {
 struct Search {
     /// The last part was one test, and failed as the batch did.
     is_pinned: bool,
+    /// Even then the failure was not the test's own.
+    is_of_process: bool,
     /// The tests that ran in a process which ended well.
     cleared: Vec<u32>,
     experiments: Vec<Attempt>,

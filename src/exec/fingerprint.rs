@@ -35,8 +35,9 @@ pub fn of(project: &Project, installed: &InstalledBackend, facts: &BackendFacts)
         kernel: nix::sys::utsname::uname()
             .map(|name| name.release().to_string_lossy().into())
             .unwrap_or_default(),
-        device: facts.device.clone(),
-        driver: facts.driver.clone(),
+        // Stored and compared in this form.
+        device: facts.device.as_ref().map(|text| project.secrets.mask(text).into_owned()),
+        driver: facts.driver.as_ref().map(|text| project.secrets.mask(text).into_owned()),
         variables: variables.map(shown).collect(),
         commit: project.git().commit.clone(),
     }

@@ -27,7 +27,7 @@ use crate::model::report::OtherAttempt;
 use crate::model::test_result::{LISTING, TestResult};
 use crate::policy::baseline::Baseline;
 use crate::policy::judge::{Known, judge, serves_as_fixture};
-use crate::policy::quarantine::{Predecessors, RecheckPlan, RecheckResult, Rechecker, TargetRun};
+use crate::policy::quarantine::{CrashConditions, RecheckPlan, RecheckResult, Rechecker, TargetRun};
 use crate::policy::schedule::{BackendQueues, BatchSize, Item, Next, Queue, Scheduler};
 use crate::policy::select::{Graph, is_included};
 
@@ -35,6 +35,8 @@ pub struct Targeted<'c> {
     pub worker: Worker<'c>,
     pub backend: ReadyBackend,
     pub conditions: Conditions,
+    /// Those that it may use.
+    devices: Vec<Arc<str>>,
     purpose: Purpose,
     builds: Builds,
     suites: HashMap<String, Arc<ListedSuite>>,
@@ -62,16 +64,18 @@ impl<'c> Targeted<'c> {
         purpose: Purpose,
     ) -> Result<Self> {
         let mut worker = Worker::new(context)?;
-        let mut device =
-            device.map(str::to_owned).or_else(|| Some(installed.listed_devices().first()?.id.clone()));
-        if device.is_none() && is_gpu(&installed.backend) {
+        let mut devices = Vec::from_iter(device.map(Arc::from));
+        if devices.is_empty() {
+            devices.extend(installed.listed_devices().iter().map(|device| device.id.as_str().into()));
+        }
+        if devices.is_empty() && is_gpu(&installed.backend) {
             let mut found = probe::survey(&mut worker, &installed, &[])?.devices;
             found.sort_by_key(|(_, result)| !result.health.is_healthy());
-            device = found.first().map(|(device, _)| device.id.clone());
+            devices.extend(found.iter().map(|(device, _)| device.id.as_str().into()));
         }
-        let conditions = Conditions { device: device.map(Into::into), ..Conditions::default() };
+        let conditions = Conditions { device: devices.first().cloned(), ..Conditions::default() };
         let (backend, builds, suites) = (ReadyBackend::new(installed), Builds::default(), HashMap::new());
-        Ok(Self { worker, backend, conditions, purpose, builds, suites })
+        Ok(Self { worker, backend, conditions, devices, purpose, builds, suites })
     }
 
     pub fn executor(&mut self) -> LocalExecutor<'_, 'c> {
@@ -119,9 +123,12 @@ impl<'c> Targeted<'c> {
         self.suites.get(suite).map_or_else(Vec::new, |listed| ids(&listed.tests))
     }
 
-    /// Runs `SUITE/NAME` once. `None` where there is no such test.
-    pub fn test(&mut self, id: &str, before: &Predecessors) -> Result<Option<TargetRun>> {
+    /// Runs `SUITE/NAME` once, on the device where it crashed if this host has that. `None` where there is no
+    /// such test.
+    pub fn test(&mut self, id: &str, before: &CrashConditions) -> Result<Option<TargetRun>> {
         let (suite, name) = id.split_once('/').unwrap_or((id, ""));
+        self.conditions.device =
+            before.device.iter().chain(&self.devices).find(|it| self.devices.contains(it)).cloned();
         let attempt = match self.locate(id)? {
             Located::Test(listed, case) => return self.run(&listed, case, before).map(Some),
             Located::Crashed(attempt) => *attempt,
@@ -147,7 +154,7 @@ impl<'c> Targeted<'c> {
         result
     }
 
-    fn run(&mut self, listed: &ListedSuite, target: u32, before: &Predecessors) -> Result<TargetRun> {
+    fn run(&mut self, listed: &ListedSuite, target: u32, before: &CrashConditions) -> Result<TargetRun> {
         let graph = Graph::new(&listed.tests.cases);
         let item =
             |case| Item { case, rules: graph.rules(&listed.suite, case).map(Arc::new), ..Item::default() };
@@ -231,14 +238,14 @@ impl<'c> Targeted<'c> {
 
 impl ListedSuite {
     /// Those that are named and, up to their count, the tests that are listed before them.
-    fn predecessors(&self, case: u32, before: &Predecessors) -> Vec<u32> {
+    fn predecessors(&self, case: u32, before: &CrashConditions) -> Vec<u32> {
         let can_share = |other: &u32| {
             let other = self.tests.case(*other);
             other.batchable() && is_included(&self.suite, &other.name) && self.tests.batch_limit > 1
         };
         let mut cases = self.tests.find(&before.last);
         cases.retain(|other| *other < case && can_share(other));
-        let missing = before.count.saturating_sub(cases.len());
+        let missing = before.predecessors.saturating_sub(cases.len());
         let more: Vec<u32> = (0..case)
             .rev()
             .filter(|other| can_share(other) && !cases.contains(other))
@@ -255,7 +262,7 @@ impl Rechecker for Targeted<'_> {
         self.probe()
     }
 
-    fn test(&mut self, id: &str, before: &Predecessors) -> Result<Option<TargetRun>> {
+    fn test(&mut self, id: &str, before: &CrashConditions) -> Result<Option<TargetRun>> {
         self.test(id, before)
     }
 }

@@ -159,6 +159,8 @@ fn start<'a, H: Hook>(
 struct HookEntry {
     name: String,
     file: Option<PathBuf>,
+    #[serde(default)]
+    helpers: Vec<PathBuf>,
     family: Option<String>,
     timeout: Option<f64>,
     lock: Option<String>,
@@ -168,7 +170,7 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
     let entries: Vec<HookEntry> = serde_json::from_str(json).map_err(|error| error.to_string())?;
     let case = |entry: HookEntry| {
         let plan = CasePlan {
-            sources: entry.file.into_iter().collect(),
+            sources: entry.file.into_iter().chain(entry.helpers).collect(),
             timeout: entry
                 .timeout
                 .filter(|&limit| limit > 0.0)

@@ -62,6 +62,7 @@ struct TranscriptState<'r> {
     offset: u64,
     held: usize,
     in_noise: bool,
+    has_marks: bool,
 }
 
 impl<'r> Transcript<'r> {
@@ -76,6 +77,7 @@ impl<'r> Transcript<'r> {
             offset: 0,
             held: 0,
             in_noise: false,
+            has_marks: false,
         };
         Self { lines: Lines::default(), state }
     }
@@ -93,6 +95,11 @@ impl<'r> Transcript<'r> {
 
     pub fn running(&self) -> Option<usize> {
         self.state.running()
+    }
+
+    /// Whether the process speaks at all, so that a test which it has not started is known not to have run.
+    pub fn has_marks(&self) -> bool {
+        self.state.has_marks
     }
 
     /// The first failure that belongs to no test. It counts whatever the tests did.
@@ -136,6 +143,7 @@ impl TranscriptState<'_> {
             true => Some(Mark { keep: 0, kind: MarkKind::Noise }),
             false => (self.reader)(line, running),
         };
+        self.has_marks |= mark.is_some();
         match mark {
             Some(Mark { kind: MarkKind::Noise, .. }) if running.is_none() => {
                 self.in_noise = !line.ends_with(b"\n");

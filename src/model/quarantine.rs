@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::attempt::Conditions;
 use super::crash::{Crash, Rule};
 
 /// How much is set aside.
@@ -20,7 +21,7 @@ pub enum Scope {
 }
 
 /// Breakage that a run blames on a backend.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub backend: String,
     pub scope: Scope,
@@ -31,9 +32,9 @@ pub struct Finding {
     pub crash: Option<Crash>,
     /// The tests that crashed, as `SUITE/NAME`; empty where it was the probe.
     pub tests: Vec<String>,
-    /// For those of `tests` that are not known to crash alone, the tests that ran before them in their process.
+    /// Where each of `tests` crashed, and after which tests unless it is known to crash alone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub preceded_by: BTreeMap<String, Vec<String>>,
+    pub conditions: BTreeMap<String, Conditions>,
     /// How often it broke in how many tries, which sets the length of a recheck.
     pub crashes: u32,
     pub attempts: u32,

@@ -97,7 +97,7 @@ impl Secrets {
     }
 
     pub fn mask<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        match self.mask_once(text.as_bytes()) {
+        match self.mask_through_colours(text.as_bytes()) {
             Some(masked) => String::from_utf8_lossy(&self.mask_bytes(masked)).into_owned().into(),
             None => text.into(),
         }
@@ -105,7 +105,7 @@ impl Secrets {
 
     pub fn mask_bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
         // A mask can complete another secret. Each pass shortens the text, so this ends.
-        while let Some(masked) = self.mask_once(&bytes) {
+        while let Some(masked) = self.mask_through_colours(&bytes) {
             bytes = masked;
         }
         bytes
@@ -123,6 +123,13 @@ impl Secrets {
             Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
             _ => {}
         }
+    }
+
+    /// Reports drop colour codes, which would join a secret that one has split.
+    fn mask_through_colours(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let without_colours = || console::strip_ansi_codes(&String::from_utf8_lossy(bytes)).into_owned();
+        self.mask_once(bytes)
+            .or_else(|| self.mask_once(bytes.contains(&0x1b).then(without_colours)?.as_bytes()))
     }
 
     /// `None` where `text` holds no secret.

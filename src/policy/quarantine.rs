@@ -10,7 +10,7 @@ mod evidence;
 mod recheck;
 
 pub use bug::{Bug, Change, Happening, Update, Writeup};
-pub use entry::{Binding, Entry, Predecessors, RunnerIdentity};
+pub use entry::{Binding, CrashConditions, Entry, RunnerIdentity};
 pub use evidence::{passed_on_new_pins, same_publishers};
 pub use recheck::{RecheckPlan, RecheckResult, Rechecker, TargetRun, describe};
 

@@ -1,7 +1,7 @@
 //! Attempts for tests of the decisions, written as short scripts.
 
 use super::judge::{Known, judge};
-use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
+use crate::model::attempt::{Attempt, Experiment, Failure, OtherCrash, Purpose};
 use crate::model::crash::{Crash, Site};
 use crate::model::outcome::{Outcome, Status};
 use crate::model::quarantine::Listed;
@@ -54,6 +54,9 @@ fn attempt(word: &str) -> Attempt {
                 attempt.add_failure(Failure { of_process: true, ..died });
             }
             "batched" => attempt.conditions.preceded_by = vec!["earlier".into()],
+            "noted" => attempt
+                .other_crashes
+                .push(OtherCrash { crash: crash(Site::Backend, "crash"), ..OtherCrash::default() }),
             "stuck" => attempt.stuck = true,
             "unhealthy" => attempt.on_unhealthy_device = true,
             _ => panic!("{word}"),

@@ -179,8 +179,10 @@ impl Preparer<'_, '_, '_> {
         // A process that is not traced does not tell which files it loaded, and a script's are not all known.
         let program = suite.path.as_deref().map(Path::new).filter(|path| path.is_file()).and_then(file_id);
         let commit = task.context.project.git().commit.clone();
+        let backend = &state.backends[at];
+        let variables = backend.health.report.fingerprint.as_ref().map(|it| format!("{:?}", it.variables));
         run.inputs = quick_hash(
-            [Some(state.backends[at].side.to_string()), program, commit].map(Option::unwrap_or_default),
+            [Some(backend.side.to_string()), variables, program, commit].map(Option::unwrap_or_default),
         );
         state.backends[at].suites.push(run);
         Ok(())

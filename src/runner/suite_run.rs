@@ -197,8 +197,8 @@ impl SuiteRun {
         }
     }
 
-    /// Forgets the passes of fixtures that a waiting test needs, and of clean-ups that come after one. What they
-    /// set up in an earlier part of the run may be gone.
+    /// Forgets the passes of fixtures that a waiting test needs, and of tests that come after one. What was set up
+    /// in an earlier part of the run may be gone, or may be set up otherwise now.
     pub fn forget_spent_fixtures(&mut self) {
         loop {
             let is_waiting = |case: u32| self.item(case).is_some() && self.record(case).is_none();
@@ -209,7 +209,7 @@ impl SuiteRun {
             {
                 if is_waiting(case) {
                     spent.extend(&rules.needs);
-                } else if rules.after.iter().any(|&it| is_waiting(it)) {
+                } else if rules.after.iter().chain(&rules.needs).any(|&it| is_waiting(it)) {
                     spent.push(case);
                 }
             }

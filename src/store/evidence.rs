@@ -7,8 +7,9 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
+use crate::model::report::Report;
 use crate::model::secrets::Secrets;
-use crate::model::text::{file_stem, short_hash};
+use crate::model::text::{count, file_stem, short_hash};
 use crate::sys::write_atomically;
 
 /// The log of every test that printed nothing. A file each would cost more than such a test does.
@@ -123,4 +124,18 @@ pub fn new_folder(parent: &Path, kept: usize) -> PathBuf {
         let _ = fs::remove_dir_all(old);
     }
     parent.join(super::runs::new_id())
+}
+
+/// A warning, where `out` lacks evidence of failures that was written elsewhere or earlier.
+pub fn missing(report: &Report, out: &Path) -> Option<String> {
+    let of_tests = report.tests.iter().flat_map(|test| &test.attempts);
+    let failed =
+        of_tests.chain(report.other_attempts.iter().map(|other| &other.attempt)).filter(|it| it.has_failed());
+    let files = failed.flat_map(|it| it.all_crashes().flat_map(|crash| &crash.backtrace).chain(&it.log));
+    let gone: Vec<&String> = files.filter(|file| !out.join(file).exists()).collect();
+    Some(format!(
+        "the report names {} of failures that its folder no longer has, such as {}",
+        count(gone.len(), "file"),
+        gone.first()?
+    ))
 }

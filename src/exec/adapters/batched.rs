@@ -66,6 +66,7 @@ struct Process<'a> {
     unmarked: Option<ReportedStatus>,
     /// A failure that the framework reported for no one test, such as in a global tear-down.
     outside_failure: Option<String>,
+    has_marks: bool,
 }
 
 impl<'a> Process<'a> {
@@ -132,6 +133,7 @@ impl<'a> Process<'a> {
         let mut whole = worker.watch(&launch, Some(&mut read), &mut on_crash)?;
 
         let outside_failure = transcript.outside_failure().map(str::to_owned);
+        let has_marks = transcript.has_marks();
         let (mut segments, rest) = transcript.finish(whole.duration);
         (whole.timeout, whole.output) = (limit, rest);
         let report = segments.is_empty().then(|| files::read_listing(&files.report).ok()).flatten();
@@ -164,7 +166,7 @@ impl<'a> Process<'a> {
                 std::mem::take(&mut whole.stray_files),
             );
         }
-        Ok(Self { work, framework, whole, ended, open, unmarked, outside_failure })
+        Ok(Self { work, framework, whole, ended, open, unmarked, outside_failure, has_marks })
     }
 
     /// Takes all that belongs to the process as a whole.
@@ -234,9 +236,13 @@ impl<'a> Process<'a> {
         if !attempt.has_failed() {
             return (None, Some((attempt, launched)));
         }
-        // A crash, a hang, a leak or a stray file can be one test's doing. A bad exit code is the process's.
+        // After a test, a crash, a hang, a leak or a stray file can be its doing. All else is the process's.
+        let came_before_tests = last.is_none() && self.has_marks;
         let is_own = has_leak || matches!(launched.end, End::Exited(0) | End::OutOfMemory);
-        attempt.failures.iter_mut().for_each(|it| it.of_process = it.crash.is_none() && !is_own);
+        attempt
+            .failures
+            .iter_mut()
+            .for_each(|it| it.of_process = came_before_tests || (it.crash.is_none() && !is_own));
         let before =
             [self.earlier_tests(), last.map(|last| last.output.clone()).unwrap_or_default()].concat();
         launched.output.splice(..0, before);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -47,6 +48,13 @@ def say(text: str) -> None:
 
 def name_of(nodeid: str) -> str:
     return nodeid.encode("utf-8", "backslashreplace").decode() or "."
+
+
+@functools.lru_cache(maxsize=None)
+def conftests(file: str | None) -> list[str]:
+    """The files that define a test's fixtures, and so are as much its code as its own file."""
+    found = [folder / "conftest.py" for folder in Path(file).parents] if file else []
+    return [str(conftest) for conftest in found if conftest.is_file()]
 
 
 def path_of(node: Any) -> str:
@@ -175,7 +183,8 @@ def pytest_runtestloop(session: Any) -> bool | None:
     for item in session.items:
         is_instance = hasattr(item, "callspec") and item.nodeid.endswith(item.name)
         family = item.nodeid[: -len(item.name)] + item.name.split("[")[0] if is_instance else None
-        listed.append({"name": name_of(item.nodeid), "file": path_of(item), "family": family})
+        file = path_of(item)
+        listed.append({"name": name_of(item.nodeid), "file": file, "helpers": conftests(file), "family": family})
     Path(REQUEST["list"]).write_text(json.dumps(listed))
     return True
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::tally::{Weighed, evidence};
 use crate::config::quarantine::Trigger;
-use crate::model::attempt::{Attempt, Excuse, Experiment, Purpose};
+use crate::model::attempt::{Attempt, Conditions, Excuse, Experiment, Purpose};
 use crate::model::crash::{Crash, Rule};
 use crate::model::quarantine::{Finding, Scope};
 use crate::model::test_result::TestResult;
@@ -99,8 +99,12 @@ fn finding(
     };
     for one in all {
         let id = one.test.id();
-        if !one.crashes_alone() {
-            finding.preceded_by.insert(id.clone(), one.attempt.conditions.preceded_by.clone());
+        let mut conditions = one.attempt.conditions.clone();
+        if one.crashes_alone() {
+            conditions.preceded_by.clear();
+        }
+        if conditions != Conditions::default() {
+            finding.conditions.insert(id.clone(), conditions);
         }
         if !finding.tests.contains(&id) {
             let (crashes, attempts) = one.test.detail.as_ref().map_or((1, 1), |it| (it.crashes, it.attempts));

@@ -103,5 +103,5 @@ fn a_finding_keeps_the_batch_of_a_crash_that_needs_it() {
     let mut report =
         run(&["crash,batched alone:pass", "crash,batched alone:crash", "crash,batched", "crash"]);
     settle(&mut report, &QuarantineRules::default());
-    assert_eq!(Vec::from_iter(report.findings[0].preceded_by.keys()), ["s/0", "s/2"]);
+    assert_eq!(Vec::from_iter(report.findings[0].conditions.keys()), ["s/0", "s/2"]);
 }

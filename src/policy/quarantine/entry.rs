@@ -1,6 +1,7 @@
 //! One quarantine entry: whom it binds, and when and how long it is rechecked.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -30,10 +31,13 @@ pub struct Binding {
     pub pool: Option<String>,
 }
 
-/// The tests that ran before one in its process. An issue has no room for all their names.
+/// How a test ran when it crashed, in a form that fits in an issue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Predecessors {
-    pub count: usize,
+#[serde(default)]
+pub struct CrashConditions {
+    pub device: Option<Arc<str>>,
+    /// How many tests its process had run, and the last of them.
+    pub predecessors: usize,
     pub last: Vec<String>,
 }
 
@@ -75,9 +79,9 @@ pub struct Entry {
     pub found_on: String,
     /// What a recheck runs beside the probe.
     pub tests: Vec<String>,
-    /// For those of `tests` that crashed only in a batch, the tests that a recheck runs before them.
+    /// For those of `tests` that crashed on a device or only in a batch, what a recheck must repeat.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub preceded_by: BTreeMap<String, Predecessors>,
+    pub conditions: BTreeMap<String, CrashConditions>,
     pub crashes: u32,
     pub attempts: u32,
     /// When it was last seen broken, and on which systems.
@@ -104,10 +108,13 @@ impl Entry {
             ..Self::default()
         };
         entry.note_tests(&finding.tests);
-        for (test, before) in finding.preceded_by.iter().filter(|(test, _)| entry.tests.contains(test)) {
-            let named = if entry.preceded_by.len() < MAX_PREDECESSORS { MAX_PREDECESSORS } else { 0 };
+        for (test, conditions) in finding.conditions.iter().filter(|(test, _)| entry.tests.contains(test)) {
+            let (device, before) = (conditions.device.clone(), &conditions.preceded_by);
+            let named = if entry.conditions.len() < MAX_PREDECESSORS { MAX_PREDECESSORS } else { 0 };
             let last = before[before.len().saturating_sub(named)..].to_vec();
-            entry.preceded_by.insert(test.clone(), Predecessors { count: before.len(), last });
+            entry
+                .conditions
+                .insert(test.clone(), CrashConditions { device, predecessors: before.len(), last });
         }
         match &finding.scope {
             Scope::Backend => {}
@@ -215,10 +222,10 @@ impl Entry {
     /// Takes over the tests of another entry of the same bug.
     pub(super) fn note_tests_of(&mut self, other: &Self) {
         self.note_tests(&other.tests);
-        for (test, before) in other.preceded_by.iter().filter(|(test, _)| self.tests.contains(test)) {
+        for (test, before) in other.conditions.iter().filter(|(test, _)| self.tests.contains(test)) {
             let last =
-                if self.preceded_by.len() < MAX_PREDECESSORS { before.last.clone() } else { Vec::new() };
-            self.preceded_by.entry(test.clone()).or_insert(Predecessors { last, ..*before });
+                if self.conditions.len() < MAX_PREDECESSORS { before.last.clone() } else { Vec::new() };
+            self.conditions.entry(test.clone()).or_insert(CrashConditions { last, ..before.clone() });
         }
     }
 

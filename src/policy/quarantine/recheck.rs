@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Predecessors};
-use crate::model::attempt::{Attempt, Excuse};
+use super::entry::{CrashConditions, Entry};
+use crate::model::attempt::{Attempt, Excuse, Failure};
+use crate::model::crash::Crash;
 use crate::model::outcome::{Outcome, Status};
 use crate::model::probe::Health;
 use crate::model::test_result::TestResult;
@@ -15,7 +16,7 @@ use crate::model::test_result::TestResult;
 pub struct RecheckPlan {
     pub device: Option<String>,
     pub tests: Vec<String>,
-    pub preceded_by: BTreeMap<String, Predecessors>,
+    pub conditions: BTreeMap<String, CrashConditions>,
     /// The crash that must be gone, even where a baseline has come to expect one.
     pub signature: Option<String>,
     pub rounds: u32,
@@ -48,13 +49,13 @@ pub enum RecheckResult {
 pub trait Rechecker {
     fn probe(&mut self) -> anyhow::Result<Health>;
     /// `None` where there is no such test.
-    fn test(&mut self, id: &str, before: &Predecessors) -> anyhow::Result<Option<TargetRun>>;
+    fn test(&mut self, id: &str, before: &CrashConditions) -> anyhow::Result<Option<TargetRun>>;
 }
 
 impl RecheckPlan {
     pub fn of(entry: &Entry, rounds: u32) -> Self {
-        let Entry { device, tests, preceded_by, signature, .. } = entry.clone();
-        Self { device, signature: signature.filter(|_| !tests.is_empty()), tests, preceded_by, rounds }
+        let Entry { device, tests, conditions, signature, .. } = entry.clone();
+        Self { device, signature: signature.filter(|_| !tests.is_empty()), tests, conditions, rounds }
     }
 
     pub fn run(&self, rechecker: &mut dyn Rechecker) -> RecheckResult {
@@ -78,7 +79,7 @@ impl RecheckPlan {
         }
         let mut has_tested = self.tests.is_empty();
         for id in &self.tests {
-            let before = self.preceded_by.get(id).cloned().unwrap_or_default();
+            let before = self.conditions.get(id).cloned().unwrap_or_default();
             let Some(TargetRun { target, failed_others }) = rechecker.test(id, &before)? else { continue };
             let crashed = failed_others.iter().filter(|other| other.crash.is_some());
             for test in target.iter().chain(crashed) {
@@ -97,11 +98,11 @@ impl RecheckPlan {
     }
 
     fn breakage<'t>(&self, test: &'t TestResult) -> Option<&'t Attempt> {
-        let found = test.failures().find(|(_, failure)| {
-            (failure.kind != Status::XPass && failure.excuse != Some(Excuse::Baseline))
-                || failure.crash.as_ref().is_some_and(|crash| crash.has_signature(self.signature.as_ref()))
-        });
-        found.map(|(attempt, _)| attempt)
+        let is_new =
+            |failure: &Failure| failure.kind != Status::XPass && failure.excuse != Some(Excuse::Baseline);
+        let is_known = |crash: &Crash| crash.has_signature(self.signature.as_ref());
+        test.counted_attempts()
+            .find(|attempt| attempt.failures.iter().any(is_new) || attempt.all_crashes().any(is_known))
     }
 }
 
@@ -124,7 +125,7 @@ mod tests {
             Ok(Health::Healthy)
         }
 
-        fn test(&mut self, id: &str, _: &Predecessors) -> anyhow::Result<Option<TargetRun>> {
+        fn test(&mut self, id: &str, _: &CrashConditions) -> anyhow::Result<Option<TargetRun>> {
             let run = |target, others: &[&str]| {
                 Some(TargetRun {
                     target,
@@ -152,6 +153,7 @@ mod tests {
             (&["gone", "skip"], "NoTestRan"),
             (&["pass", "fail"], "Broke"),
             (&["known crash"], "Broke"),
+            (&["pass,noted"], "Broke"),
             (&["known process"], "Broke"),
             (&["after crash2"], "Broke"),
             (&["pass", "fixture fail"], "Undecided"),

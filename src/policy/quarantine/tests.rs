@@ -38,7 +38,7 @@ fn found(scope: Scope, identity: &RunnerIdentity, at: i64) -> Entry {
         backend: "acme".into(),
         scope,
         rule: Some(crate::model::crash::Rule::BrokenProbe),
-        preceded_by: Default::default(),
+        conditions: Default::default(),
         reason: "the probe crashed".into(),
         crash: None,
         tests: Vec::new(),

@@ -166,7 +166,9 @@ fn an_untraced_suite_gets_its_stacks_from_a_second_run_or_a_late_look() {
 fn where_ptrace_is_denied_the_verdicts_stand_and_the_report_says_so() {
     let tests = [animal("pass"), animal("segv"), animal("deadlock")];
     let project = project("auto", "timeout: 2s,", &tests);
-    let ran = run_under(&project, &[project.path("zoo").to_str().unwrap(), "without-ptrace"]).exits(1);
+    let ran = run_under(&project, &[project.path("zoo").to_str().unwrap(), "without-ptrace"])
+        .exits(1)
+        .says("crashes were not watched for");
     assert_eq!(tests.map(|(name, _)| outcome(&ran, &name)), ["pass", "crash", "timeout"]);
     assert_eq!(ran.test("segv")["crash"]["signal"], "SIGSEGV");
     assert_eq!(ran.test("segv")["crash"]["function"], Value::Null);

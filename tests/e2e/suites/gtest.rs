@@ -189,3 +189,19 @@ TEST(C, Known) { FAIL(); }
         assert!(log(&ran, "A.Leaks").contains("handles leaked"));
     }
 }
+
+#[test]
+fn a_retry_does_not_cure_a_crash_that_needs_its_batch() {
+    let ran = unit("include: [^Order], retries: 1").run(&["-j1"]).exits(1);
+    assert_outcomes(&ran, &[("Order.Arms", "pass"), ("Order.Trips", "crash")]);
+    assert_eq!(ran.test("Order.Trips")["attempts"][1]["preceded_by"], serde_json::json!(["Order.Arms"]));
+}
+
+#[test]
+fn a_baseline_does_not_excuse_a_crash_before_its_test_starts() {
+    let project = unit("include: [^Before, ^Fixture], baseline: known.csv");
+    project.write("known.csv", "Fixture.NeverBegins,Crash\n");
+    for args in [&["-j1"][..], &["--filter", "Fixture"]] {
+        assert_eq!(project.run(args).exits(1).test("Fixture.NeverBegins")["outcome"], "crash");
+    }
+}

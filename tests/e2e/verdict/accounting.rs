@@ -104,3 +104,31 @@ fn keep_runs_bounds_plain_runs_too() {
     kept.sort();
     assert_eq!(kept, ids[3..]);
 }
+
+#[test]
+fn a_run_with_a_mistyped_flag_leaves_no_earlier_report() {
+    let project = Project::new(&matrix("", "tests: {t: 'true'}"));
+    project.ci(&["run", "--out", "../out"]).exits(0);
+    project.ci(&["run", "--strickt", "--out", "../out"]).exits(2);
+    assert!(!project.beside("out/junit.xml").exists());
+}
+
+#[test]
+fn a_merge_does_not_write_over_a_run_and_names_evidence_that_is_gone() {
+    let project = Project::new(&matrix("", "tests: {t: 'echo wrong; false'}"));
+    project.ci(&["run", "--out", "../runs/a"]).exits(1);
+    project.ci(&["merge", "../runs", "--out", "../runs/a"]).exits(2).says("both merged and --out");
+    std::fs::remove_dir_all(project.beside("runs/a/logs")).unwrap();
+    for _ in 0..2 {
+        project.ci(&["merge", "../runs", "--out", "../runs/all"]).exits(1).says("no longer has");
+    }
+}
+
+#[test]
+fn a_suite_that_has_no_test_to_run_is_named() {
+    let project = Project::new(&matrix(
+        "",
+        "tests: {t: 'true'}}, idle: {kind: commands, exclude: [t], tests: {t: 'false'}",
+    ));
+    assert_listed(&project.run(&[]).exits(0), "warnings", "no test of suite idle");
+}

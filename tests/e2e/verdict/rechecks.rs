@@ -38,3 +38,24 @@ fn a_crash_that_needs_a_batch_holds_its_backend_until_it_is_fixed() {
     build_driver(&project, &[]);
     assert_eq!(after_recheck(&project), [""; 0]);
 }
+
+#[test]
+fn a_recheck_runs_on_the_device_where_the_tests_crashed() {
+    let on_second = "'test $CI_ORCH_DEVICE = x && sleep 1 || exec ./app scan'";
+    let tests = ["a", "b", "c", "d", "e"].map(|name| format!("{name}: {on_second}")).join(", ");
+    let project = acme("devices: [x, y], slots: 1,", &format!("tests: {{{tests}}}"));
+    build_driver(&project, &["-DREGRESSED"]);
+    project.run(&["-j2"]).exits(3);
+    assert_eq!(after_recheck(&project), ["acme"]);
+}
+
+#[test]
+fn rounds_in_which_every_test_skips_release_no_backend() {
+    let tests =
+        ["a", "b", "c"].map(|name| format!("{name}: 'test -e skip && exit 77; exec ./app scan'")).join(", ");
+    let project = acme("", &format!("tests: {{{tests}}}"));
+    build_driver(&project, &["-DREGRESSED"]);
+    project.run(&[]).exits(3);
+    project.write("skip", "").ci(&["quarantine", "recheck"]).exits(4).says("ran no test");
+    project.ci(&["quarantine", "list"]).says("acme_scan");
+}

@@ -80,3 +80,29 @@ fn a_stack_is_saved_before_gdb_reads_the_core() {
     assert_eq!((outcomes(&ran), project.read("../runs")), (vec!["t=crash".into()], "ran\n".into()));
     assert_crash_kept(&ran, &ran.test("t")["crash"], "own_mistake");
 }
+
+#[test]
+fn a_fixture_runs_again_for_a_test_that_has_yet_to_run() {
+    let project = Project::new(&matrix("", "path: build").replace("kind: commands", "kind: ctest"));
+    project.write(
+        "build/CTestTestfile.cmake",
+        r#"add_test(up touch ../../ready)
+add_test(user sh -c "mkdir ../../waiting && sleep 600; test -e ../../ready")
+set_tests_properties(up PROPERTIES FIXTURES_SETUP f)
+set_tests_properties(user PROPERTIES FIXTURES_REQUIRED f)
+"#,
+    );
+    stop_while_waiting(&project, &[]);
+    std::fs::remove_file(project.beside("ready")).unwrap();
+    assert_eq!(outcomes(&project.run(&["--resume"]).exits(0)), ["up=pass", "user=pass"]);
+}
+
+#[test]
+fn a_test_whose_conftest_has_changed_runs_again() {
+    let suites = "path: t, batch: false";
+    let project = Project::new(&matrix("", suites).replace("kind: commands", "kind: pytest"));
+    let conftest = |value| format!("import pytest\n@pytest.fixture\ndef value(): return {value}\n");
+    let tests = "import os, time\ndef test_a(value): assert value\ndef test_b():\n  if not os.path.exists('../waiting'): os.mkdir('../waiting'); time.sleep(600)\n";
+    stop_while_waiting(project.write("t/conftest.py", conftest("True")).write("t/test_x.py", tests), &[]);
+    project.write("t/conftest.py", conftest("False")).run(&["--resume"]).exits(1).says("1 failed");
+}

@@ -57,3 +57,12 @@ fn a_secret_that_is_also_the_drivers_folder_changes_no_verdict() {
     assert_eq!(plain.2, "backend");
     assert_eq!(verdict(project.with_env("CACHE_KEY", "acme-toolkit").run(&[])), plain);
 }
+
+#[test]
+fn a_secret_is_masked_where_a_colour_splits_it_and_where_a_probe_names_it() {
+    let probe = "probe: 'echo driver: 1.0 $LICENCE_KEY',";
+    let project =
+        Project::new(&matrix(probe, "tests: {t: 'echo $LICENCE_KEY | grep --color=always Two; exit 1'}"));
+    let project = project.with_env("LICENCE_KEY", "OneTwoThreeFour");
+    assert_masked(&project, &project.run(&[]).exits(1), "OneTwoThreeFour");
+}
