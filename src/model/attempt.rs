@@ -175,6 +175,9 @@ pub struct Attempt {
     /// It failed, and then so did the probe of its device.
     #[serde(skip_serializing_if = "Not::not")]
     pub on_unhealthy_device: bool,
+    /// ci-orch died after its process had failed, and before the test's own result was recorded.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub lacks_result: bool,
     #[serde(skip)]
     pub loaded: Option<Arc<LoadedFiles>>,
 }

@@ -53,6 +53,10 @@ pub fn next_attempt(test: &TestResult, tries: Tries) -> Option<Purpose> {
     if last.crash().is_some_and(|crash| crash.run_died) {
         return None;
     }
+    // A quarantine may excuse the process's crash, and the test may have failed before it.
+    if last.lacks_result && !last.on_unhealthy_device {
+        return Some(Purpose::Repeat);
+    }
     if last.on_unhealthy_device {
         // A test is moved once: it may be what breaks devices.
         return attempts.clone().all(|it| it.purpose != Purpose::OtherDevice).then_some(Purpose::OtherDevice);

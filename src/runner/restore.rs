@@ -41,7 +41,8 @@ pub fn restore(
     // An earlier job ran on other devices, or on these before they were probed again. Its submitter knows of them.
     let hidden = state.backends.iter_mut().filter(|_| surroundings.in_job);
     let hidden: Vec<_> = hidden.map(|backend| std::mem::take(&mut backend.devices)).collect();
-    let mut restorer = Restorer { state, surroundings, known: Known::default(), open: Open::default() };
+    let mut restorer =
+        Restorer { state, surroundings, journalled: Journalled::default(), open: Open::default() };
     entries.for_each(|entry| restorer.take(entry));
     restorer.close_open_tests();
     state.backends.iter_mut().zip(hidden).for_each(|(backend, devices)| backend.devices = devices);
@@ -71,12 +72,12 @@ pub fn restore(
 struct Restorer<'r, 'a> {
     state: &'r mut RunState<'a>,
     surroundings: &'r Surroundings<'r>,
-    known: Known,
+    journalled: Journalled,
     open: Open,
 }
 
 #[derive(Default)]
-struct Known {
+struct Journalled {
     /// By backend and suite.
     tests: HashMap<(Arc<str>, Arc<str>), HashMap<String, TestId>>,
     inputs: HashMap<(Arc<str>, Arc<str>), u32>,
@@ -101,11 +102,11 @@ impl Restorer<'_, '_> {
                 if let Some(at) = self.backend(&backend).filter(|_| self.surroundings.in_job) {
                     self.state.backends[at].devices.clear();
                 }
-                self.known.inputs.insert((backend, suite), key);
+                self.journalled.inputs.insert((backend, suite), key);
             }
             JournalEntry::File { path, id, library_of } => {
                 if (self.surroundings.file_id)(&path).as_ref() != Some(&id) {
-                    self.known.changed_files.extend(Files::of([(&path, &id)]).pairs());
+                    self.journalled.changed_files.extend(Files::of([(&path, &id)]).pairs());
                 } else if let Some(backend) = library_of.and_then(|name| self.backend(&name)) {
                     self.state.backends[backend]
                         .health
@@ -114,7 +115,7 @@ impl Restorer<'_, '_> {
             }
             JournalEntry::Code(index, code) => {
                 self.state.recorder.restore_code(index, code.clone());
-                self.known.code.insert(index, code);
+                self.journalled.code.insert(index, code);
             }
             JournalEntry::Running { worker, test, purpose } => {
                 drop(self.open.running.insert(worker, (test, purpose)))
@@ -171,7 +172,7 @@ impl Restorer<'_, '_> {
     fn find(&mut self, TestKey(backend, suite, name): &TestKey) -> Option<(usize, TestId)> {
         let at = self.backend(backend)?;
         let run = &mut self.state.backends[at];
-        let tests = self.known.tests.entry((backend.clone(), suite.clone())).or_insert_with(|| {
+        let tests = self.journalled.tests.entry((backend.clone(), suite.clone())).or_insert_with(|| {
             let runs = run.suites.iter().enumerate().filter(|(_, run)| run.tests.suite == *suite);
             let names = runs.flat_map(|(suite, run)| {
                 run.tests
@@ -194,9 +195,9 @@ impl Restorer<'_, '_> {
         if suite.report.is_none() {
             return true;
         }
-        let inputs = self.known.inputs.get(&(backend.name.clone(), suite.tests.suite.clone()));
+        let inputs = self.journalled.inputs.get(&(backend.name.clone(), suite.tests.suite.clone()));
         let is_unchanged = |provenance: Provenance| {
-            let Some(code) = self.known.code.get(&provenance.code) else { return false };
+            let Some(code) = self.journalled.code.get(&provenance.code) else { return false };
             let mut files = code.own.pairs().chain(code.system.pairs()).chain(code.backend.pairs());
             // A journal of format 1 names no files, but those that define the test are known.
             let sources = suite.tests.case(test.case).plan().sources.iter().filter(|_| inputs.is_none());
@@ -205,7 +206,7 @@ impl Restorer<'_, '_> {
                 .filter_map(|path| Some((path.clone(), (self.surroundings.file_id)(&path)?)))
                 .collect();
             provenance.command == suite.tests.command_key(test.case)
-                && !files.any(|file| self.known.changed_files.contains(&file))
+                && !files.any(|file| self.journalled.changed_files.contains(&file))
                 && !Files::of(&sources).differ_from(&code.own)
         };
         suite.item(test.case).is_some()
@@ -217,7 +218,9 @@ impl Restorer<'_, '_> {
         match self.find(&key).filter(|&(backend, test)| self.is_current(backend, test, provenance)) {
             Some((backend, test)) => {
                 let backend = &mut self.state.backends[backend];
-                if let Some(code) = provenance.and_then(|provenance| self.known.code.get(&provenance.code)) {
+                if let Some(code) =
+                    provenance.and_then(|provenance| self.journalled.code.get(&provenance.code))
+                {
                     backend.health.add_files(&FileIds::new(), &code.own);
                 }
                 let device = attempt.conditions.device.as_ref();
@@ -267,6 +270,9 @@ impl Restorer<'_, '_> {
             let file = |it: &TestAttempt| it.attempt.crash().and_then(|crash| crash.backtrace.clone());
             attempts.retain(|earlier| file(earlier).is_none() || file(earlier) != file(&one));
             attempts.push(one);
+        }
+        for one in &mut attempts {
+            one.attempt.lacks_result = one.attempt.failures.iter().all(|failure| failure.of_process);
         }
         let is_open = !running.is_empty() || !attempts.is_empty();
         for (test, purpose) in running {
