@@ -13,7 +13,7 @@ use crate::exec::process::ExecContext;
 use crate::forge::body::minute;
 use crate::model::event::Silent;
 use crate::model::exit;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::text::span;
 use crate::project::{Project, shown};
 use crate::quarantine::{Decision, Manual, QuarantineService, Rechecked, Target, parse_until};
@@ -150,7 +150,7 @@ fn act(action: Action, project: &Project, quarantine: &mut QuarantineService<'_>
     Ok(())
 }
 
-fn describe(entry: &Listed) -> String {
+fn describe(entry: &ListedEntry) -> String {
     let now = Timestamp::now();
     let distance = |at: Timestamp| span(now.duration_since(at).unsigned_abs().max(Duration::from_secs(1)));
     let ahead =

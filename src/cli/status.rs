@@ -10,7 +10,7 @@ use crate::daemon::lock;
 use crate::daemon::overview::{self, BackendState, RunSummary};
 use crate::daemon::state::DaemonState;
 use crate::model::exit;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::text::count;
 use crate::project::Project;
 use crate::quarantine;
@@ -102,7 +102,7 @@ fn show_backends(screen: &mut Screen, backends: &[BackendState], runs: &[PastRun
     }
 }
 
-fn show_quarantine(screen: &mut Screen, entries: &[Listed], now: Timestamp) {
+fn show_quarantine(screen: &mut Screen, entries: &[ListedEntry], now: Timestamp) {
     for entry in entries {
         let due = |when| if when <= now { "due".to_owned() } else { relative(when, now) };
         let parts = [

@@ -27,7 +27,7 @@ use crate::model::exit::UsageError;
 use crate::model::outcome::Status;
 use crate::model::probe::Health;
 use crate::model::text::unknown_name;
-use crate::policy::bisect::{Search, Standing, Symptom, Tally};
+use crate::policy::bisect::{Search, Symptom, Tally, VersionState};
 use crate::policy::quarantine::CrashConditions;
 use crate::policy::quarantine::Entry;
 use crate::project::Project;
@@ -155,8 +155,8 @@ impl Bisection<'_> {
                 Ok(()) => {}
             }
             let Tally { hits, .. } = self.search.tallies[at];
-            let news = match (self.search.standing(at), &self.notes[at]) {
-                (Standing::Skipped, Some(why)) => format!("skipped: {why}"),
+            let news = match (self.search.state(at), &self.notes[at]) {
+                (VersionState::Skipped, Some(why)) => format!("skipped: {why}"),
                 _ => format!("broke in {hits} of {}", self.search.tallies[at].tries()),
             };
             self.observer.event(Event::Step(&format!("{}: {news}", self.candidates[at].label)));
@@ -247,13 +247,13 @@ impl Bisection<'_> {
         let label = |at: usize| self.candidates[at].label.clone();
         let tried = |(at, candidate): (usize, &Candidate)| {
             let tally = self.search.tallies[at];
-            let result = match self.search.standing(at) {
-                Standing::Good if answer.is_some_and(|answer| at > answer.last_bad) => "fixed",
-                Standing::Good => "good",
-                Standing::Bad => "bad",
-                Standing::Skipped => "skipped",
-                Standing::Open if tally.tries() == 0 => "untested",
-                Standing::Open => "unsure",
+            let result = match self.search.state(at) {
+                VersionState::Good if answer.is_some_and(|answer| at > answer.last_bad) => "fixed",
+                VersionState::Good => "good",
+                VersionState::Bad => "bad",
+                VersionState::Skipped => "skipped",
+                VersionState::Open if tally.tries() == 0 => "untested",
+                VersionState::Open => "unsure",
             };
             let (commit, subject) = candidate.commit.clone().unzip();
             let note = self.notes[at].clone().or(subject);

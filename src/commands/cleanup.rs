@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use crate::config::daemon::DEFAULT_KEEP_RUNS;
 use crate::config::values::Size;
-use crate::model::quarantine::{Listed, Movement};
+use crate::model::quarantine::{ListedEntry, Movement};
 use crate::project::Project;
 use crate::quarantine;
 use crate::runtime::is_recent;
@@ -106,7 +106,7 @@ fn is_unfinished(project: &Project, id: &str) -> bool {
     project.state_dir.join("journals").join(format!("{id}.jsonl")).exists()
 }
 
-fn holds_evidence(store: &Store, run: &RunStamp, entries: &[Listed]) -> Result<bool> {
+fn holds_evidence(store: &Store, run: &RunStamp, entries: &[ListedEntry]) -> Result<bool> {
     let news = store.past_run(&run.id)?.map(|run| run.head.quarantine).unwrap_or_default();
     let mut added = news.iter().filter(|news| news.movement == Movement::Added).map(|news| &news.entry);
     Ok(added

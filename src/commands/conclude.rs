@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::config::pins::Pins;
 use crate::config::{parse, text};
 use crate::forge::actions;
-use crate::model::code::{CodeFingerprint, Files, Healthy};
+use crate::model::code::{CodeFingerprint, Files, HealthyRun};
 use crate::model::crash::Site;
 use crate::model::masking::mask_record;
 use crate::model::outcome::Outcome;
@@ -151,7 +151,11 @@ fn touched_since(project: &Project, commit: &str, name: &str) -> Option<bool> {
     }))
 }
 
-fn healthy_backends(project: &Project, store: &Store, record: &RunRecord) -> Result<Vec<(String, Healthy)>> {
+fn healthy_backends(
+    project: &Project,
+    store: &Store,
+    record: &RunRecord,
+) -> Result<Vec<(String, HealthyRun)>> {
     let mut healthy = Vec::new();
     for backend in &record.report.backends {
         if is_healthy(store, record, backend)? {
@@ -198,7 +202,7 @@ fn describe(
     store: &Store,
     record: &RunRecord,
     backend: &BackendReport,
-) -> Result<Option<Healthy>> {
+) -> Result<Option<HealthyRun>> {
     let Some(pins) = project.matrix.backends.get(&backend.name).map(|backend| project.pins_of(backend))
     else {
         return Ok(None);
@@ -224,7 +228,7 @@ fn describe(
         .flat_map(|code| code.own.pairs())
         .collect();
     let run = record.report.run.id.clone();
-    Ok(Some(Healthy {
+    Ok(Some(HealthyRun {
         run,
         fingerprint,
         pins: serde_json::to_value(pins)?,

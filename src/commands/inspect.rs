@@ -13,7 +13,7 @@ use crate::exec::probe::Survey;
 use crate::exec::process::{ExecContext, Worker, file_id};
 use crate::exec::{fingerprint, probe};
 use crate::model::attempt::Attempt;
-use crate::model::code::Healthy;
+use crate::model::code::HealthyRun;
 use crate::model::event::{Event, Observer};
 use crate::model::fingerprint::Change;
 use crate::policy::changes;
@@ -101,7 +101,7 @@ pub fn survey(context: &ExecContext<'_>, installed: &InstalledBackend) -> Result
 pub fn changes_since(
     context: &ExecContext<'_>,
     installed: &InstalledBackend,
-    healthy: &Healthy,
+    healthy: &HealthyRun,
 ) -> Result<Vec<Change>> {
     let mut now = fingerprint::of(context.project, installed, &survey(context, installed)?.facts);
     let paths = healthy.fingerprint.libraries.keys();

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::config::backend::Backend;
 use crate::model::exit;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::report::{BackendReport, BackendStatus, RunInfo};
 use crate::project::Project;
 use crate::report::digest::{self, Counts};
@@ -46,7 +46,7 @@ impl BackendState {
 }
 
 /// Each backend of the matrix, in its order.
-pub fn backends(project: &Project, store: &Store, quarantine: &[Listed]) -> Result<Vec<BackendState>> {
+pub fn backends(project: &Project, store: &Store, quarantine: &[ListedEntry]) -> Result<Vec<BackendState>> {
     let state = |backend: &Backend| {
         Ok(backend_state(project, backend, store.last_run_of(&backend.name)?, quarantine))
     };
@@ -57,12 +57,12 @@ fn backend_state(
     project: &Project,
     backend: &Backend,
     run: Option<PastRun>,
-    quarantine: &[Listed],
+    quarantine: &[ListedEntry],
 ) -> BackendState {
     let pins = project.pins_of(backend).versions();
     let last = run.as_ref().and_then(|run| run.head.backends.iter().find(|last| last.name == backend.name));
     let counts = run.as_ref().map(|run| run.counts_of(&backend.name)).unwrap_or_default();
-    let stops_it = |entry: &&Listed| {
+    let stops_it = |entry: &&ListedEntry| {
         (entry.backend == backend.name && entry.test.is_none() && entry.device.is_none())
             && entry.host.as_ref().is_none_or(|host| *host == project.host)
             && entry.pins.as_ref().is_none_or(|bound| *bound == pins)

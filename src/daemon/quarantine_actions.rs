@@ -11,7 +11,7 @@ use crate::commands::recheck::{self, new_recheck_folder};
 use crate::exec::process::ExecContext;
 use crate::model::event::{Event, Observer, Silent};
 use crate::model::exit::UsageError;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::project::Project;
 use crate::quarantine::{Decision, Manual, QuarantineService, Rechecked, Target, listed, parse_until};
 use crate::sys::Cancel;
@@ -55,7 +55,7 @@ fn with_quarantine<T>(
     result
 }
 
-pub fn add(daemon: &DaemonContext, request: QuarantineRequest) -> Result<Listed> {
+pub fn add(daemon: &DaemonContext, request: QuarantineRequest) -> Result<ListedEntry> {
     let manual = request.manual()?;
     let entry = with_quarantine(daemon, &daemon.project(), &Silent, &daemon.stop, |quarantine| {
         quarantine.add(&manual)
@@ -64,7 +64,7 @@ pub fn add(daemon: &DaemonContext, request: QuarantineRequest) -> Result<Listed>
     Ok(entry)
 }
 
-pub fn release(daemon: &DaemonContext, request: QuarantineRequest) -> Result<Vec<Listed>> {
+pub fn release(daemon: &DaemonContext, request: QuarantineRequest) -> Result<Vec<ListedEntry>> {
     let target = request.manual()?.target;
     let entries = with_quarantine(daemon, &daemon.project(), &Silent, &daemon.stop, |quarantine| {
         quarantine.release(&target)
@@ -110,7 +110,7 @@ pub fn recheck(
 
 /// The backends with a recheck due on any host.
 pub fn due_on_nodes(project: &Project) -> Result<Vec<String>> {
-    let is_due = |entry: &Listed| {
+    let is_due = |entry: &ListedEntry| {
         let backend = project.backend(&entry.backend).ok().filter(|backend| backend.disabled.is_none());
         entry.next_recheck.is_some_and(|due| due <= Timestamp::now())
             && backend.is_some_and(|it| {

@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 
-use super::executor::{ExecError, Executor, Output, Progress, RunSpec};
+use super::executor::{ExecError, Executor, Output, ProcessEvent, RunSpec};
 use crate::model::attempt::{Attempt, Experiment, Purpose};
 use crate::model::outcome::Status;
 use crate::policy::schedule::BatchSize;
@@ -64,14 +64,14 @@ struct Batch<'a> {
 
 /// What one process gave.
 #[derive(Default)]
-struct Process {
+struct ProcessResult {
     ended: Vec<u32>,
     /// The attempts that were not handed on as `Passed`.
     attempts: Vec<(u32, Attempt)>,
     outside: Option<Attempt>,
 }
 
-impl Process {
+impl ProcessResult {
     fn take(&mut self, case: u32) -> Option<Attempt> {
         let at = self.attempts.iter().position(|(other, _)| *other == case)?;
         Some(self.attempts.remove(at).1)
@@ -103,8 +103,8 @@ fn is_same_crash(one: &Attempt, other: &Attempt) -> bool {
 }
 
 impl Batch<'_> {
-    fn execute(&mut self, cases: &[u32], purpose: Purpose) -> Process {
-        let mut process = Process::default();
+    fn execute(&mut self, cases: &[u32], purpose: Purpose) -> ProcessResult {
+        let mut process = ProcessResult::default();
         if self.result.error.is_some() {
             return process;
         }
@@ -116,26 +116,26 @@ impl Batch<'_> {
             self.executor.execute(
                 &RunSpec { cases, purpose, ..*self.spec },
                 &mut |progress| match progress {
-                    Progress::Started(case) if counts => {
+                    ProcessEvent::Started(case) if counts => {
                         last_started = case;
                         sink(BatchEvent::Started(case));
                     }
-                    Progress::Crashed(Some(case), mut attempt) if counts => {
+                    ProcessEvent::Crashed(Some(case), mut attempt) if counts => {
                         attempt.conditions.preceded_by =
                             names(&cases[..cases.partition_point(|&other| other < case)]);
                         sink(BatchEvent::Seen(case, attempt));
                     }
-                    Progress::Crashed(None, attempt) if counts => {
+                    ProcessEvent::Crashed(None, attempt) if counts => {
                         sink(BatchEvent::Seen(last_started, of_process(attempt)));
                     }
-                    Progress::Started(_) | Progress::Crashed(..) => {}
-                    Progress::Outside(attempt) => {
+                    ProcessEvent::Started(_) | ProcessEvent::Crashed(..) => {}
+                    ProcessEvent::Outside(attempt) => {
                         if counts && is_batch {
                             sink(BatchEvent::Seen(last_started, of_process(attempt.clone())));
                         }
                         process.outside = Some(attempt);
                     }
-                    Progress::Ended(case, mut attempt) => {
+                    ProcessEvent::Ended(case, mut attempt) => {
                         if counts && is_batch && attempt.has_failed() {
                             attempt.conditions.preceded_by = names(&process.ended);
                             sink(BatchEvent::Seen(case, attempt.clone()));
@@ -181,7 +181,7 @@ impl Batch<'_> {
     }
 
     /// Runs a part of the batch, and says whether it fails outside its tests as `outside` did.
-    fn try_part(&mut self, part: &[u32], outside: &Attempt, search: &mut Search) -> bool {
+    fn try_part(&mut self, part: &[u32], outside: &Attempt, search: &mut CauseSearch) -> bool {
         let mut process = self.execute(part, Purpose::Experiment(Experiment::PartOfBatch));
         let same = process.outside.as_ref().filter(|again| again.status == outside.status);
         let is_same = same.is_some();
@@ -201,10 +201,10 @@ impl Batch<'_> {
     }
 
     /// Finds the test behind a failure that came before, between or after tests, by running halves of the batch.
-    fn find_cause(&mut self, cases: &[u32], mut process: Process, mut outside: Attempt) {
+    fn find_cause(&mut self, cases: &[u32], mut process: ProcessResult, mut outside: Attempt) {
         let ended = std::mem::take(&mut process.ended);
         let mut suspects = if ended.is_empty() { cases } else { &ended };
-        let mut search = Search::default();
+        let mut search = CauseSearch::default();
         // The next test's fixture is the likeliest cause.
         let stopped_early = process.attempts.last().is_some_and(|(_, attempt)| attempt.has_failed());
         let next =
@@ -274,7 +274,7 @@ impl Batch<'_> {
 
 /// What the parts of a batch have shown.
 #[derive(Default)]
-struct Search {
+struct CauseSearch {
     /// The last part was one test, and failed as the batch did.
     is_pinned: bool,
     /// Even then the failure was not the test's own.

@@ -4,7 +4,7 @@
 mod rerun;
 mod vendor;
 
-use self::rerun::{Evidence, Rerun, under_tool};
+use self::rerun::{Rerun, ToolFinding, under_tool};
 use super::installed_backend::InstalledBackend;
 use super::process::Worker;
 use crate::backend::support_for;
@@ -17,7 +17,7 @@ pub fn explain(
     installed: &InstalledBackend,
     attempt: &Attempt,
     rerun: Rerun,
-) -> Option<Evidence> {
+) -> Option<ToolFinding> {
     let tools = support_for(installed.backend.kind).fault_tools();
     match installed.backend.diagnose.as_deref() {
         Some([]) => None,

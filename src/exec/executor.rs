@@ -22,7 +22,7 @@ pub struct RunSpec<'a> {
 }
 
 /// News of a process. A process of one test gives `Outside` or `Ended`, unless it is cancelled.
-pub enum Progress {
+pub enum ProcessEvent {
     Started(u32),
     /// The process has crashed, in this test or outside any. The attempt holds a first stack, taken without gdb.
     Crashed(Option<u32>, Attempt),
@@ -65,7 +65,11 @@ pub struct Diagnosis {
 pub trait Executor {
     /// Each attempt's log and backtraces are on disk when `sink` gets it. A process that is cancelled gives only
     /// its failures, since what a test did may show only at the exit.
-    fn execute(&mut self, spec: &RunSpec<'_>, sink: &mut dyn FnMut(Progress)) -> Result<Output, ExecError>;
+    fn execute(
+        &mut self,
+        spec: &RunSpec<'_>,
+        sink: &mut dyn FnMut(ProcessEvent),
+    ) -> Result<Output, ExecError>;
 
     /// One try of the probe.
     fn try_probe(&mut self, backend: &str, device: Option<&Arc<str>>) -> Result<Health, ExecError>;

@@ -10,7 +10,7 @@ use super::adapters::{self, ListOutcome, Work};
 use super::batch;
 use super::build::Builds;
 use super::diagnose;
-use super::executor::{Diagnosis, ExecError, Executor, Output, Progress, RunSpec};
+use super::executor::{Diagnosis, ExecError, Executor, Output, ProcessEvent, RunSpec};
 use super::installed_backend::InstalledBackend;
 use super::probe::Prober;
 use super::process::Worker;
@@ -129,7 +129,11 @@ impl<'a> LocalExecutor<'a, '_> {
 }
 
 impl Executor for LocalExecutor<'_, '_> {
-    fn execute(&mut self, spec: &RunSpec<'_>, sink: &mut dyn FnMut(Progress)) -> Result<Output, ExecError> {
+    fn execute(
+        &mut self,
+        spec: &RunSpec<'_>,
+        sink: &mut dyn FnMut(ProcessEvent),
+    ) -> Result<Output, ExecError> {
         let context = self.worker.context;
         // The signal that ends a Slurm job may reach a test first, and is not that test's failure.
         let died_with_job = |attempt: &Attempt| {
@@ -137,13 +141,13 @@ impl Executor for LocalExecutor<'_, '_> {
             context.in_job && attempt.has_failed() && !has_stack && context.cancel.signal().is_some()
         };
         let sink = &mut |progress| match &progress {
-            Progress::Outside(attempt) | Progress::Ended(_, attempt) if died_with_job(attempt) => {}
+            ProcessEvent::Outside(attempt) | ProcessEvent::Ended(_, attempt) if died_with_job(attempt) => {}
             _ => sink(progress),
         };
         let output = self.with_work(spec, |worker, work| {
             match (&work.case(spec.cases[0]).plan().settled, work.framework().batches()) {
                 (Some(status), _) => {
-                    sink(Progress::Ended(
+                    sink(ProcessEvent::Ended(
                         spec.cases[0],
                         work.without_running(spec.cases[0], (**status).clone()),
                     ));

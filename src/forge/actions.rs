@@ -124,7 +124,7 @@ fn annotations(report: &Report, secrets: &Secrets) -> String {
     }
     for group in &digest.crashes {
         let stack = digest::stack_lines(group.crash, 5).join("\n");
-        let message = format!("In {}. {}\n{stack}", group.victims(5), group.crash.why);
+        let message = format!("In {}. {}\n{stack}", group.affected(5), group.crash.why);
         let fails = !group.tests.is_empty() && group.excuse().is_none();
         let list = if fails { &mut errors } else { &mut warnings };
         list.push((format!("{}: {}", group.backend, group.crash.headline()), message));

@@ -108,7 +108,7 @@ pub struct Provenance {
 /// A backend as it was in its last healthy run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Healthy {
+pub struct HealthyRun {
     pub run: String,
     pub fingerprint: Fingerprint,
     /// Whole entries of the pin file, from which the runtime can be installed again.

@@ -53,7 +53,7 @@ impl Finding {
 /// An entry as reports and `quarantine list --json` show it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Listed {
+pub struct ListedEntry {
     pub backend: String,
     pub test: Option<String>,
     pub host: Option<String>,
@@ -71,7 +71,7 @@ pub struct Listed {
     pub pool: Option<String>,
 }
 
-impl Listed {
+impl ListedEntry {
     /// For example `unit/Pipes.Read on fpgaemu`, or `cuda device 1 on host gpu-7`.
     pub fn subject(&self) -> String {
         let part = |before: &str, name: &Option<String>, after: &str| {
@@ -101,7 +101,7 @@ pub enum Movement {
 pub struct QuarantineNews {
     pub movement: Movement,
     #[serde(flatten)]
-    pub entry: Listed,
+    pub entry: ListedEntry,
     /// The issue as Markdown, relative to the report's folder, where none could be filed.
     pub draft: Option<String>,
 }

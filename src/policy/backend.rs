@@ -6,7 +6,7 @@ use super::blame::CrashTally;
 use super::changes;
 use crate::config::quarantine::QuarantineRules;
 use crate::model::attempt::Attempt;
-use crate::model::code::{Files, Healthy};
+use crate::model::code::{Files, HealthyRun};
 use crate::model::crash::{Rule, Site};
 use crate::model::fingerprint::FileIds;
 use crate::model::probe::Health;
@@ -25,7 +25,7 @@ pub struct BackendHealth {
     pub hardware_of: Option<String>,
     /// It is optional and was not named.
     pub may_be_absent: bool,
-    pub last_healthy: Option<Healthy>,
+    pub last_healthy: Option<HealthyRun>,
     /// The hashes of the suites that it runs.
     pub suite_keys: BTreeMap<String, String>,
     /// The tests' own files that differ from those of the last healthy run.

@@ -34,11 +34,11 @@ const KINDS: [(&str, Outcome); 12] = [
 pub struct Baseline {
     /// Comments that belong to no one test.
     header: String,
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, BaselineLine>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Entry {
+struct BaselineLine {
     /// Sorted.
     outcomes: Vec<Outcome>,
     /// The comment lines right above it, which move with it.
@@ -62,7 +62,7 @@ impl Baseline {
                 let entry = baseline
                     .entries
                     .entry(name)
-                    .or_insert(Entry { outcomes: outcomes.clone(), comment: String::new() });
+                    .or_insert(BaselineLine { outcomes: outcomes.clone(), comment: String::new() });
                 if entry.outcomes != outcomes {
                     return Err(fault(format!(
                         "this test is already listed as {}; keep one of the two lines",

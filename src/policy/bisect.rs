@@ -42,7 +42,7 @@ impl Tally {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum VersionState {
     Good,
     Bad,
     Skipped,
@@ -80,7 +80,7 @@ impl Search {
             return Some(answer.first_bad);
         }
         let open = |from: usize, to: usize| -> Vec<usize> {
-            (from..to).filter(|&at| self.standing(at) == Standing::Open).collect()
+            (from..to).filter(|&at| self.state(at) == VersionState::Open).collect()
         };
         let before = open(answer.last_good.unwrap_or(0), answer.first_bad);
         let after = open(answer.last_bad, answer.first_fixed.unwrap_or(self.tallies.len()));
@@ -99,35 +99,35 @@ impl Search {
     /// The best answer so far; `None` until the crash has been seen.
     pub fn answer(&self) -> Option<Answer> {
         let all = 0..self.tallies.len();
-        let is = |standing| move |at: &usize| self.standing(*at) == standing;
+        let is = |state| move |at: &usize| self.state(*at) == state;
         let anchor =
-            self.pinned.filter(is(Standing::Bad)).or_else(|| all.clone().rfind(is(Standing::Bad)))?;
-        let last_good = (0..anchor).rfind(is(Standing::Good));
-        let first_fixed = (anchor..all.end).find(is(Standing::Good));
+            self.pinned.filter(is(VersionState::Bad)).or_else(|| all.clone().rfind(is(VersionState::Bad)))?;
+        let last_good = (0..anchor).rfind(is(VersionState::Good));
+        let first_fixed = (anchor..all.end).find(is(VersionState::Good));
         let stretch = last_good.unwrap_or(0)..first_fixed.unwrap_or(all.end);
         let luck: f64 =
             last_good.into_iter().chain(first_fixed).map(|at| self.luck(self.tallies[at].clean)).sum();
         Some(Answer {
             last_good,
-            first_bad: stretch.clone().find(is(Standing::Bad))?,
-            last_bad: stretch.clone().rfind(is(Standing::Bad))?,
+            first_bad: stretch.clone().find(is(VersionState::Bad))?,
+            last_bad: stretch.clone().rfind(is(VersionState::Bad))?,
             first_fixed,
             confidence: (1.0 - luck).max(0.0),
         })
     }
 
-    pub fn standing(&self, at: usize) -> Standing {
+    pub fn state(&self, at: usize) -> VersionState {
         let tally = self.tallies[at];
         let spent = tally.tries() >= self.max_tries;
         if tally.hits > 0 {
-            Standing::Bad
+            VersionState::Bad
         } else if tally.unusable || (tally.clean == 0 && (tally.other >= OTHER_TRIES || spent)) {
-            Standing::Skipped
+            VersionState::Skipped
         // Half of the doubt for each end of the stretch.
         } else if spent || (tally.clean > 0 && self.luck(tally.clean) <= (1.0 - self.confidence) / 2.0) {
-            Standing::Good
+            VersionState::Good
         } else {
-            Standing::Open
+            VersionState::Open
         }
     }
 
@@ -152,7 +152,7 @@ impl Search {
             .chain(spread.iter().map(|&at| (at, GLANCE)))
             .chain(spread.iter().map(|&at| (at, STARE)));
         let mut due = looks
-            .filter(|&(at, tries)| self.standing(at) == Standing::Open && self.tallies[at].tries() < tries);
+            .filter(|&(at, tries)| self.state(at) == VersionState::Open && self.tallies[at].tries() < tries);
         due.next().map(|(at, _)| at)
     }
 }

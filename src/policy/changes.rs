@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::code::{CodeFingerprint, Files, Healthy, quick_hash};
+use crate::model::code::{CodeFingerprint, Files, HealthyRun, quick_hash};
 use crate::model::fingerprint::FileIds;
 use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
 use crate::model::text::file_name;
@@ -99,7 +99,7 @@ pub fn side_changed(changes: &[Change]) -> bool {
 
 /// `suites` and `own` are the hashes of the suites that ran and the files of their tests.
 pub fn project_changed(
-    healthy: &Healthy,
+    healthy: &HealthyRun,
     commit: Option<&String>,
     suites: &BTreeMap<String, String>,
     own: &Files,

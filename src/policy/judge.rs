@@ -9,7 +9,7 @@ mod tests;
 use crate::model::attempt::{Attempt, Excuse, Failure, Purpose};
 use crate::model::crash::Site;
 use crate::model::outcome::{Outcome, Status};
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::test_result::{Detail, TestResult};
 
 /// What is known to be wrong with one test.
@@ -18,7 +18,7 @@ pub struct Known<'a> {
     /// The kinds of failure that its baseline lists.
     pub baseline: &'a [Outcome],
     /// The quarantine's entries for it.
-    pub entries: &'a [Listed],
+    pub entries: &'a [ListedEntry],
 }
 
 /// Gives each failure its excuse, and fills in the test's other fields. It may run again after more attempts.
@@ -78,7 +78,7 @@ pub fn device_may_explain(attempt: &Attempt, failure: &Failure) -> bool {
 }
 
 /// A manual entry names no crash, and excuses any failure of the test's own.
-fn is_quarantined_for(entry: &Listed, failure: &Failure) -> bool {
+fn is_quarantined_for(entry: &ListedEntry, failure: &Failure) -> bool {
     match &entry.signature {
         Some(known) => failure.fatal_crash().is_some_and(|crash| crash.has_signature(Some(known))),
         None => entry.manual && !failure.of_process,

@@ -4,7 +4,7 @@ use super::judge::{Known, judge};
 use crate::model::attempt::{Attempt, Experiment, Failure, OtherCrash, Purpose};
 use crate::model::crash::{Crash, Site};
 use crate::model::outcome::{Outcome, Status};
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::test_result::TestResult;
 
 pub fn crash(site: Site, signature: &str) -> Crash {
@@ -66,7 +66,7 @@ fn attempt(word: &str) -> Attempt {
 }
 
 /// The test `s/t` on the backend `b`.
-pub fn judged(script: &str, baseline: &[Outcome], entries: &[Listed]) -> TestResult {
+pub fn judged(script: &str, baseline: &[Outcome], entries: &[ListedEntry]) -> TestResult {
     let mut test =
         TestResult { attempts: attempts(script), ..TestResult::new(&"b".into(), &"s".into(), "t") };
     judge(&mut test, Known { baseline, entries });

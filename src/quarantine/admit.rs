@@ -7,16 +7,16 @@ use super::{QuarantineService, StoredEntry, identity, news};
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 
-use crate::model::quarantine::{Listed, Movement, QuarantineNews};
+use crate::model::quarantine::{ListedEntry, Movement, QuarantineNews};
 use crate::policy::quarantine::{Binding, Entry, RunnerIdentity, same_publishers};
 
 /// What the quarantine asks of one backend on this runner.
 #[derive(Debug, Default)]
 pub struct Restrictions {
-    pub whole: Option<Listed>,
+    pub whole: Option<ListedEntry>,
     /// This host's devices. Where the tests run elsewhere, all hosts and devices that are set aside.
-    pub devices: Vec<Listed>,
-    pub tests: Vec<Listed>,
+    pub devices: Vec<ListedEntry>,
+    pub tests: Vec<ListedEntry>,
     /// The last healthy pins, to test on in spite of `whole`.
     pub fallback: Option<Pins>,
     pub news: Vec<QuarantineNews>,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{QuarantineService, stored_entries};
 use crate::forge::body::IssueState;
 use crate::forge::tracker::{Issue, IssueTracker};
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::policy::quarantine::{Bug, Update};
 use crate::store::outbox;
 use crate::store::quarantine as bugs;
@@ -134,7 +134,7 @@ impl QuarantineService<'_> {
         })?;
         if was_closed && record.bug.entries.is_empty() {
             let released = stored_entries(self.project, &own).into_iter().map(|stored| stored.listed);
-            self.closed.extend(released.map(|listed| Listed {
+            self.closed.extend(released.map(|listed| ListedEntry {
                 reason: "its issue was closed".to_owned(),
                 next_recheck: None,
                 ..listed

@@ -8,7 +8,7 @@ use super::QuarantineService;
 use crate::config::values::Span;
 use crate::forge::writeup;
 use crate::model::exit::UsageError;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::text::unknown_name;
 use crate::policy::quarantine::{Bug, Change, Entry};
 use crate::report::text::some_of;
@@ -72,7 +72,7 @@ impl QuarantineService<'_> {
     }
 
     /// Adds an entry, or gives one that was made by hand a new reason and end.
-    pub fn add(&mut self, manual: &Manual) -> Result<Listed> {
+    pub fn add(&mut self, manual: &Manual) -> Result<ListedEntry> {
         self.must_write()?;
         self.check(manual)?;
         let (Target { backend, test, host, device }, now) = (manual.target.clone(), Timestamp::now());
@@ -106,7 +106,7 @@ impl QuarantineService<'_> {
     }
 
     /// Releases the entries of exactly `target`; where there are none, all that lie within it.
-    pub fn release(&mut self, target: &Target) -> Result<Vec<Listed>> {
+    pub fn release(&mut self, target: &Target) -> Result<Vec<ListedEntry>> {
         self.must_write()?;
         let all = self.entries_of(&target.backend)?;
         if all.is_empty() {
@@ -124,7 +124,7 @@ impl QuarantineService<'_> {
         });
         if chosen.is_empty() {
             let Target { backend, test, device, .. } = target.clone();
-            let subject = Listed { backend, test, host, device, ..Listed::default() }.subject();
+            let subject = ListedEntry { backend, test, host, device, ..ListedEntry::default() }.subject();
             let others = some_of(rest.iter().map(|stored| stored.listed.subject()), 5);
             let others = if rest.is_empty() {
                 "see `ci-orch quarantine list`".to_owned()

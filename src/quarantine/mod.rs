@@ -25,7 +25,7 @@ use crate::forge::actions;
 use crate::forge::tracker::IssueTracker;
 use crate::model::event::Observer;
 use crate::model::exit::UsageError;
-use crate::model::quarantine::{Listed, Movement, QuarantineNews};
+use crate::model::quarantine::{ListedEntry, Movement, QuarantineNews};
 use crate::policy::quarantine::{Bug, Change, Entry, Happening, RunnerIdentity, Update};
 use crate::project::Project;
 use crate::store::quarantine as bugs;
@@ -46,7 +46,7 @@ pub struct QuarantineService<'a> {
     /// When the run that is being resumed began.
     pub resumed_from: Option<Timestamp>,
     /// Entries that maintainers released since this runner last looked.
-    closed: Vec<Listed>,
+    closed: Vec<ListedEntry>,
     warnings: Vec<String>,
 }
 
@@ -86,7 +86,7 @@ impl<'a> QuarantineService<'a> {
     }
 
     /// Every entry, whomever it binds, oldest first.
-    pub fn list(&self) -> Result<Vec<Listed>> {
+    pub fn list(&self) -> Result<Vec<ListedEntry>> {
         Ok(list(self.project, &self.records()?))
     }
 
@@ -181,7 +181,7 @@ impl<'a> QuarantineService<'a> {
             &stored.listed.backend,
             Change::release(&stored.entry, why.clone(), by_recheck),
         )?;
-        Ok(news(Movement::Released, Listed { reason: why, next_recheck: None, ..stored.listed.clone() }))
+        Ok(news(Movement::Released, ListedEntry { reason: why, next_recheck: None, ..stored.listed.clone() }))
     }
 
     /// Waits for a lock among the processes and threads that share the state folder.
@@ -199,7 +199,7 @@ struct StoredEntry {
     bug: String,
     relapses: u32,
     entry: Entry,
-    listed: Listed,
+    listed: ListedEntry,
 }
 
 fn stored_entries(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
@@ -213,7 +213,7 @@ fn stored_entries(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
     each.collect()
 }
 
-fn list(project: &Project, records: &[BugRecord]) -> Vec<Listed> {
+fn list(project: &Project, records: &[BugRecord]) -> Vec<ListedEntry> {
     let (all, now) = (records.iter().flat_map(|record| stored_entries(project, record)), Timestamp::now());
     let mut list: Vec<_> =
         all.filter(|stored| !stored.entry.is_expired(now)).map(|stored| stored.listed).collect();
@@ -221,12 +221,12 @@ fn list(project: &Project, records: &[BugRecord]) -> Vec<Listed> {
     list
 }
 
-fn news(movement: Movement, entry: Listed) -> QuarantineNews {
+fn news(movement: Movement, entry: ListedEntry) -> QuarantineNews {
     QuarantineNews { movement, entry, draft: None }
 }
 
 /// [`QuarantineService::list`] from the state folder alone.
-pub fn listed(project: &Project) -> Result<Vec<Listed>> {
+pub fn listed(project: &Project) -> Result<Vec<ListedEntry>> {
     Ok(list(project, &bugs::active(project.store()?.db())?))
 }
 

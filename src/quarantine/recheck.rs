@@ -8,14 +8,14 @@ use crate::config::backend::Backend;
 use crate::forge::actions;
 use crate::model::attempt::Attempt;
 use crate::model::event::Event;
-use crate::model::quarantine::{Listed, Movement};
+use crate::model::quarantine::{ListedEntry, Movement};
 use crate::model::report::Report;
 use crate::model::text::{count, file_stem};
 use crate::policy::quarantine::{Change, Entry, RecheckPlan, RecheckResult, RunnerIdentity, describe};
 use crate::report::text::shorten;
 
 pub struct Rechecked {
-    pub entry: Listed,
+    pub entry: ListedEntry,
     pub decision: Decision,
     /// The reason. Unless the entry is released, it reads on from "the recheck".
     pub why: String,
@@ -35,7 +35,7 @@ impl Rechecked {
         match decision {
             Decision::Released => report
                 .quarantine
-                .push(news(Movement::Released, Listed { reason: why, next_recheck: None, ..entry })),
+                .push(news(Movement::Released, ListedEntry { reason: why, next_recheck: None, ..entry })),
             Decision::Failed(_) | Decision::Undecided => {
                 report.warnings.push(format!("the recheck of {} {why}", entry.subject()))
             }
@@ -88,7 +88,7 @@ impl QuarantineService<'_> {
 
     /// For a run whose tests go to a cluster: the entries that are due. One without a host can be rechecked on
     /// any node.
-    pub fn due_on_nodes(&self, backend: &Backend) -> Result<Vec<(Listed, RecheckPlan)>> {
+    pub fn due_on_nodes(&self, backend: &Backend) -> Result<Vec<(ListedEntry, RecheckPlan)>> {
         let (rules, now) = (&self.project.matrix.quarantine, Timestamp::now());
         let mut entries = if self.is_read_only() { Vec::new() } else { self.entries_of(&backend.name)? };
         entries.retain(|StoredEntry { entry, .. }| {
@@ -102,7 +102,11 @@ impl QuarantineService<'_> {
     }
 
     /// Takes the result for one of [`Self::due_on_nodes`], if that entry is still there.
-    pub fn rechecked_on_node(&mut self, entry: &Listed, result: RecheckResult) -> Result<Option<Rechecked>> {
+    pub fn rechecked_on_node(
+        &mut self,
+        entry: &ListedEntry,
+        result: RecheckResult,
+    ) -> Result<Option<Rechecked>> {
         let is_same =
             |it: &StoredEntry| (it.listed.subject(), it.listed.since) == (entry.subject(), entry.since);
         let stored = self.entries_of(&entry.backend)?.into_iter().find(is_same);

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{QuarantineService, identity, news, stored_entries};
 use crate::config::backend::Backend;
 use crate::forge::writeup::BugEvidence;
-use crate::model::quarantine::{Finding, Listed, Movement, QuarantineNews};
+use crate::model::quarantine::{Finding, ListedEntry, Movement, QuarantineNews};
 use crate::model::report::{BackendReport, Report};
 use crate::policy::quarantine::{Bug, Change, Entry, RunnerIdentity, Writeup, passed_on_new_pins};
 use crate::report::text::shorten;
@@ -107,7 +107,7 @@ impl QuarantineService<'_> {
             let listed =
                 entries.iter().map(|entry| entry.listed(&backend.name, &self.project.matrix.quarantine));
             return Ok(listed
-                .map(|listed| news(Movement::Withheld, Listed { next_recheck: None, ..listed }))
+                .map(|listed| news(Movement::Withheld, ListedEntry { next_recheck: None, ..listed }))
                 .collect());
         }
         let mut known = self.entries_of(&backend.name)?;

@@ -24,7 +24,7 @@ pub struct CrashGroup<'a> {
 
 impl CrashGroup<'_> {
     /// For example `the probe and 2 tests: unit/a, unit/b`.
-    pub fn victims(&self, limit: usize) -> String {
+    pub fn affected(&self, limit: usize) -> String {
         let names = some_of(self.tests.iter().map(|test| test.id()), limit);
         let tests = match self.tests.len() {
             0 => return "the probe".to_owned(),

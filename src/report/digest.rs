@@ -247,8 +247,8 @@ mod tests {
         let tests =
             vec![crashed("a", None), crashed("b", Some("s")), crashed("c", None), crashed("d", Some("s"))];
         let report = report(1, tests);
-        let victims: Vec<_> = Digest::of(&report).crashes.iter().map(|group| group.victims(5)).collect();
-        assert_eq!(victims, ["2 tests: unit/b, unit/d", "unit/a", "unit/c"]);
+        let affected: Vec<_> = Digest::of(&report).crashes.iter().map(|group| group.affected(5)).collect();
+        assert_eq!(affected, ["2 tests: unit/b, unit/d", "unit/a", "unit/c"]);
     }
 
     #[test]

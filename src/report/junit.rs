@@ -22,7 +22,7 @@ const ALL: usize = 16 << 20;
 
 /// Writes a test suite for each suite on each backend. The file is red whenever the run is.
 pub fn write(report: &Report, read: ReadFile<'_>, sink: impl Write) -> anyhow::Result<()> {
-    let mut evidence = Evidence { read, room: ALL };
+    let mut evidence = FileQuoter { read, room: ALL };
     let mut suites: BTreeMap<(&str, &str), Vec<TestCase>> = BTreeMap::new();
     for test in &report.tests {
         suites.entry((&test.backend, &test.suite)).or_default().push(test_case(report, test, &mut evidence));
@@ -98,7 +98,7 @@ fn cdata(text: &str) -> String {
     clean(text).replace("]]>", "]]]]><![CDATA[>")
 }
 
-fn test_case(report: &Report, test: &TestResult, evidence: &mut Evidence<'_>) -> TestCase {
+fn test_case(report: &Report, test: &TestResult, evidence: &mut FileQuoter<'_>) -> TestCase {
     let time = Duration::milliseconds(test.duration_ms.min(u32::MAX.into()) as i64);
     let mut case = TestCase::success(&one_line(&test.name), time);
     // The run that finds a breakage is red; those that merely obey its quarantine are not.
@@ -141,7 +141,7 @@ fn test_case(report: &Report, test: &TestResult, evidence: &mut Evidence<'_>) ->
 }
 
 /// A case that stands for a backend which did not run in full.
-fn backend_case(backend: &BackendReport, evidence: &mut Evidence<'_>) -> Option<TestCase> {
+fn backend_case(backend: &BackendReport, evidence: &mut FileQuoter<'_>) -> Option<TestCase> {
     let kind = match backend.status {
         BackendStatus::Ok => return None,
         BackendStatus::Broken => Kind::Error,
@@ -157,12 +157,12 @@ fn backend_case(backend: &BackendReport, evidence: &mut Evidence<'_>) -> Option<
     Some(case)
 }
 
-struct Evidence<'a> {
+struct FileQuoter<'a> {
     read: ReadFile<'a>,
     room: usize,
 }
 
-impl Evidence<'_> {
+impl FileQuoter<'_> {
     fn file(&mut self, path: Option<&str>) -> Option<String> {
         let path = path?;
         if self.room == 0 {

@@ -156,7 +156,7 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> String {
     let excuse = group.excuse().map(|excuse| format!(" ({excuse})")).unwrap_or_default();
     let rate = group.rate_in_words().map(|rate| format!("; {rate}")).unwrap_or_default();
     let mut text = format!("#### {} on {}{excuse}\n\n", code(&crash.headline()), code(group.backend));
-    text += &format!("- In {}{rate}\n", code(&group.victims(5)));
+    text += &format!("- In {}{rate}\n", code(&group.affected(5)));
     text += &format!("- Blame: **{}**. {}\n", digest::blame_word(crash.blame), prose(&crash.why));
     for (name, value) in
         [("Signature", &crash.signature), ("Backtrace", &crash.backtrace), ("Note", &crash.degraded)]

@@ -168,7 +168,7 @@ impl Summary<'_> {
                 self.crash(group);
                 self.screen.gap();
             } else {
-                self.screen.line(tone, &head, &format!(": {headline}, {}", one_line(&group.victims(1))));
+                self.screen.line(tone, &head, &format!(": {headline}, {}", one_line(&group.affected(1))));
             }
         }
         self.screen.more(groups.len(), IN_FULL + LISTED);
@@ -181,7 +181,7 @@ impl Summary<'_> {
     fn crash(&mut self, group: &CrashGroup<'_>) {
         let crash = group.crash;
         let rate = group.rate_in_words().map(|rate| format!("; {rate}")).unwrap_or_default();
-        self.screen.field("in", &one_line(&format!("{}{rate}", group.victims(4))));
+        self.screen.field("in", &one_line(&format!("{}{rate}", group.affected(4))));
         self.screen.field("blame", &format!("{}. {}", digest::blame_word(crash.blame), crash.why));
         for (n, frame) in digest::stack_lines(crash, 6).iter().enumerate() {
             self.screen.field(if n == 0 { "stack" } else { "" }, frame);

@@ -101,13 +101,13 @@ fn untested(digest: &Digest<'_>) -> Option<String> {
 
 /// A command worth typing, and what for.
 #[derive(Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Step {
+pub struct NextCommand {
     pub purpose: &'static str,
     pub command: String,
 }
 
 /// The few commands that take this run's trouble further.
-pub fn next_steps(digest: &Digest<'_>) -> Vec<Step> {
+pub fn next_steps(digest: &Digest<'_>) -> Vec<NextCommand> {
     let report = digest.report;
     let tool = report
         .run
@@ -115,7 +115,7 @@ pub fn next_steps(digest: &Digest<'_>) -> Vec<Step> {
         .as_ref()
         .map_or("ci-orch".to_owned(), |file| format!("ci-orch --matrix {}", shell_word(file)));
     let mut steps = Vec::new();
-    let mut offer = |purpose, command| steps.push(Step { purpose, command });
+    let mut offer = |purpose, command| steps.push(NextCommand { purpose, command });
     let replay = |test: &TestResult| {
         let given = test.detail.as_ref().and_then(|detail| detail.replay.clone());
         let (backend, id) = (shell_word(&test.backend), shell_word(&test.id()));

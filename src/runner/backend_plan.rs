@@ -16,9 +16,9 @@ use crate::config::suite::Suite;
 use crate::config::values::Pattern;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::local::read_baseline;
-use crate::model::code::Healthy;
+use crate::model::code::HealthyRun;
 use crate::model::exit::UsageError;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::report::{BackendReport, BackendStatus};
 use crate::model::text::unknown_name;
 use crate::project::Project;
@@ -33,11 +33,11 @@ pub type ByTest<T> = BTreeMap<String, HashMap<String, T>>;
 pub struct BackendPlan {
     pub backend: String,
     /// The quarantine's entries: for all of the backend, for devices, and for tests.
-    pub whole: Option<Listed>,
-    pub devices: Vec<Listed>,
-    pub tests: Vec<Listed>,
+    pub whole: Option<ListedEntry>,
+    pub devices: Vec<ListedEntry>,
+    pub tests: Vec<ListedEntry>,
     pub fallback: Option<Pins>,
-    pub healthy: Option<Healthy>,
+    pub healthy: Option<HealthyRun>,
     pub history: ByTest<LastRun>,
     /// What shards are balanced by, in milliseconds.
     pub timings: ByTest<u32>,

@@ -23,7 +23,7 @@ use crate::exec::slot::slots_per_device;
 use crate::model::code::quick_hash;
 use crate::model::event::Event;
 use crate::model::probe::ProbeTime;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::report::BackendStatus;
 use crate::model::test_result::LISTING;
 use crate::policy::backend::BackendHealth;
@@ -94,8 +94,8 @@ impl Preparer<'_, '_, '_> {
         let (task, project) = (self.task, self.task.context.project);
         let ready = ReadyBackend::new(plan.install(task, backend)?);
         task.observer.event(Event::Step(&format!("probing {}", backend.name)));
-        let is_here = |entry: &&Listed| entry.host.as_ref().is_none_or(|host| *host == project.host);
-        let entries: Vec<&Listed> = plan.devices.iter().filter(is_here).collect();
+        let is_here = |entry: &&ListedEntry| entry.host.as_ref().is_none_or(|host| *host == project.host);
+        let entries: Vec<&ListedEntry> = plan.devices.iter().filter(is_here).collect();
         let skip: Vec<String> = entries.iter().filter_map(|entry| entry.device.clone()).collect();
         let Survey { whole, devices, skipped, hardware, facts } =
             probe::survey(self.worker, &ready.installed, &skip)?;
@@ -112,8 +112,8 @@ impl Preparer<'_, '_, '_> {
         facts.warnings.into_iter().for_each(|warning| self.state.recorder.warn(warning));
 
         let is_present =
-            |entry: &&Listed| skipped.iter().any(|device| entry.device.as_ref() == Some(&device.id));
-        let entries: Vec<&Listed> = entries.into_iter().filter(is_present).collect();
+            |entry: &&ListedEntry| skipped.iter().any(|device| entry.device.as_ref() == Some(&device.id));
+        let entries: Vec<&ListedEntry> = entries.into_iter().filter(is_present).collect();
         let devices = if whole.health.is_healthy() { devices } else { Vec::new() };
         for (device, _) in &devices {
             run.health.device_mut(&device.id).name.clone_from(&device.name);

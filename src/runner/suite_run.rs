@@ -13,7 +13,7 @@ use crate::framework::Case;
 use crate::model::attempt::Purpose;
 use crate::model::code::Provenance;
 use crate::model::outcome::Outcome;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::report::SuiteReport;
 use crate::model::test_result::TestResult;
 use crate::policy::baseline::Baseline;
@@ -44,7 +44,7 @@ pub struct SuiteRun {
     /// How many of `items` skipped when they last ran; `None` where none has run.
     pub skips_before: Option<usize>,
     baseline: Baseline,
-    entries: HashMap<u32, Vec<Listed>>,
+    entries: HashMap<u32, Vec<ListedEntry>>,
 }
 
 /// The mean of the known times, for tests that have none.
@@ -110,7 +110,7 @@ impl SuiteRun {
             selection_key: graph.key(&all),
             stray_files: Vec::new(),
         };
-        let mut entries = HashMap::<u32, Vec<Listed>>::new();
+        let mut entries = HashMap::<u32, Vec<ListedEntry>>::new();
         for entry in &plan.tests {
             let name = entry.test.as_ref().and_then(|id| id.strip_prefix(&suite.name)?.strip_prefix('/'));
             for case in tests.find(name.map(str::to_owned).as_slice()) {

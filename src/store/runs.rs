@@ -7,7 +7,7 @@ use anyhow::Result;
 use rusqlite::{OptionalExtension, Transaction, params};
 
 use super::Store;
-use crate::model::code::{CodeFingerprint, Healthy, Provenance};
+use crate::model::code::{CodeFingerprint, HealthyRun, Provenance};
 use crate::model::outcome::Outcome;
 use crate::model::report::Report;
 use crate::model::test_result::TestResult;
@@ -33,7 +33,7 @@ pub struct NewRun<'a> {
     pub out: &'a Path,
     pub provenance: &'a [Option<Provenance>],
     pub code: &'a [CodeFingerprint],
-    pub healthy: &'a [(String, Healthy)],
+    pub healthy: &'a [(String, HealthyRun)],
 }
 
 /// An id that sorts by time.
@@ -85,7 +85,7 @@ impl Store {
         rows.collect()
     }
 
-    pub fn last_healthy(&self, backend: &str) -> Result<Option<Healthy>> {
+    pub fn last_healthy(&self, backend: &str) -> Result<Option<HealthyRun>> {
         let sql = "SELECT state FROM healthy WHERE backend = ?";
         let state: Option<String> = self.db().query_row(sql, [backend], |row| row.get(0)).optional()?;
         Ok(state.map(|state| serde_json::from_str(&state)).transpose()?)

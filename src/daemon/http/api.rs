@@ -22,7 +22,7 @@ use crate::daemon::quarantine_actions;
 use crate::daemon::state::{DaemonJob, JobCause, JobKind, MAX_QUEUED, RunRequest};
 use crate::model::exit::UsageError;
 use crate::model::lock::lock;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::text::unknown_name;
 use crate::quarantine;
 
@@ -132,20 +132,20 @@ pub async fn cancel_run(State(server): App, Path(id): Path<String>) -> Result<Re
     cancel_job(State(server), Path(job)).await
 }
 
-pub async fn quarantine(State(server): App) -> ApiResult<Vec<Listed>> {
+pub async fn quarantine(State(server): App) -> ApiResult<Vec<ListedEntry>> {
     blocking(&server, |server| quarantine::listed(&server.daemon.project())).await.map(Json)
 }
 
 pub async fn add_quarantine(
     State(server): App,
     body: Bytes,
-) -> Result<(StatusCode, Json<Listed>), HttpError> {
+) -> Result<(StatusCode, Json<ListedEntry>), HttpError> {
     let request = parse(&body)?;
     let entry = blocking(&server, move |server| quarantine_actions::add(&server.daemon, request)).await?;
     Ok((StatusCode::CREATED, Json(entry)))
 }
 
-pub async fn release(State(server): App, body: Bytes) -> ApiResult<Vec<Listed>> {
+pub async fn release(State(server): App, body: Bytes) -> ApiResult<Vec<ListedEntry>> {
     let request = parse(&body)?;
     blocking(&server, move |server| quarantine_actions::release(&server.daemon, request)).await.map(Json)
 }

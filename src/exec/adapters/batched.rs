@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use super::files;
 use super::work::{Work, patience};
-use crate::exec::executor::{ExecError, Output, Progress};
+use crate::exec::executor::{ExecError, Output, ProcessEvent};
 use crate::exec::process::{Fault, Launch, Launched, Worker};
 use crate::framework::transcript::{Segment, Transcript};
 use crate::framework::{BatchCommand, BatchFiles, BatchFramework, ReportedStatus, WantedCases};
@@ -29,19 +29,19 @@ pub fn run(
     worker: &mut Worker,
     work: &Work,
     framework: &dyn BatchFramework,
-    sink: &mut dyn FnMut(Progress),
+    sink: &mut dyn FnMut(ProcessEvent),
 ) -> Result<Output, ExecError> {
-    let mut process = Process::run(worker, work, framework, sink)?;
+    let mut process = BatchProcess::run(worker, work, framework, sink)?;
     let (was_cancelled, is_unmarked) = (process.whole.end == End::Cancelled, process.unmarked.is_some());
     let cut_short = process.open.take().map(|open| process.cut_short(open));
     let (outside, rest) = if cut_short.is_some() { (None, None) } else { process.exit() };
     let reported = process.outside_failure.take().filter(|_| process.whole.end != End::Exited(0));
     if let Some(outside) = process.with_reported(outside, reported) {
-        sink(Progress::Outside(outside));
+        sink(ProcessEvent::Outside(outside));
     }
     let mut give = |(case, attempt): (u32, Attempt)| {
         if !was_cancelled || attempt.has_failed() {
-            sink(Progress::Ended(case, attempt))
+            sink(ProcessEvent::Ended(case, attempt))
         }
     };
     let sole = process.give_ended(rest, &mut give);
@@ -53,7 +53,7 @@ pub fn run(
     }
 }
 
-struct Process<'a> {
+struct BatchProcess<'a> {
     work: &'a Work<'a>,
     framework: &'a dyn BatchFramework,
     /// Its output is what was printed after the last test that ended.
@@ -69,12 +69,12 @@ struct Process<'a> {
     has_marks: bool,
 }
 
-impl<'a> Process<'a> {
+impl<'a> BatchProcess<'a> {
     fn run(
         worker: &mut Worker,
         work: &'a Work<'a>,
         framework: &'a dyn BatchFramework,
-        sink: &mut dyn FnMut(Progress),
+        sink: &mut dyn FnMut(ProcessEvent),
     ) -> Result<Self> {
         let (tests, cases) = (work.spec.tests, work.spec.cases);
         let places: Vec<usize> = cases.iter().map(|&case| case as usize).collect();
@@ -118,7 +118,7 @@ impl<'a> Process<'a> {
             limit = match (running.replace(now), now) {
                 (before, Some(case)) => {
                     if before != now {
-                        sink.borrow_mut()(Progress::Started(case));
+                        sink.borrow_mut()(ProcessEvent::Started(case));
                     }
                     work.timeout(case)
                 }
@@ -129,7 +129,8 @@ impl<'a> Process<'a> {
             };
             AfterOutput::RestartTimeout(limit)
         };
-        let mut on_crash = |crash| sink.borrow_mut()(Progress::Crashed(running.get(), work.crashed(crash)));
+        let mut on_crash =
+            |crash| sink.borrow_mut()(ProcessEvent::Crashed(running.get(), work.crashed(crash)));
         let mut whole = worker.watch(&launch, Some(&mut read), &mut on_crash)?;
 
         let outside_failure = transcript.outside_failure().map(str::to_owned);

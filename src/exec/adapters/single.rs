@@ -1,27 +1,34 @@
 //! Runs a test that has a process of its own.
 
 use super::work::Work;
-use crate::exec::executor::{ExecError, Output, Progress};
+use crate::exec::executor::{ExecError, Output, ProcessEvent};
 use crate::exec::process::{Reader, Worker};
 use crate::framework::{ReportedStatus, TestCommand};
 use crate::sandbox::{AfterOutput, End};
 
-pub fn run(worker: &mut Worker, work: &Work, sink: &mut dyn FnMut(Progress)) -> Result<Output, ExecError> {
+pub fn run(
+    worker: &mut Worker,
+    work: &Work,
+    sink: &mut dyn FnMut(ProcessEvent),
+) -> Result<Output, ExecError> {
     let (framework, case) = (work.framework(), work.spec.cases[0]);
     let TestCommand { command, notes } = match work.command(case) {
         Ok(command) => command,
         Err(why) => {
-            sink(Progress::Ended(case, work.without_running(case, ReportedStatus::fail(format!("{why:#}")))));
+            sink(ProcessEvent::Ended(
+                case,
+                work.without_running(case, ReportedStatus::fail(format!("{why:#}"))),
+            ));
             return Ok(Output::Marked);
         }
     };
-    sink(Progress::Started(case));
+    sink(ProcessEvent::Started(case));
     let mut stream_judge = framework.stream_judge(work.case(case));
     let mut read = stream_judge.as_mut().map(|judge| {
         |bytes: &[u8]| judge.feed(bytes).map_or(AfterOutput::Continue, AfterOutput::RestartTimeout)
     });
     let reader: Reader = read.as_mut().map(|read| read as _);
-    let mut on_crash = |crash| sink(Progress::Crashed(Some(case), work.crashed(crash)));
+    let mut on_crash = |crash| sink(ProcessEvent::Crashed(Some(case), work.crashed(crash)));
     let mut launched = worker.watch(&work.launch(case, &command), reader, &mut on_crash)?;
     launched.notes.extend(notes);
     let attempt = launched.attempt(|code, output| match stream_judge {
@@ -30,7 +37,7 @@ pub fn run(worker: &mut Worker, work: &Work, sink: &mut dyn FnMut(Progress)) -> 
     });
     let was_cancelled = launched.end == End::Cancelled;
     if !was_cancelled || attempt.has_failed() {
-        sink(Progress::Ended(case, work.finish(case, attempt, launched)));
+        sink(ProcessEvent::Ended(case, work.finish(case, attempt, launched)));
     }
     if was_cancelled { Err(ExecError::Cancelled) } else { Ok(Output::Marked) }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::rerun::{Evidence, Rerun, under_tool};
+use super::rerun::{Rerun, ToolFinding, under_tool};
 use crate::backend::{DumpTrigger, FaultTools};
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::process::{Launch, Worker};
@@ -25,11 +25,11 @@ pub fn device_fault(
     installed: &InstalledBackend,
     attempt: &Attempt,
     rerun: Rerun,
-) -> Option<Evidence> {
+) -> Option<ToolFinding> {
     let output = worker.context.evidence.read(attempt.log.as_deref());
     let output = String::from_utf8_lossy(&output);
     if let Some(note) = (tools.read_assert)(&output) {
-        return Some(Evidence { note, text: String::new() });
+        return Some(ToolFinding { note, text: String::new() });
     }
     if !(tools.mentions_fault)(&output) {
         return None;
@@ -46,11 +46,11 @@ pub fn device_fault(
     let from_dump = Dump::prepare(tools, worker, installed).and_then(|dump| {
         rerun(worker, &dump.wrapper(DumpTrigger::Fault)).ok()?;
         let text = dump.read(worker, installed)?;
-        Some(Evidence { note: format!("GPU core dump: {}", (tools.read_dump)(&text)?), text })
+        Some(ToolFinding { note: format!("GPU core dump: {}", (tools.read_dump)(&text)?), text })
     });
     from_dump.or(nothing).or_else(|| {
         let note = format!("a kernel faulted; {} would name it, but is not on the PATH", tools.sanitizer);
-        Some(Evidence { note, text: String::new() })
+        Some(ToolFinding { note, text: String::new() })
     })
 }
 
@@ -61,7 +61,7 @@ pub fn hung_kernel(
     installed: &InstalledBackend,
     attempt: &Attempt,
     rerun: Rerun,
-) -> Option<Evidence> {
+) -> Option<ToolFinding> {
     let mut modules =
         attempt.crash().into_iter().flat_map(|hang| &hang.stack).filter_map(|frame| frame.module.as_ref());
     modules.find(|module| module.starts_with(tools.driver_library))?;
@@ -81,7 +81,7 @@ pub fn hung_kernel(
     })?;
     let text = dump.read(worker, installed)?;
     let note = format!("GPU core dump, {} into a second run: {}", span(wait), (tools.read_dump)(&text)?);
-    Some(Evidence { note, text })
+    Some(ToolFinding { note, text })
 }
 
 /// A folder for GPU core dumps. They never leave it, and it goes with this.

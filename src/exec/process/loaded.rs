@@ -18,10 +18,10 @@ use crate::model::text::short_hash;
 type Stamp = (u64, u64, i64, i64);
 
 #[derive(Default)]
-pub struct FileIdCache(Mutex<Known>);
+pub struct FileIdCache(Mutex<CachedIds>);
 
 #[derive(Default)]
-struct Known {
+struct CachedIds {
     ids: HashMap<PathBuf, (Stamp, String)>,
     /// By backend, the host's libraries that its probe loaded.
     of_probe: HashMap<String, HashSet<PathBuf>>,
@@ -69,7 +69,7 @@ impl LastLoaded {
 
 fn identify(owners: &FileOwners, cache: &FileIdCache, mapped: &[PathBuf]) -> Arc<LoadedFiles> {
     let mut known = lock(&cache.0);
-    let Known { ids, of_probe, sets } = &mut *known;
+    let CachedIds { ids, of_probe, sets } = &mut *known;
     let of_probe = of_probe.entry(owners.backend.to_owned()).or_default();
     let mut loaded = LoadedFiles::default();
     let owned = mapped.iter().filter_map(|path| Some((path, (owners.owner)(path)?)));

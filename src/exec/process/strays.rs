@@ -40,7 +40,7 @@ struct State {
     of_batches: HashMap<SuiteKey, BTreeSet<String>>,
     listings: HashMap<PathBuf, FolderContents>,
     roots: HashMap<PathBuf, Root>,
-    processes: Vec<Process>,
+    processes: Vec<FolderUser>,
     serial: u64,
     waiting: usize,
 }
@@ -61,7 +61,7 @@ struct Root {
     rebuilt: bool,
 }
 
-struct Process {
+struct FolderUser {
     serial: u64,
     folder: PathBuf,
     alone: bool,
@@ -69,7 +69,7 @@ struct Process {
 }
 
 /// A launch that is running in a shared folder.
-pub struct Visit<'t> {
+pub struct FolderUse<'t> {
     tracker: &'t StrayTracker,
     serial: u64,
     test: Option<(SuiteKey, &'t str)>,
@@ -105,9 +105,10 @@ impl StrayTracker {
         folder: &Path,
         test: Option<(SuiteKey, &'t str)>,
         exclusive: bool,
-    ) -> Visit<'t> {
+    ) -> FolderUse<'t> {
         let mut state = self.state();
-        let blocks = |process: &Process| (exclusive || process.exclusive) && overlap(&process.folder, folder);
+        let blocks =
+            |process: &FolderUser| (exclusive || process.exclusive) && overlap(&process.folder, folder);
         while state.processes.iter().any(blocks) {
             state.waiting += 1;
             state = self.left.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -123,8 +124,8 @@ impl StrayTracker {
         }
         state.serial += 1;
         let serial = state.serial;
-        state.processes.push(Process { serial, folder: folder.to_owned(), alone, exclusive });
-        Visit { tracker: self, serial, test }
+        state.processes.push(FolderUser { serial, folder: folder.to_owned(), alone, exclusive });
+        FolderUse { tracker: self, serial, test }
     }
 
     pub fn add(&self, backend: &str, suite: &str, files: Vec<String>) {
@@ -144,7 +145,7 @@ impl StrayTracker {
     }
 }
 
-impl Visit<'_> {
+impl FolderUse<'_> {
     /// The strays of this test.
     pub fn leave(self) -> Vec<String> {
         let mut state = self.tracker.state();
@@ -303,7 +304,7 @@ mod tests {
         (folder, tracker)
     }
 
-    fn enter<'t>(tracker: &'t StrayTracker, folder: &Path, name: &'t str) -> Visit<'t> {
+    fn enter<'t>(tracker: &'t StrayTracker, folder: &Path, name: &'t str) -> FolderUse<'t> {
         tracker.enter(folder, Some((("b".into(), "s".into()), name)), false)
     }
 

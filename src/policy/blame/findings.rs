@@ -12,14 +12,14 @@ use crate::model::text::count;
 
 /// The first crash of one signature in one test.
 #[derive(Clone, Copy)]
-struct Occurrence<'r> {
+struct TestCrash<'r> {
     test: &'r TestResult,
     attempt: &'r Attempt,
     crash: &'r Crash,
     is_quarantined: bool,
 }
 
-impl Occurrence<'_> {
+impl TestCrash<'_> {
     fn crashes_alone(&self) -> bool {
         let is_alone = |attempt: &&Attempt| match attempt.purpose {
             Purpose::Experiment(experiment) => experiment == Experiment::Alone,
@@ -35,7 +35,7 @@ pub fn of(crashed: &[&TestResult], tally: &Weighed<'_>, earlier: &[Finding]) -> 
     if tally.trigger == Trigger::Never {
         return Vec::new();
     }
-    let mut groups: BTreeMap<Option<&String>, Vec<Occurrence<'_>>> = BTreeMap::new();
+    let mut groups: BTreeMap<Option<&String>, Vec<TestCrash<'_>>> = BTreeMap::new();
     for &test in crashed {
         for (attempt, failure) in test.failures() {
             let Some(crash) = evidence(attempt, failure).filter(|it| it.rule != Some(Rule::BrokenProbe))
@@ -45,11 +45,11 @@ pub fn of(crashed: &[&TestResult], tally: &Weighed<'_>, earlier: &[Finding]) -> 
             let group = groups.entry(crash.signature.as_ref()).or_default();
             if group.last().is_none_or(|last| !std::ptr::eq(last.test, test)) {
                 let is_quarantined = failure.excuse == Some(Excuse::Quarantine);
-                group.push(Occurrence { test, attempt, crash, is_quarantined });
+                group.push(TestCrash { test, attempt, crash, is_quarantined });
             }
         }
     }
-    let mut groups: Vec<Vec<Occurrence<'_>>> = groups.into_values().collect();
+    let mut groups: Vec<Vec<TestCrash<'_>>> = groups.into_values().collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
 
     if tally.any_crash_applies() {
@@ -81,7 +81,7 @@ pub fn of(crashed: &[&TestResult], tally: &Weighed<'_>, earlier: &[Finding]) -> 
 
 /// A finding that shows the first of `all`.
 fn finding(
-    all: &[Occurrence<'_>],
+    all: &[TestCrash<'_>],
     scope: Scope,
     rule: Option<Rule>,
     reason: impl FnOnce(String) -> String,

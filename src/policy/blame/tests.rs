@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::outcome::Outcome;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::policy::sample::{crash, judged};
 
 /// A run of a test for each script.
@@ -83,8 +83,11 @@ fn a_regression_quarantines_its_test_once_and_only_in_the_backends_code() {
     assert_eq!(with(&["crash", "crash"], regress), "46 4");
     assert_eq!(with(&["own", "crash"], regress), "56");
     let known = |report: &mut Report| {
-        report.tests[0] =
-            judged("crash", &[], &[Listed { signature: Some("crash".into()), ..Listed::default() }]);
+        report.tests[0] = judged(
+            "crash",
+            &[],
+            &[ListedEntry { signature: Some("crash".into()), ..ListedEntry::default() }],
+        );
         regress(report);
     };
     assert_eq!(with(&["crash"], known), "4");

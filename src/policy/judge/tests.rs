@@ -5,11 +5,11 @@ use crate::policy::sample::judged;
 fn verdict(script: &str, known: &str) -> String {
     let baseline: Vec<Outcome> = known.split(' ').filter_map(Outcome::parse).collect();
     let entry = |word| match word {
-        "known-crash" => Some(Listed { signature: Some("crash".into()), ..Listed::default() }),
-        "manual" => Some(Listed { manual: true, ..Listed::default() }),
+        "known-crash" => Some(ListedEntry { signature: Some("crash".into()), ..ListedEntry::default() }),
+        "manual" => Some(ListedEntry { manual: true, ..ListedEntry::default() }),
         _ => None,
     };
-    let entries: Vec<Listed> = known.split(' ').filter_map(entry).collect();
+    let entries: Vec<ListedEntry> = known.split(' ').filter_map(entry).collect();
     let mut test = judged(script, &baseline, &entries);
     let once = test.clone();
     judge(&mut test, Known { baseline: &baseline, entries: &entries });
@@ -75,7 +75,7 @@ fn each_failure_needs_an_excuse_of_its_own() {
 
 #[test]
 fn the_failure_that_decides_is_the_one_that_is_shown() {
-    let entry = [Listed { signature: Some("crash".into()), ..Listed::default() }];
+    let entry = [ListedEntry { signature: Some("crash".into()), ..ListedEntry::default() }];
     let test = judged("crash retry:fail retry:crash", &[], &entry);
     let detail = test.detail.as_deref().unwrap();
     assert_eq!((test.log.as_deref(), detail.message.as_deref()), (Some("retry:fail"), Some("fail")));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::quarantine::QuarantineRules;
 use crate::config::values::Span;
-use crate::model::quarantine::{Finding, Listed, Scope};
+use crate::model::quarantine::{Finding, ListedEntry, Scope};
 use crate::model::text::short_hash;
 
 /// The chance that a crash which is still there stays away for a whole recheck.
@@ -245,8 +245,8 @@ impl Entry {
         self.systems.drain(..self.systems.len().saturating_sub(MAX_SYSTEMS));
     }
 
-    pub fn listed(&self, backend: &str, rules: &QuarantineRules) -> Listed {
-        Listed {
+    pub fn listed(&self, backend: &str, rules: &QuarantineRules) -> ListedEntry {
+        ListedEntry {
             backend: backend.to_owned(),
             test: self.test.clone(),
             host: self.host.clone(),

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::quarantine::{Listed, QuarantineNews};
+use crate::model::quarantine::{ListedEntry, QuarantineNews};
 use crate::model::report::{DeviceReport, SuiteReport};
 use crate::model::test_result::TestResult;
 use crate::policy::sample::{crash, judged};
@@ -25,7 +25,7 @@ fn found(mut report: Report, rule: u8, scope: Scope, movement: Movement) -> Repo
         tests: Vec::from_iter(test.clone()),
         ..Finding::default()
     });
-    let entry = Listed { backend: "b".into(), test, ..Listed::default() };
+    let entry = ListedEntry { backend: "b".into(), test, ..ListedEntry::default() };
     report.quarantine.push(QuarantineNews { movement, entry, draft: None });
     report.run.read_only = movement == Movement::Withheld;
     report

@@ -16,7 +16,7 @@ use crate::framework::{Case, CasePlan};
 use crate::model::case::Constraints;
 use crate::model::event::Silent;
 use crate::model::probe::ProbeTime;
-use crate::model::quarantine::{Listed, Movement, QuarantineNews, Scope};
+use crate::model::quarantine::{ListedEntry, Movement, QuarantineNews, Scope};
 use crate::model::report::{BackendReport, BackendStatus, Report, Shard};
 use crate::policy::backend::BackendHealth;
 use crate::policy::baseline::Baseline;
@@ -193,7 +193,7 @@ fn prepare(
     options: &Options,
     at: usize,
     backend: &Backend,
-) -> Vec<Listed> {
+) -> Vec<ListedEntry> {
     let status = if backend.is_quarantined { BackendStatus::Quarantined } else { BackendStatus::Ok };
     let (name, fallback) = (format!("b{at}"), backend.is_quarantined && backend.has_fallback);
     let mut run = BackendRun::new(BackendHealth::new(BackendReport {
@@ -242,12 +242,12 @@ fn prepare(
                 Case::batched(format!("t{case}")).with_plan(CasePlan { constraints, ..CasePlan::default() }),
             );
             baseline.accept(tests.name(case as u32), &test.baseline);
-            plan.tests.extend(test.entry.map(|signature| Listed {
+            plan.tests.extend(test.entry.map(|signature| ListedEntry {
                 backend: name.clone(),
                 test: Some(tests.id(case as u32)),
                 signature: Some(signature.to_owned()).filter(|it| !it.is_empty()),
                 manual: signature.is_empty(),
-                ..Listed::default()
+                ..ListedEntry::default()
             }));
         }
         run.suites.push(
@@ -263,7 +263,7 @@ fn conclude(scenario: &Scenario, report: &mut Report) {
     verdict::refuse_second_entries(report);
     for finding in &report.findings {
         let test = if let Scope::Test(test) = &finding.scope { Some(test.clone()) } else { None };
-        let entry = Listed { backend: finding.backend.clone(), test, ..Listed::default() };
+        let entry = ListedEntry { backend: finding.backend.clone(), test, ..ListedEntry::default() };
         let movement = if scenario.read_only { Movement::Withheld } else { Movement::Added };
         report.quarantine.push(QuarantineNews { movement, entry, draft: None });
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 
 use super::scenario::{Act, Bug, Probe, Scenario};
-use crate::exec::executor::{Diagnosis, ExecError, Executor, Output, Progress, RunSpec};
+use crate::exec::executor::{Diagnosis, ExecError, Executor, Output, ProcessEvent, RunSpec};
 use crate::model::attempt::{Attempt, Failure, Purpose};
 use crate::model::code::LoadedFiles;
 use crate::model::crash::{Crash, Site};
@@ -236,7 +236,11 @@ impl FakeExecutor<'_, '_> {
 
 impl Executor for FakeExecutor<'_, '_> {
     /// As a framework does, it stops at the first failure.
-    fn execute(&mut self, spec: &RunSpec<'_>, sink: &mut dyn FnMut(Progress)) -> Result<Output, ExecError> {
+    fn execute(
+        &mut self,
+        spec: &RunSpec<'_>,
+        sink: &mut dyn FnMut(ProcessEvent),
+    ) -> Result<Output, ExecError> {
         let (world, backend, suite) = (self.world, number(spec.backend), number(&spec.tests.suite));
         let is_alone = world.old_fault == Some(OldFault::RetriesAlone) && spec.purpose == Purpose::Retry;
         let cases = &spec.cases[if is_alone { spec.cases.len() - 1 } else { 0 }..];
@@ -285,7 +289,7 @@ impl Executor for FakeExecutor<'_, '_> {
                 at_exit = vec![fact(case, act, Status::Crash, Some(bug), true)];
                 break;
             }
-            sink(Progress::Started(case));
+            sink(ProcessEvent::Started(case));
             self.let_others_work();
             was_cancelled = self.is_cancelled();
             if was_cancelled {
@@ -316,7 +320,7 @@ impl Executor for FakeExecutor<'_, '_> {
                 _ => Attempt::with_status(status),
             });
             if status == Status::Crash {
-                sink(Progress::Crashed(Some(case), attempt.clone()));
+                sink(ProcessEvent::Crashed(Some(case), attempt.clone()));
                 note(fact(case, act, status, bug, false));
             }
             ended.push((case, attempt, fact(case, act, status, bug, false)));
@@ -332,14 +336,14 @@ impl Executor for FakeExecutor<'_, '_> {
                 None => Failure { of_process, ..Failure::new(Status::Fail, "tear-down") },
             }));
             if fact.bug.is_some() {
-                sink(Progress::Crashed(None, outside.clone()));
+                sink(ProcessEvent::Crashed(None, outside.clone()));
                 note(fact.clone());
             }
-            sink(Progress::Outside(outside));
+            sink(ProcessEvent::Outside(outside));
             note(fact);
         }
         for (case, attempt, fact) in ended.into_iter().filter(|_| !was_cancelled) {
-            sink(Progress::Ended(case, attempt));
+            sink(ProcessEvent::Ended(case, attempt));
             note(fact);
         }
         if was_cancelled { Err(ExecError::Cancelled) } else { Ok(Output::Marked) }

@@ -72,7 +72,7 @@ impl Submitted {
     }
 }
 
-pub enum State {
+pub enum ShardState {
     Due,
     Submitted(Submitted),
     /// Its node failed it, and it waits to hear whether another should be tried.
@@ -81,9 +81,9 @@ pub enum State {
     GivenUp(String),
 }
 
-pub struct Shard {
+pub struct ShardJob {
     pub index: u32,
-    pub state: State,
+    pub state: ShardState,
     /// The last that a job of its gave.
     pub record: Option<RunRecord>,
     losses: u32,
@@ -96,7 +96,7 @@ pub struct Shard {
 pub struct Array<'a> {
     pub backend: &'a Backend,
     pub folder: PathBuf,
-    pub shards: Vec<Shard>,
+    pub shards: Vec<ShardJob>,
     /// The nodes that seem to fit, and those of them that the quarantine sets aside.
     pub nodes: Vec<String>,
     pub set_aside: Vec<String>,
@@ -124,9 +124,9 @@ impl<'a> Array<'a> {
         nodes: Vec<String>,
         set_aside: Vec<String>,
     ) -> Self {
-        let shard = |index: u32| Shard {
+        let shard = |index: u32| ShardJob {
             index,
-            state: State::Due,
+            state: ShardState::Due,
             record: None,
             losses: 0,
             journal: JournalReader::new(&folder.join(index.to_string()).join(job::JOURNAL)),
@@ -138,13 +138,13 @@ impl<'a> Array<'a> {
     }
 
     pub fn is_done(&self) -> bool {
-        self.shards
-            .iter()
-            .all(|shard| matches!(shard.state, State::Tested | State::GivenUp(_) | State::Failed))
+        self.shards.iter().all(|shard| {
+            matches!(shard.state, ShardState::Tested | ShardState::GivenUp(_) | ShardState::Failed)
+        })
     }
 
     pub fn works_somewhere(&self) -> bool {
-        self.shards.iter().any(|shard| matches!(shard.state, State::Tested))
+        self.shards.iter().any(|shard| matches!(shard.state, ShardState::Tested))
     }
 
     fn has_node_left(&self) -> bool {
@@ -155,8 +155,8 @@ impl<'a> Array<'a> {
 
     /// Submits, as one array, the shards that are due.
     pub fn submit(&mut self, task: &RunTask<'_>, client: &Client<'_>) {
-        let due: Vec<&mut Shard> =
-            self.shards.iter_mut().filter(|shard| matches!(shard.state, State::Due)).collect();
+        let due: Vec<&mut ShardJob> =
+            self.shards.iter_mut().filter(|shard| matches!(shard.state, ShardState::Due)).collect();
         if due.is_empty() {
             return;
         }
@@ -172,15 +172,15 @@ impl<'a> Array<'a> {
         }
         for shard in due {
             shard.state = match &submitted {
-                Ok(id) => State::Submitted(Submitted::new(format!("{id}_{}", shard.index))),
-                Err(error) => State::GivenUp(format!("Slurm refused its job: {error:#}")),
+                Ok(id) => ShardState::Submitted(Submitted::new(format!("{id}_{}", shard.index))),
+                Err(error) => ShardState::GivenUp(format!("Slurm refused its job: {error:#}")),
             };
         }
     }
 
     /// Tells the observer of the results that the jobs have written since the last call.
     pub fn relay(&mut self, task: &RunTask<'_>) {
-        for Shard { journal, expected, finished, .. } in &mut self.shards {
+        for ShardJob { journal, expected, finished, .. } in &mut self.shards {
             // It does not exist until the job starts.
             let _ = journal.read(|line| match line {
                 JournalEntry::Planned(tests) => {
@@ -205,7 +205,7 @@ impl<'a> Array<'a> {
     pub fn follow(&mut self, task: &RunTask<'_>, client: &Client<'_>, jobs: &HashMap<String, JobState>) {
         let settings = &task.context.project.matrix.slurm;
         for shard in &mut self.shards {
-            let State::Submitted(job) = &mut shard.state else { continue };
+            let ShardState::Submitted(job) = &mut shard.state else { continue };
             let Some(end) = job.end(&self.folder, jobs, settings.patience.0) else { continue };
             shard.state = match end {
                 JobEnd::Ended(JobOutcome::Tested { node, record }) => {
@@ -214,13 +214,15 @@ impl<'a> Array<'a> {
                         self.bad_nodes.entry(node).or_insert_with(|| (shard.index, record.report.head()));
                     }
                     shard.record = Some(*record);
-                    if failed { State::Failed } else { State::Tested }
+                    if failed { ShardState::Failed } else { ShardState::Tested }
                 }
-                JobEnd::Ended(JobOutcome::Failed(why)) => State::GivenUp(why),
-                JobEnd::Ended(JobOutcome::Rechecked(_)) => State::GivenUp("its job gave no results".into()),
+                JobEnd::Ended(JobOutcome::Failed(why)) => ShardState::GivenUp(why),
+                JobEnd::Ended(JobOutcome::Rechecked(_)) => {
+                    ShardState::GivenUp("its job gave no results".into())
+                }
                 JobEnd::NeverStarts(why) => {
                     client.cancel(&job.id);
-                    State::GivenUp(format!("job {} can never start: {why}", job.id))
+                    ShardState::GivenUp(format!("job {} can never start: {why}", job.id))
                 }
                 JobEnd::Lost => {
                     shard.losses += 1;
@@ -233,11 +235,11 @@ impl<'a> Array<'a> {
                         );
                         task.observer.event(Event::Warning(&warning));
                         self.warnings.push(warning);
-                        State::Due
+                        ShardState::Due
                     } else {
                         let printed =
                             fs::read(self.folder.join(format!("job-{}.txt", job.id))).unwrap_or_default();
-                        State::GivenUp(format!(
+                        ShardState::GivenUp(format!(
                             "{} jobs were lost, the last being {}{place}; do the nodes see ci-orch and the report folder?{}",
                             shard.losses,
                             job.id,
@@ -248,8 +250,8 @@ impl<'a> Array<'a> {
             };
         }
         if self.has_node_left() {
-            for shard in self.shards.iter_mut().filter(|shard| matches!(shard.state, State::Failed)) {
-                shard.state = State::Due;
+            for shard in self.shards.iter_mut().filter(|shard| matches!(shard.state, ShardState::Failed)) {
+                shard.state = ShardState::Due;
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Joins what the jobs of one backend gave into the run's record.
 
-use super::array::{Array, State, failed_its_node};
+use super::array::{Array, ShardState, failed_its_node};
 use super::client::Client;
 use super::job;
 use crate::model::event::Event;
@@ -30,11 +30,11 @@ pub fn collect(
     let (count, mut complete) = (array.shards.len(), true);
 
     for shard in std::mem::take(&mut array.shards) {
-        let is_final = matches!(shard.state, State::Tested | State::Failed);
-        complete &= matches!(shard.state, State::Tested);
+        let is_final = matches!(shard.state, ShardState::Tested | ShardState::Failed);
+        complete &= matches!(shard.state, ShardState::Tested);
         let had_bad_node = shard.record.as_ref().is_some_and(|record| failed_its_node(&record.report));
         // Where the backend works nowhere, its nodes' own reasons say more.
-        if let State::GivenUp(why) = &shard.state
+        if let ShardState::GivenUp(why) = &shard.state
             && (works_somewhere || !had_bad_node)
         {
             joined

@@ -11,7 +11,7 @@ use super::job::{JobOutcome, JobSpec};
 use super::poll::{Poller, stop_jobs};
 use crate::config::backend::Backend;
 use crate::model::event::Event;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::model::report::OtherAttempt;
 use crate::model::report::Report;
 use crate::policy::merge::rebase;
@@ -35,10 +35,10 @@ pub fn recheck(
     let (project, id) = (task.context.project, new_id());
     let client = Client::new(project, &id);
     let nodes = client.nodes(&backend.slurm)?;
-    let mut could_not = |entry: &Listed, why: String| {
+    let mut could_not = |entry: &ListedEntry, why: String| {
         report.warnings.push(format!("the recheck of {} could not run: {why}", entry.subject()));
     };
-    let mut waiting: Vec<(Listed, PathBuf, Submitted)> = Vec::new();
+    let mut waiting: Vec<(ListedEntry, PathBuf, Submitted)> = Vec::new();
     for (number, (entry, recheck)) in due.into_iter().enumerate() {
         match entry.host.as_ref().map(|host| nodes.iter().find(|node| node.name == *host)) {
             // It is a runner of another kind, which rechecks for itself.

@@ -7,7 +7,7 @@ use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use crate::daemon::state::DaemonState;
-use crate::model::quarantine::Listed;
+use crate::model::quarantine::ListedEntry;
 use crate::project::Project;
 use crate::store::Store;
 
@@ -17,7 +17,7 @@ pub const GRID_RUNS: u32 = 30;
 pub struct PageData {
     pub project: Arc<Project>,
     pub store: Store,
-    pub quarantine: Vec<Listed>,
+    pub quarantine: Vec<ListedEntry>,
     pub daemon: DaemonState,
     /// The parameters of the path and the query.
     pub asked: HashMap<String, String>,
@@ -29,6 +29,6 @@ impl PageData {
     }
 }
 
-pub fn entry(entry: &Listed) -> Value {
+pub fn entry(entry: &ListedEntry) -> Value {
     context! { subject => entry.subject(), ..Value::from(Serde(entry)) }
 }
