@@ -6,6 +6,7 @@
 //! - [`Environment`] holds the variables that show a process one backend and one [`Device`].
 //! - [`child_command`] starts the built-in probe or one of the [`selftests`] in a child process, the only
 //!   one that loads a runtime. [`protocol`] is what that child answers.
+//! - [`KnownDevices`] gives the name that one physical device has under every kind.
 //! - [`SignalScanner`] finds health signals in tests' output and in the kernel's log.
 //! - [`FaultTools`] describes the vendor's tools that can explain a fault on the device.
 //!
@@ -21,13 +22,14 @@ mod env_changes;
 mod environment;
 mod fault_tools;
 mod health;
+mod identity;
 mod kinds;
 pub mod protocol;
 mod support;
 mod vendors;
 
 pub use child::{child_command, child_main, selftests};
-pub use device::Device;
+pub use device::{Device, KnownDevices};
 pub use environment::Environment;
 pub use fault_tools::{DumpTrigger, FaultTools};
 pub use health::SignalScanner;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::identity;
+pub use super::identity::{DeviceType, PciAddress};
 use crate::config::backend::Expect;
 
 /// The first argument of such a child.
@@ -25,9 +27,18 @@ pub struct DeviceInfo {
     pub vendor: String,
     pub device: String,
     pub driver: String,
+    pub device_type: DeviceType,
+    pub uuid: Option<[u8; 16]>,
+    pub pci: Option<PciAddress>,
 }
 
 impl DeviceInfo {
+    /// Its name under every API. A software device has none, whatever UUID it makes up.
+    pub fn identity(&self) -> Option<String> {
+        identity(&self.vendor, &self.device, self.uuid, self.pci)
+            .filter(|_| self.device_type != DeviceType::Software)
+    }
+
     /// How this differs from what the matrix expects, naming both.
     pub fn mismatch(&self, expect: &Expect) -> Option<String> {
         let fields = [

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::backend::{Device, Environment};
+use crate::backend::{Device, Environment, KnownDevices};
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::config::resolve;
@@ -22,6 +22,7 @@ pub struct InstalledBackend {
     pub pins: Pins,
     pub runtime: InstalledRuntime,
     pub environment: Environment,
+    pub known_devices: KnownDevices,
 }
 
 impl InstalledBackend {
@@ -46,7 +47,7 @@ impl InstalledBackend {
         let variables = project.variables(&backend.name, Some(&runtime.prefix));
         let backend = resolve::backend(backend, &variables).map_err(UsageError)?;
         let environment = Environment::new(&backend, &runtime, &project.caller, &project.cache_dir)?;
-        Ok(Self { backend, pins: pins.clone(), runtime, environment })
+        Ok(Self { backend, pins: pins.clone(), runtime, environment, known_devices: KnownDevices::default() })
     }
 
     /// The caller's environment, less its tokens, showing this backend alone.

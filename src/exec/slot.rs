@@ -27,7 +27,9 @@ pub struct Slot {
 
 /// Tests at once on each of a backend's devices. `None` leaves it to `-j`.
 pub fn slots_per_device(installed: &InstalledBackend, device: Option<&Device>) -> Option<usize> {
-    let on_gpu = is_gpu(&installed.backend) || device.is_some_and(Device::has_uuid);
+    let on_gpu = is_gpu(&installed.backend)
+        || installed.known_devices.has_gpu()
+        || device.is_some_and(Device::has_uuid);
     installed.backend.slots.map(|slots| slots.get() as usize).or(on_gpu.then_some(1))
 }
 
@@ -49,9 +51,9 @@ impl Slot {
         device: Option<&Device>,
         exclusive: bool,
     ) -> Self {
-        let name = |device: &Device| match device.has_uuid() {
-            true => file_stem(&[&device.id]),
-            false => file_stem(&[&installed.backend.name, &device.id]),
+        let name = |device: &Device| match installed.known_devices.identity(device) {
+            Some(identity) => file_stem(&[&identity]),
+            None => file_stem(&[&installed.backend.name, &device.id]),
         };
         let gate = device.map(|device| folder(project).join(name(device)));
         Self { gate, slots: slots_per_device(installed, device), exclusive, held: RefCell::default() }

@@ -72,6 +72,10 @@ impl<'a, 'l> Prober<'a, 'l> {
         };
         let expect = &self.installed.backend.expect;
         self.found = devices.iter().filter(|found| found.mismatch(expect).is_none()).cloned().collect();
+        // Of devices that share an id, programs take the first.
+        for info in self.found.iter().rev().filter(|_| device.is_none()) {
+            info.id.iter().for_each(|id| self.installed.known_devices.set(id, info.clone()));
+        }
         let Some(best) = self.found.first().or(devices.first()).cloned() else { return Ok((tried, false)) };
         let trouble = best.mismatch(expect).or_else(|| self.wrong_driver(&best.driver));
         self.shown.get_or_insert(best);
@@ -202,5 +206,5 @@ fn self_description(output: &str, otherwise: &str) -> DeviceInfo {
         value.map_or_else(|| otherwise.to_owned(), |(_, value)| one_line(value.trim()))
     };
     let [platform, vendor, device, driver] = ["platform", "vendor", "device", "driver"].map(field);
-    DeviceInfo { id: None, platform, vendor, device, driver }
+    DeviceInfo { platform, vendor, device, driver, ..DeviceInfo::default() }
 }

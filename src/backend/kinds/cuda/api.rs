@@ -7,8 +7,8 @@ use std::ptr::null;
 use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result};
 use crate::backend::child::library::{Handle, NULL, c_api, load, load_api, text};
 use crate::backend::child::workload::{GROUP, ITEMS, Workload};
-use crate::backend::device::nvidia_id;
-use crate::backend::protocol::DeviceInfo;
+use crate::backend::identity::nvidia_id;
+use crate::backend::protocol::{DeviceInfo, DeviceType, PciAddress};
 
 pub const MASK: &str = "CUDA_VISIBLE_DEVICES";
 
@@ -27,6 +27,7 @@ c_api!(Cu {
     fn cuDeviceGetName(name: *mut u8, room: i32, device: i32);
     fn cuDeviceGetUuid(uuid: *mut [u8; 16], device: i32);
     fn cuDeviceGetUuid_v2(uuid: *mut [u8; 16], device: i32);
+    fn cuDeviceGetPCIBusId(address: *mut u8, room: i32, device: i32);
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
     fn cuCtxSetCurrent(context: Handle);
     fn cuCtxSynchronize();
@@ -69,17 +70,28 @@ fn open() -> Result<Box<dyn DeviceApi>> {
     let platform = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     let driver = version_in_file_name().or_else(version_from_nvml).unwrap_or_else(|| "unknown".to_owned());
     let describe = |ordinal| {
-        let (mut handle, mut name, mut uuid) = (0, [0; 256], [0; 16]);
+        let (mut handle, mut name, mut uuid, mut pci) = (0, [0; 256], [0; 16], [0; 32]);
         // SAFETY: each buffer is as large as the call is told or expects.
         unsafe {
             cu.cuDeviceGet(&mut handle, ordinal)?;
             cu.cuDeviceGetName(name.as_mut_ptr(), name.len() as i32, handle)?;
             // Only the newer call tells the instances of one GPU apart.
             cu.cuDeviceGetUuid_v2(&mut uuid, handle).or_else(|_| cu.cuDeviceGetUuid(&mut uuid, handle))?;
+            // The UUID is enough, where a device has no address.
+            let _ = cu.cuDeviceGetPCIBusId(pci.as_mut_ptr(), pci.len() as i32, handle);
         }
-        let (device, platform, driver) = (text(&name), platform.clone(), driver.clone());
-        let id = Some(nvidia_id(&uuid, &device));
-        Ok((handle, DeviceInfo { id, platform, vendor: "NVIDIA".to_owned(), device, driver }))
+        let device = text(&name);
+        let info = DeviceInfo {
+            id: Some(nvidia_id(&uuid, &device)),
+            platform: platform.clone(),
+            vendor: "NVIDIA".to_owned(),
+            device,
+            driver: driver.clone(),
+            device_type: DeviceType::Gpu,
+            uuid: Some(uuid),
+            pci: PciAddress::parse(&text(&pci)),
+        };
+        Ok((handle, info))
     };
     Ok(Box::new(CudaApi { cu, devices: (0..count).map(describe).collect::<Result<_>>()? }))
 }

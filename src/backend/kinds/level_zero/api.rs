@@ -8,7 +8,7 @@ use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result};
 use crate::backend::child::library::{Handle, NULL, c_api, load_api, text};
 use crate::backend::child::spirv;
 use crate::backend::child::workload::{GROUP, ITEMS, Workload};
-use crate::backend::protocol::DeviceInfo;
+use crate::backend::protocol::{DeviceInfo, DeviceType, PciAddress};
 
 pub const MASK: &str = "ZE_AFFINITY_MASK";
 pub const DRIVERS: &str = "ZE_ENABLE_ALT_DRIVERS";
@@ -22,6 +22,7 @@ c_api!(Ze {
     fn zeDriverGetProperties(driver: Handle, properties: *mut Tagged<DriverProperties>);
     fn zeDeviceGet(driver: Handle, count: *mut u32, devices: *mut Handle);
     fn zeDeviceGetProperties(device: Handle, properties: *mut Tagged<DeviceProperties>);
+    fn zeDevicePciGetPropertiesExt(device: Handle, properties: *mut Tagged<PciProperties>);
     fn zeDeviceGetCommandQueueGroupProperties(device: Handle, count: *mut u32, groups: *mut Tagged<QueueGroup>);
     fn zeContextCreate(driver: Handle, description: *const Words, context: *mut Handle);
     fn zeContextDestroy(context: Handle);
@@ -75,8 +76,16 @@ struct DriverProperties {
 struct DeviceProperties {
     kind: u32,
     vendor: u32,
-    unread: [u8; 88],
+    unread: [u8; 72],
+    uuid: [u8; 16],
     name: [u8; 256],
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct PciProperties {
+    address: [u32; 4],
+    speed: [u64; 2],
 }
 
 #[repr(C)]
@@ -111,6 +120,7 @@ const LIST_DESC: u32 = 0xf;
 const DEVICE_MEMORY_DESC: u32 = 0x15;
 const MODULE_DESC: u32 = 0x1b;
 const KERNEL_DESC: u32 = 0x1d;
+const PCI_PROPERTIES: u32 = 0x1_0008;
 const GPU_ONLY: u32 = 1;
 const TYPE_GPU: u32 = 1;
 const CAN_COMPUTE: u32 = 1;
@@ -138,16 +148,25 @@ fn open() -> Result<Box<dyn DeviceApi>> {
             ze.zeDriverGetProperties(driver, &mut about)?;
             let version = about.body.version;
             for device in list(NULL, |count, devices| ze.zeDeviceGet(driver, count, devices))? {
-                let empty = DeviceProperties { kind: 0, vendor: 0, unread: [0; 88], name: [0; 256] };
+                let empty =
+                    DeviceProperties { kind: 0, vendor: 0, unread: [0; 72], uuid: [0; 16], name: [0; 256] };
                 let mut about = tagged(DEVICE_PROPERTIES, empty);
                 ze.zeDeviceGetProperties(device, &mut about)?;
-                let DeviceProperties { kind, vendor, name, .. } = about.body;
+                let DeviceProperties { kind, vendor, uuid, name, .. } = about.body;
+                let mut about = tagged(PCI_PROPERTIES, PciProperties::default());
+                let pci = ze.zeDevicePciGetPropertiesExt(device, &mut about).ok().map(|()| {
+                    let [domain, bus, device, function] = about.body.address;
+                    PciAddress { domain, bus, device, function }
+                });
                 let found = DeviceInfo {
                     id: Some(id_within(&mask, devices.len())),
                     platform: "Level-Zero".to_owned(),
                     vendor: if vendor == 0x8086 { "Intel".to_owned() } else { format!("{vendor:#06x}") },
                     device: text(&name),
                     driver: format!("{}.{}.{}", version >> 24, version >> 16 & 0xff, version & 0xffff),
+                    device_type: DeviceType::Gpu,
+                    uuid: Some(uuid),
+                    pci,
                 };
                 if kind == TYPE_GPU {
                     devices.push((driver, device, found));

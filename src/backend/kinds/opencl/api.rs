@@ -8,9 +8,9 @@ use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result, sa
 use crate::backend::child::library::{Handle, NULL, c_api, load_api, text};
 use crate::backend::child::spirv;
 use crate::backend::child::workload::{GROUP, ITEMS, Workload};
-use crate::backend::device::nvidia_id;
 use crate::backend::env_changes::{ICD_FILE, ICD_VENDORS};
-use crate::backend::protocol::DeviceInfo;
+use crate::backend::identity::nvidia_id;
+use crate::backend::protocol::{DeviceInfo, DeviceType, PciAddress};
 
 pub const PROBE: BuiltInProbe = BuiltInProbe {
     open,
@@ -68,7 +68,10 @@ const DEVICE_EXTENSIONS: u32 = 0x1030;
 const DEVICE_IL_VERSION: u32 = 0x105B;
 const DEVICE_UUID: u32 = 0x106A;
 const PROGRAM_BUILD_LOG: u32 = 0x1183;
+const DEVICE_TOPOLOGY_AMD: u32 = 0x4037;
+const DEVICE_PCI_BUS_INFO: u32 = 0x410F;
 const TYPE_CPU: u8 = 2;
+const TYPE_GPU: u8 = 4;
 const TYPE_ALL: u64 = 0xFFFF_FFFF;
 const COPY_HOST_PTR: u64 = 1 << 5;
 /// The most platforms, and devices of each, that are looked at.
@@ -149,17 +152,42 @@ impl Cl {
     fn describe(self, platform: Handle, device: Handle) -> DeviceInfo {
         let field = |what| text(&self.device_info(device, what));
         let (name, vendor) = (field(DEVICE_NAME), field(DEVICE_VENDOR));
-        let on_cpu = self.device_info(device, DEVICE_TYPE).first().is_none_or(|kinds| kinds & TYPE_CPU != 0);
-        let id = (!on_cpu && !name.contains("Emulation")).then(|| {
-            let uuid =
-                vendor.contains("NVIDIA").then(|| self.device_info(device, DEVICE_UUID).try_into().ok());
-            // OpenCL has no common way to hide a device, so the others count as one.
-            uuid.flatten().map_or_else(|| "0".to_owned(), |uuid| nvidia_id(&uuid, &name))
+        let device_type = match self.device_info(device, DEVICE_TYPE).first() {
+            // Mesa can call its software rasteriser a GPU.
+            _ if name.contains("Emulation") || name.starts_with("llvmpipe") => DeviceType::Software,
+            Some(types) if types & TYPE_CPU == 0 && types & TYPE_GPU != 0 => DeviceType::Gpu,
+            Some(types) if types & TYPE_CPU == 0 => DeviceType::Accelerator,
+            _ => DeviceType::Software,
+        };
+        let is_hardware = device_type != DeviceType::Software;
+        let uuid = is_hardware.then(|| self.device_info(device, DEVICE_UUID).try_into().ok()).flatten();
+        let pci = is_hardware.then(|| self.pci_address(device)).flatten();
+        // OpenCL has no common way to hide a device, so all but NVIDIA's count as one.
+        let id = is_hardware.then(|| {
+            uuid.filter(|_| vendor.contains("NVIDIA"))
+                .map_or_else(|| "0".to_owned(), |uuid| nvidia_id(&uuid, &name))
         });
         // SAFETY: as in `device_info`.
         let platform =
             info(|room, to, size| unsafe { self.clGetPlatformInfo(platform, PLATFORM_NAME, room, to, size) });
-        DeviceInfo { id, platform: text(&platform), vendor, device: name, driver: field(DRIVER_VERSION) }
+        let (platform, driver) = (text(&platform), field(DRIVER_VERSION));
+        DeviceInfo { id, platform, vendor, device: name, driver, device_type, uuid, pci }
+    }
+
+    fn pci_address(self, device: Handle) -> Option<PciAddress> {
+        if let [domain, bus, device, function] = *self.device_info(device, DEVICE_PCI_BUS_INFO).as_chunks().0
+        {
+            let [domain, bus, device, function] = [domain, bus, device, function].map(u32::from_ne_bytes);
+            return Some(PciAddress { domain, bus, device, function });
+        }
+        // AMD's own query leaves out the domain, which the kernel knows if only one of AMD's devices fits.
+        let [.., bus, slot, function] = *self.device_info(device, DEVICE_TOPOLOGY_AMD) else { return None };
+        let ending = format!(":{bus:02x}:{slot:02x}.{function:x}");
+        let mut fitting = std::fs::read_dir("/sys/bus/pci/devices").ok()?.flatten().filter(|entry| {
+            entry.file_name().to_string_lossy().ends_with(&ending)
+                && std::fs::read_to_string(entry.path().join("vendor")).is_ok_and(|id| id.trim() == "0x1002")
+        });
+        PciAddress::parse(fitting.next()?.file_name().to_str()?).filter(|_| fitting.next().is_none())
     }
 
     fn require(self, device: Handle, work: Workload) -> Result<()> {
