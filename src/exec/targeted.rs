@@ -158,7 +158,8 @@ impl<'c> Targeted<'c> {
         let graph = Graph::new(&listed.tests.cases);
         let item =
             |case| Item { case, rules: graph.rules(&listed.suite, case).map(Arc::new), ..Item::default() };
-        let queue = Queue::new(graph.select(|case| case == target).into_iter().map(item).collect(), 1, None);
+        let cases = graph.with_set_up(graph.select(|case| case == target));
+        let queue = Queue::new(cases.into_iter().map(item).collect(), 1, None);
         let mut scheduler = Scheduler::new(vec![BackendQueues::new(1, 1, true, vec![queue])], 1);
         let mut run = TargetRun::default();
         while let Next::Run(assignment) = scheduler.next() {

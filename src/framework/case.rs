@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::status::ReportedStatus;
-use crate::model::case::{Command, Constraints};
+use crate::model::case::{Command, Constraints, Stage};
 
 /// Kept small, since a suite may list hundreds of thousands.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +38,9 @@ static NO_PLAN: CasePlan = CasePlan {
     command: Command { argv: Vec::new(), env: Vec::new(), cwd: None },
     constraints: Constraints {
         exclusive: false,
+        extra_jobs: 0,
+        stage: Stage::Test,
+        resources: None,
         locks: Vec::new(),
         after: Vec::new(),
         needs: Vec::new(),

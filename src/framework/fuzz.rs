@@ -139,7 +139,7 @@ fn googletest_keeps_any_name() {
 
 fn ctest_case(properties: serde_json::Value) -> Case {
     let list = json!({"tests": [{"name": "t", "command": ["t"], "properties": properties}]});
-    ctest::parse_list(&list.to_string()).unwrap().remove(0)
+    ctest::CtestList::parse(&list.to_string()).unwrap().into_cases(ctest::ListingFacts::default()).remove(0)
 }
 
 #[test]

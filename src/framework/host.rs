@@ -56,7 +56,7 @@ pub struct TestVariables {
     pub ours: Vec<String>,
     /// The names of the caller's variables that have no bearing on the backend.
     pub unrelated: Vec<String>,
-    /// The device's id as a test must name it.
+    /// The device's id, as its mask has it.
     pub device_id: Option<String>,
 }
 

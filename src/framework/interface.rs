@@ -46,6 +46,11 @@ pub trait Framework {
         None
     }
 
+    /// Takes in what a test with its own process left for the tests after it. An error fails the test.
+    fn after_exit(&self, _case: &Case, _host: &dyn SuiteHost) -> Result<()> {
+        Ok(())
+    }
+
     /// Where there is one, every test runs through it, even alone.
     fn batches(&self) -> Option<&dyn BatchFramework> {
         None

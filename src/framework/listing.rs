@@ -63,6 +63,16 @@ pub fn parse_output(
     host: &dyn SuiteHost,
     parse: impl FnOnce(&str) -> Result<Vec<Case>, String>,
 ) -> Result<FoundTests, ListError> {
+    parse_text(output, path, host, parse).map(FoundTests::from)
+}
+
+/// As [`parse_output`], for a list that takes more steps to become tests.
+pub fn parse_text<T>(
+    output: ListOutput,
+    path: &Path,
+    host: &dyn SuiteHost,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, ListError> {
     if output.code != 0 {
         let printed = String::from_utf8_lossy(&output.printed);
         let last_line = printed.lines().map(str::trim).rfind(|line| !line.is_empty());
@@ -70,7 +80,7 @@ pub fn parse_output(
         return Err(ListError::Process(format!("exit code {}{reason}", output.code)));
     }
     let cases = output.list.ok_or_else(|| "it wrote none".to_owned()).and_then(|list| parse(&list));
-    cases.map(FoundTests::from).map_err(|why| {
+    cases.map_err(|why| {
         let path = host.display(path);
         ListError::Process(format!(
             "cannot read the list of tests ({why}); is the suite's `kind` right for {path}?"

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use super::resources::ResourceClaim;
 
 /// Environment variables by name.
 pub type Env = BTreeMap<String, String>;
@@ -53,6 +56,10 @@ impl Wrapper {
 pub struct Constraints {
     /// Runs with nothing else on its device.
     pub exclusive: bool,
+    /// How many of `-j` it takes beyond its own one.
+    pub extra_jobs: usize,
+    pub stage: Stage,
+    pub resources: Option<Arc<ResourceClaim>>,
     /// Named resources that one test holds at a time.
     pub locks: Vec<String>,
     /// Tests of the same suite that end first, if they run at all.
@@ -61,6 +68,16 @@ pub struct Constraints {
     pub needs: Vec<String>,
     /// Tests of the same suite that are pulled in to clean up after this one.
     pub cleanups: Vec<String>,
+}
+
+/// A suite's own set-up and tear-down run around whichever of its tests a run or a shard takes.
+/// Their failures are failures of the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    SetUp,
+    #[default]
+    Test,
+    TearDown,
 }
 
 /// A timeout long enough to mean none.

@@ -19,6 +19,7 @@ pub mod outcome;
 pub mod probe;
 pub mod quarantine;
 pub mod report;
+pub mod resources;
 pub mod secrets;
 pub mod test_result;
 pub mod text;

@@ -12,6 +12,9 @@ use super::outcome::{Outcome, Status};
 /// Names of results that stand for a whole suite: a crash while it listed its tests, and files that it left.
 pub const LISTING: &str = "(listing)";
 pub const STRAYS: &str = "(stray files)";
+/// Names of the results of a suite's own set-up and tear-down. Each shard has them.
+pub const SET_UP: &str = "(set-up)";
+pub const TEAR_DOWN: &str = "(tear-down)";
 
 /// `attempts` is the record. `policy::judge` derives the other fields from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use crate::config::resolve::runs_on;
 use crate::model::crash::Site;
 use crate::model::quarantine::{Finding, QuarantineNews};
 use crate::model::report::{BackendReport, BackendStatus, Report, RunInfo, Shard, SuiteReport};
-use crate::model::test_result::{LISTING, STRAYS, TestResult};
+use crate::model::test_result::{LISTING, SET_UP, STRAYS, TEAR_DOWN, TestResult};
 use crate::model::visit::{Field, Visit};
 
 const WHOLE: Shard = Shard { index: 1, count: 1 };
@@ -175,7 +175,9 @@ pub fn join(whole: &mut Report, mut part: Report) {
 pub fn check_tests(report: &Report) -> Vec<String> {
     let mut seen = HashSet::with_capacity(report.tests.len());
     let mut counts = BTreeMap::<(&str, &str), (usize, Option<&TestResult>)>::new();
-    for test in report.tests.iter().filter(|test| ![LISTING, STRAYS].contains(&test.name.as_str())) {
+    for test in
+        report.tests.iter().filter(|test| ![LISTING, STRAYS, SET_UP, TEAR_DOWN].contains(&test.name.as_str()))
+    {
         let (distinct, repeated) = counts.entry((&test.backend, &test.suite)).or_default();
         match seen.insert((&*test.backend, &*test.suite, &*test.name)) {
             true => *distinct += 1,

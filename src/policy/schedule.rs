@@ -96,6 +96,8 @@ pub struct Scheduler {
     workers: usize,
     locks: HashSet<String>,
     running: usize,
+    /// The jobs that running tests take beyond one each.
+    extra_jobs: usize,
     host_taken: bool,
     stopped: bool,
     turn: u64,
@@ -108,6 +110,7 @@ impl Scheduler {
             workers,
             locks: HashSet::new(),
             running: 0,
+            extra_jobs: 0,
             host_taken: false,
             stopped: false,
             turn: 0,
@@ -120,7 +123,7 @@ impl Scheduler {
             let backend = &self.backends[n];
             (backend.devices.iter().map(|device| device.busy).sum::<usize>(), backend.last_turn)
         });
-        let open = !self.stopped && !self.host_taken;
+        let open = !self.stopped && !self.host_taken && (self.extra_jobs == 0 || self.free_jobs() > 0);
         match order.into_iter().filter(|_| open).find_map(|backend| self.assign(backend)) {
             Some(assignment) => Next::Run(assignment),
             None if self.running > 0 => Next::Wait,
@@ -128,12 +131,24 @@ impl Scheduler {
         }
     }
 
+    fn free_jobs(&self) -> usize {
+        self.workers.saturating_sub(self.running + self.extra_jobs)
+    }
+
+    /// A test that asks for more jobs than there are takes them all.
+    fn extra_jobs_of(&self, rules: &Rules) -> usize {
+        rules.extra_jobs.min(self.workers.saturating_sub(1))
+    }
+
     fn assign(&mut self, backend_index: usize) -> Option<Assignment> {
         let backend = &self.backends[backend_index];
         let device = backend.free_device()?;
         let alone = if backend.on_host { self.running == 0 } else { backend.devices[device].busy == 0 };
         let allows = |rules: &Rules| {
-            (alone || !rules.exclusive) && !rules.locks.iter().any(|l| self.locks.contains(l))
+            (alone || !rules.exclusive)
+                && !rules.locks.iter().any(|l| self.locks.contains(l))
+                && self.extra_jobs_of(rules) < self.free_jobs().max(1)
+                && !rules.resources.as_ref().is_some_and(|claim| claim.must_wait(device))
         };
         let candidates = backend.queues.iter().enumerate().filter_map(|(index, queue)| {
             let (position, item) = queue.first_ready(allows, self.running == 0)?;
@@ -151,7 +166,11 @@ impl Scheduler {
         backend.devices[device].busy += 1;
         backend.devices[device].exclusive = assignment.is_exclusive();
         self.host_taken = backend.on_host && assignment.is_exclusive();
-        self.locks.extend(assignment.rules().into_iter().flat_map(|rules| rules.locks.clone()));
+        if let Some(rules) = assignment.rules() {
+            self.locks.extend(rules.locks.clone());
+            self.extra_jobs += self.extra_jobs_of(rules);
+            rules.resources.iter().for_each(|claim| claim.take(device));
+        }
         Some(assignment)
     }
 
@@ -178,8 +197,10 @@ impl Scheduler {
 
     /// Frees the slot, and queues again the tests that `keep`.
     pub fn finish(&mut self, assignment: Assignment, keep: impl Fn(&Item) -> bool) {
-        for lock in assignment.rules().into_iter().flat_map(|rules| &rules.locks) {
-            self.locks.remove(lock);
+        if let Some(rules) = assignment.rules() {
+            rules.locks.iter().for_each(|lock| _ = self.locks.remove(lock));
+            self.extra_jobs -= self.extra_jobs_of(rules);
+            rules.resources.iter().for_each(|claim| claim.release());
         }
         let backend = &mut self.backends[assignment.backend];
         backend.devices[assignment.device].busy -= 1;

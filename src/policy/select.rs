@@ -7,6 +7,7 @@ use super::schedule::Rules;
 use crate::config::suite::Suite;
 use crate::config::values::Pattern;
 use crate::framework::Case;
+use crate::model::case::Stage;
 use crate::model::report::Shard;
 use crate::model::text::short_hash;
 
@@ -23,6 +24,8 @@ pub fn is_included(suite: &Suite, name: &str) -> bool {
 pub struct Graph<'a> {
     cases: &'a [Case],
     by_name: HashMap<&'a str, u32>,
+    /// The suite's own set-up and tear-down.
+    around: Vec<u32>,
 }
 
 impl<'a> Graph<'a> {
@@ -33,7 +36,8 @@ impl<'a> Graph<'a> {
         };
         let linked = cases.iter().any(|case| links(case) > 0);
         let by_name = cases.iter().filter(|_| linked).map(|case| case.name.as_str()).zip(0..).collect();
-        Self { cases, by_name }
+        let around = (0..).zip(cases).filter(|(_, case)| case.constraints().stage != Stage::Test);
+        Self { cases, by_name, around: around.map(|(index, _)| index).collect() }
     }
 
     fn case(&self, index: u32) -> &'a Case {
@@ -60,13 +64,38 @@ impl<'a> Graph<'a> {
         indices(&chosen)
     }
 
+    /// Whether it is a test, and not the suite's own set-up or tear-down.
+    pub fn is_test(&self, index: u32) -> bool {
+        !self.around.contains(&index)
+    }
+
+    /// Adds the suite's own set-up and tear-down, unless nothing is to run.
+    pub fn with_set_up(&self, mut selected: Vec<u32>) -> Vec<u32> {
+        if !selected.is_empty() && !self.around.is_empty() {
+            selected.extend(&self.around);
+            selected.sort_unstable();
+            selected.dedup();
+        }
+        selected
+    }
+
     pub fn rules(&self, suite: &Suite, index: u32) -> Option<Rules> {
         let (case, constraints) = (self.case(index), self.case(index).constraints());
+        let is_set_up =
+            |other: &u32| *other != index && self.case(*other).constraints().stage == Stage::SetUp;
+        // From the last, which is the likeliest to be still waiting.
+        let all = if constraints.stage == Stage::TearDown { self.cases.len() as u32 } else { 0 };
+        let tests = (0..all).rev().filter(|&other| self.is_test(other));
         let rules = Rules {
+            extra_jobs: constraints.extra_jobs,
+            resources: constraints.resources.clone(),
             exclusive: constraints.exclusive || any_matches(&suite.exclusive, &case.name),
             locks: constraints.locks.clone(),
-            after: self.find(&constraints.after).collect(),
-            needs: self.find(&constraints.needs).collect(),
+            after: self.find(&constraints.after).chain(tests).collect(),
+            needs: self
+                .find(&constraints.needs)
+                .chain(self.around.iter().copied().filter(is_set_up))
+                .collect(),
         };
         (rules != Rules::default()).then_some(rules)
     }

@@ -63,18 +63,20 @@ pub fn choose(
     let (filter, history) = (backend_plan::filter(options)?, plan.history.get(&suite.name));
     let has_failed =
         |case| history.and_then(|it| it.get(tests.name(case))).is_some_and(|it| it.outcome.is_failure());
-    let all = graph.select(|case| {
+    let mut all = graph.select(|case| {
         let name = &tests.case(case).name;
-        select::is_included(suite, name)
+        (graph.is_test(case) || options.rerun_failed)
+            && select::is_included(suite, name)
             && filter.as_ref().is_none_or(|filter| filter.0.is_match(&format!("{}/{name}", suite.name)))
             && (!options.rerun_failed || has_failed(case))
     });
-    let Some(assigner) = assigner else { return Ok((all.clone(), all)) };
+
     let timings = plan.timings.get(&suite.name);
     let usual = usual(timings.into_iter().flat_map(HashMap::values).copied());
-    let mine =
-        assigner.assign(graph, &all, |name| timings.and_then(|it| it.get(name)).copied().unwrap_or(usual));
-    Ok((all, mine))
+    let weight = |name: &str| timings.and_then(|it| it.get(name)).copied().unwrap_or(usual);
+    let mine = assigner.map_or_else(|| all.clone(), |assigner| assigner.assign(graph, &all, weight));
+    all.retain(|&case| graph.is_test(case));
+    Ok((all, graph.with_set_up(mine)))
 }
 
 impl SuiteRun {

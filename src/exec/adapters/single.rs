@@ -4,6 +4,7 @@ use super::work::Work;
 use crate::exec::executor::{ExecError, Output, ProcessEvent};
 use crate::exec::process::{Reader, Worker};
 use crate::framework::{ReportedStatus, TestCommand};
+use crate::model::case::Stage;
 use crate::sandbox::{AfterOutput, End};
 
 pub fn run(
@@ -31,10 +32,19 @@ pub fn run(
     let mut on_crash = |crash| sink(ProcessEvent::Crashed(Some(case), work.crashed(crash)));
     let mut launched = worker.watch(&work.launch(case, &command), reader, &mut on_crash)?;
     launched.notes.extend(notes);
-    let attempt = launched.attempt(|code, output| match stream_judge {
-        Some(judge) => judge.finish(code),
-        None => framework.judge(work.case(case), code, output),
+    let mut attempt = launched.attempt(|code, output| {
+        let status = match stream_judge {
+            Some(judge) => judge.finish(code),
+            None => framework.judge(work.case(case), code, output),
+        };
+        match framework.after_exit(work.case(case), &work.host()) {
+            Err(why) if !status.is_failure() => ReportedStatus::fail(format!("{why:#}")),
+            _ => status,
+        }
     });
+    if work.case(case).constraints().stage != Stage::Test {
+        attempt.failures.iter_mut().for_each(|failure| failure.of_process = true);
+    }
     let was_cancelled = launched.end == End::Cancelled;
     if !was_cancelled || attempt.has_failed() {
         sink(ProcessEvent::Ended(case, work.finish(case, attempt, launched)));

@@ -41,8 +41,6 @@ pub fn of_test(
     };
     let unrelated =
         project.caller.keys().filter(|name| !matters(name)).cloned().chain(["PWD".to_owned()]).collect();
-    let is_alone = |id: &String| backend::device_masks().any(|mask| env.get(mask) == Some(id));
-    let device_id =
-        device.map(|device| if is_alone(&device.id) { "0".to_owned() } else { device.id.clone() });
+    let device_id = device.map(|device| device.id.clone());
     TestVariables { env, choose_device, ours, unrelated, device_id }
 }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
+use crate::model::resources::ResourceClaim;
+
 /// Batched tests quicker than this keep their listed order, in which frameworks share their set-up.
 const SLOW_MS: u32 = 1_000;
 /// A process costs up to a second to start, so work is not cut finer than this to balance the slots.
@@ -28,6 +30,8 @@ pub struct Item {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub exclusive: bool,
+    pub extra_jobs: usize,
+    pub resources: Option<Arc<ResourceClaim>>,
     pub locks: Vec<String>,
     /// These end first.
     pub after: Vec<u32>,

@@ -60,6 +60,19 @@ fn quick_tests_are_batched_once_for_each_slot() {
 }
 
 #[test]
+fn a_test_takes_as_many_jobs_as_it_asks_for_and_at_most_all() {
+    let wide = |case, extra_jobs| ruled(case, Rules { extra_jobs, ..Rules::default() });
+    let items = vec![wide(0, 1), wide(1, 9), wide(2, 1), item(3, 0), item(4, 0)];
+    let mut scheduler = Scheduler::new(vec![backend(3, items)], 3);
+    let first = [(); 2].map(|()| start(&mut scheduler));
+    assert_eq!(first.each_ref().map(|it| it.items[0].case), [0, 3]);
+    assert!(matches!(scheduler.next(), Next::Wait));
+    first.into_iter().for_each(|assignment| scheduler.finish(assignment, |_| false));
+    assert_eq!(start(&mut scheduler).items[0].case, 1);
+    assert!(matches!(scheduler.next(), Next::Wait));
+}
+
+#[test]
 fn a_failed_fixture_blocks_what_needs_it_but_not_its_cleanup() {
     let items = vec![
         ruled(0, Rules { after: vec![1, 2, 3], ..Rules::default() }),

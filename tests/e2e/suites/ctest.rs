@@ -31,6 +31,9 @@ fn every_property_agrees_with_ctest_but_for_crashes() {
             "pass",
             "Passed",
         ),
+        ("last-line", r#""printf done" PASS_REGULAR_EXPRESSION "done$""#, "fail", "Failed"),
+        ("label", r#""echo '<CTestLabel>BAD</CTestLabel>'" FAIL_REGULAR_EXPRESSION BAD"#, "pass", "Passed"),
+        ("own-env", r#""test $CTEST_INTERACTIVE_DEBUG_MODE = 1""#, "pass", "Passed"),
         ("no-pass-text", r#""true" PASS_REGULAR_EXPRESSION done"#, "fail", "Failed"),
         (
             "fail-text",
@@ -81,6 +84,9 @@ t(first "sleep 0.2 && touch first")
 t(lock-a "mkdir held && sleep 0.3 && rmdir held" RESOURCE_LOCK gpu)
 t(lock-b "mkdir held && sleep 0.3 && rmdir held" RESOURCE_LOCK gpu)
 t(serial "mkdir held && sleep 0.3 && rmdir held" RUN_SERIAL ON)
+t(builds "ln -sf /bin/sh late" FIXTURES_SETUP program)
+add_test(NAME built-late COMMAND ./late -c "test $0 = given" given)
+set_tests_properties(built-late PROPERTIES FIXTURES_REQUIRED program)
 t(bad-setup "false" FIXTURES_SETUP bad)
 t(bad-user "true" FIXTURES_REQUIRED bad)
 "#,
@@ -98,10 +104,144 @@ fn a_test_stays_on_the_device_that_it_was_given() {
         r#"
 t(moves "test $CUDA_VISIBLE_DEVICES = 5" ENVIRONMENT CUDA_VISIBLE_DEVICES=0)
 t(hides "test -z $CUDA_VISIBLE_DEVICES" ENVIRONMENT CUDA_VISIBLE_DEVICES=)
-t(groups "test $CTEST_RESOURCE_GROUP_COUNT/$CTEST_RESOURCE_GROUP_0/$CTEST_RESOURCE_GROUP_0_GPUS = 1/gpus/id:0,slots:2"
+t(groups "test $CTEST_RESOURCE_GROUP_COUNT/$CTEST_RESOURCE_GROUP_0/$CTEST_RESOURCE_GROUP_0_GPUS = 1/gpus/id:5,slots:2"
   RESOURCE_GROUPS gpus:2)
 "#,
     );
     let ran = project.run(&[]).exits(0);
     assert!(detail(&ran, "moves").contains("the backend's value was kept"));
+}
+
+/// A build folder written by hand, on a backend with no devices.
+fn by_hand(tests: &str, keys: &str) -> Project {
+    let project = Project::empty();
+    let suite = format!("{{kind: ctest, path: build, {keys}}}");
+    project.write(
+        "matrix.yaml",
+        format!("version: 1\nbackends: {{b: {{kind: custom}}}}\nsuites: {{s: {suite}}}\n"),
+    );
+    project.write("build/CTestTestfile.cmake", tests);
+    project
+}
+
+#[test]
+fn tests_of_one_name_all_run_and_a_baseline_excuses_the_one_that_it_did() {
+    let tests = "add_test(dup true)\nadd_test(dup false)\nadd_test(\"dup (2)\" false)\n";
+    let project = by_hand(tests, "baseline: known.csv");
+    project.write("known.csv", "dup (2),Fail\n");
+    let ran = project.run(&[]).exits(1);
+    assert_outcomes(&ran, &[("dup", "pass"), ("dup (2)", "xfail"), ("dup (2) (2)", "fail")]);
+}
+
+#[test]
+fn a_test_that_the_configuration_lacks_fails() {
+    let tests = r#"
+add_test(always true)
+if(CTEST_CONFIGURATION_TYPE STREQUAL Release)
+  add_test(built sh -c "test $CMAKE_CONFIG_TYPE = Release")
+else()
+  add_test(built NOT_AVAILABLE)
+endif()
+"#;
+    let project = by_hand(tests, "args: [-C, Release]");
+    let ran = project.run(&[]).exits(0);
+    assert_outcomes(&ran, &[("always", "pass"), ("built", "pass")]);
+    let project = by_hand(tests, "");
+    let ran = project.run(&[]).exits(1);
+    assert_outcomes(&ran, &[("always", "pass"), ("built", "fail")]);
+    assert!(by_hand(tests, "args: [-R, built]").run(&[]).exits(4).text().contains("[-C, Release]"));
+}
+
+#[test]
+fn hooks_run_once_around_each_shard_and_nothing_excuses_them() {
+    let tests = r#"
+add_test(a sh -c "echo test >>order")
+add_test(b sh -c "echo test >>order")
+add_test(ignored false)
+"#;
+    let custom = r#"
+set(CTEST_CUSTOM_PRE_TEST "sh -c 'echo pre >>order'" "test ! -e bad-pre")
+set(CTEST_CUSTOM_POST_TEST "sh -c 'echo post >>order && ! rm bad-post'")
+set(CTEST_CUSTOM_TESTS_IGNORE ignored)
+"#;
+    let project = by_hand(tests, "baseline: known.csv, retries: 2");
+    project.write("build/CTestCustom.cmake", custom);
+    let order = |expected: &str| {
+        let file = project.dir.join("build/order");
+        assert_eq!(std::fs::read_to_string(&file).unwrap().replace('\n', " ").trim(), expected);
+        std::fs::remove_file(file).unwrap();
+    };
+    alone(&project, &["ctest", "--test-dir", "build"]);
+    order("pre test test post");
+    project.run(&["-j2"]).exits(0);
+    order("pre test test post");
+    for shard in ["1/2", "2/2"] {
+        project.run(&["--shard", shard]).exits(0);
+        order("pre test post");
+    }
+
+    project.write("known.csv", "(tear-down),Fail\n");
+    project.write("build/bad-post", "");
+    assert_eq!(outcomes(&project.run(&["--filter", "/a$"]).exits(1))["(tear-down)"], "fail");
+    order("pre test post");
+    project.write("known.csv", "(set-up),Fail\n");
+    project.write("build/bad-pre", "");
+    assert_eq!(outcomes(&project.run(&[]).exits(1))["a"], "not-run");
+    order("pre");
+}
+
+const RESOURCE_FILE: &str =
+    r#"{"version": {"major": 1, "minor": 0}, "local": [{"ports": [{"id": "p"}, {"id": "q"}]}]}"#;
+
+/// Each test holds a folder that is named after what it was given.
+const RESOURCE_TESTS: &str = r#"
+set(hold "test -n \"$CTEST_RESOURCE_GROUP_0_PORTS\" && mkdir $CTEST_RESOURCE_GROUP_0_PORTS && sleep 0.2")
+foreach(name a b c d greedy)
+  add_test(${name} sh -c "${hold} && rmdir $CTEST_RESOURCE_GROUP_0_PORTS")
+  set_tests_properties(${name} PROPERTIES RESOURCE_GROUPS ports:1 FIXTURES_REQUIRED spec)
+endforeach()
+set_tests_properties(greedy PROPERTIES RESOURCE_GROUPS 3,ports:1)
+"#;
+
+#[test]
+fn no_two_tests_hold_one_resource_of_the_resource_file() {
+    for (head, keys) in
+        [("", "args: [--resource-spec-file, r.json]"), ("set(CTEST_RESOURCE_SPEC_FILE r.json)", "")]
+    {
+        let project = by_hand(&format!("{head}{RESOURCE_TESTS}"), keys);
+        project.write("build/r.json", RESOURCE_FILE);
+        let ran = project.run(&["-j4"]).exits(1);
+        assert_outcomes(
+            &ran,
+            &[("a", "pass"), ("b", "pass"), ("c", "pass"), ("d", "pass"), ("greedy", "fail")],
+        );
+        assert!(detail(&ran, "greedy").contains("too few `ports`"));
+    }
+}
+
+#[test]
+fn a_fixture_can_write_the_resource_file() {
+    let head = r#"
+add_test(describe cp ../r.json made.json)
+set_tests_properties(describe PROPERTIES FIXTURES_SETUP spec GENERATED_RESOURCE_SPEC_FILE made.json)
+"#;
+    // Debian 12's CTest is older than this property.
+    let keys = format!("runner: [{}], exclude: [greedy]", tools("conda/bin/ctest").display());
+    let project = by_hand(&format!("{head}{RESOURCE_TESTS}"), &keys);
+    project.write("r.json", RESOURCE_FILE);
+    assert_eq!(outcomes(&project.run(&["-j4"]).exits(0)).len(), 5);
+    project.write("r.json", "{}");
+    assert!(detail(&project.run(&[]).exits(1), "describe").contains("is not a resource file"));
+}
+
+#[test]
+fn processors_count_against_the_jobs() {
+    let tests = r#"
+foreach(name a b c)
+  add_test(${name} sh -c "mkdir held && sleep 0.2 && rmdir held")
+endforeach()
+set_tests_properties(a b PROPERTIES PROCESSORS 3)
+set_tests_properties(c PROPERTIES PROCESSORS 9)
+"#;
+    by_hand(tests, "").run(&["-j4"]).exits(0);
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::framework::host::TestVariables;
-use crate::model::case::Env;
 
 #[derive(Clone, Debug, Default)]
 pub struct EnvironmentProperties {
+    /// What `-C` named.
+    pub configuration: Option<String>,
     pub entries: Vec<String>,
     pub modifications: Vec<String>,
-    /// Each group's kinds of resource, with their slots.
-    pub resources: Vec<Vec<(String, u64)>>,
 }
 
 type Changes = Vec<(String, Option<String>)>;
@@ -19,6 +18,8 @@ impl EnvironmentProperties {
     /// The variables to set or remove, and the names of those that were refused.
     pub fn changes(&self, around: &TestVariables) -> Result<(Changes, Vec<String>), String> {
         let mut set: BTreeMap<String, Option<String>> = BTreeMap::new();
+        set.insert("CTEST_INTERACTIVE_DEBUG_MODE".to_owned(), Some("1".to_owned()));
+        set.extend(self.configuration.clone().map(|name| ("CMAKE_CONFIG_TYPE".to_owned(), Some(name))));
         for entry in &self.entries {
             let (name, value) =
                 entry.split_once('=').map_or((&**entry, None), |(name, value)| (name, Some(value)));
@@ -73,32 +74,6 @@ impl EnvironmentProperties {
                 .collect::<Vec<_>>()
                 .join(":");
         }
-        set.extend(
-            self.resource_variables(around.device_id.as_deref())
-                .into_iter()
-                .map(|(name, value)| (name, Some(value))),
-        );
         Ok((set.into_iter().collect(), refused))
-    }
-
-    /// Every group gets the test's one device. Without devices this is CTest without a resource file.
-    fn resource_variables(&self, device: Option<&str>) -> Env {
-        let Some(device) = device.filter(|_| !self.resources.is_empty()) else { return Env::new() };
-        let mut env =
-            Env::from([("CTEST_RESOURCE_GROUP_COUNT".to_owned(), self.resources.len().to_string())]);
-        for (number, group) in self.resources.iter().enumerate() {
-            let mut kinds: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-            for (kind, slots) in group {
-                kinds.entry(kind).or_default().push(format!("id:{device},slots:{slots}"));
-            }
-            let name = format!("CTEST_RESOURCE_GROUP_{number}");
-            env.extend(
-                kinds
-                    .iter()
-                    .map(|(kind, given)| (format!("{name}_{}", kind.to_uppercase()), given.join(";"))),
-            );
-            env.insert(name, kinds.into_keys().collect::<Vec<_>>().join(","));
-        }
-        env
     }
 }

@@ -20,9 +20,10 @@ impl Compiler {
             if let Some(compiled) = known.get(&pattern) {
                 return Ok(compiled.clone());
             }
-            let regex =
-                RegexBuilder::new(&translate(&pattern)).unicode(false).dot_matches_new_line(true).build();
-            let regex = regex.map_err(|_| {
+            let build = |text: String| {
+                RegexBuilder::new(&text).unicode(false).dot_matches_new_line(true).build().ok()
+            };
+            let regex = translate(&pattern).and_then(build).ok_or_else(|| {
                 format!("`{pattern}` is not a regular expression; fix this test's properties")
             })?;
             Ok(known.entry(pattern.clone()).or_insert(Arc::new((pattern, regex))).clone())
@@ -46,12 +47,14 @@ impl Patterns {
 }
 
 /// CMake has no counted repeats and no classes such as `\d`, and a backslash in brackets is itself.
-fn translate(pattern: &str) -> String {
+fn translate(pattern: &str) -> Option<String> {
     let mut regex = String::new();
     let literal = |regex: &mut String, byte: u8| regex.push_str(&format!("\\x{byte:02x}"));
     let mut bytes = pattern.bytes().peekable();
     while let Some(byte) = bytes.next() {
         match byte {
+            // CMake refuses a repeat of a repeat, which would be a lazy one here.
+            b'*' | b'+' | b'?' if regex.ends_with(['*', '+', '?']) => return None,
             b'^' | b'$' | b'.' | b'*' | b'+' | b'?' | b'|' | b'(' | b')' => regex.push(byte.into()),
             b'\\' => literal(&mut regex, bytes.next().unwrap_or(byte)),
             b'[' => {
@@ -72,7 +75,7 @@ fn translate(pattern: &str) -> String {
             _ => literal(&mut regex, byte),
         }
     }
-    regex
+    Some(regex)
 }
 
 #[cfg(test)]
@@ -95,6 +98,8 @@ mod tests {
             let patterns = Compiler::default().compile(vec![pattern.into()]).unwrap();
             assert_eq!(patterns.find(text.as_bytes(), 0, true).is_some(), matches, "{pattern}");
         }
-        assert!(Compiler::default().compile(vec!["(".into()]).is_err());
+        for wrong in ["(", "a+?"] {
+            assert!(Compiler::default().compile(vec![wrong.into()]).is_err());
+        }
     }
 }

@@ -1,0 +1,15 @@
+# Run by `ctest -S`. Reads one of a build folder's files, and writes down the settings that it makes.
+set(CTEST_RUN_CURRENT_SCRIPT OFF)
+foreach(command add_test discover_tests set_tests_properties set_directory_properties subdirs add_subdirectory)
+  function(${command})
+  endfunction()
+endforeach()
+include("$ENV{CI_ORCH_CTEST_READ}")
+
+string(ASCII 30 ci_orch_end)
+file(WRITE "$ENV{CI_ORCH_CTEST_WRITE}" "")
+foreach(ci_orch_name CUSTOM_PRE_TEST CUSTOM_POST_TEST CUSTOM_TESTS_IGNORE RESOURCE_SPEC_FILE)
+  foreach(ci_orch_value IN LISTS CTEST_${ci_orch_name})
+    file(APPEND "$ENV{CI_ORCH_CTEST_WRITE}" "${ci_orch_name}=${ci_orch_value}${ci_orch_end}")
+  endforeach()
+endforeach()
