@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from runners import HERE, JOBS, Bench, installed
+from runners import HERE, JOBS, Bench, installed, one_in_twenty
 from timing import BenchmarkError, Figures, Runner, measure, race
 
 REPO = HERE.parent
@@ -69,16 +69,79 @@ def scale(bench: Bench, rounds: int) -> Row:
     return Row("20,000 trivial tests", figures, [growth, at_most("Memory", many.megabytes, 50, " MB")])
 
 
-def gtest(bench: Bench, rounds: int) -> Row:
-    program = bench.compile("c++", HERE / "cases.cc", "-O1", "-lgtest", "-pthread")
-    runners = [Runner("the program alone, 200,000", [str(program)], bench.dir, {"CASES": "200000"})]
-    for count in [200_000, 50_000]:
-        suite: dict[str, object] = {"kind": "gtest", "path": str(program), "env": {"CASES": str(count)}}
-        runners.append(bench.ci_orch(f"ci-orch, {count:,}", suite, count))
-    figures = race(runners, rounds)
-    _, many, few = figures.values()
-    growth = at_most("Cost of a case, to that among 50,000,", many.seconds / few.seconds / 4, 1.2, "x")
-    return Row("200,000 GoogleTest cases", figures, [growth, at_most("Memory", many.megabytes, 300, " MB")])
+def gtest_program(bench: Bench) -> Path:
+    return bench.compile("c++", HERE / "cases.cc", "-O1", "-lgtest", "-pthread")
+
+
+def gtest(bench: Bench, rounds: int, count: int = 200_000) -> Row:
+    program = gtest_program(bench)
+    figures = race([*bench.gtest(program, count, False), bench.gtest(program, count // 4, False)[1]], rounds)
+    alone, many, few = figures.values()
+    targets = [
+        at_most("Time to the program alone", many.seconds / alone.seconds, 3, "x"),
+        at_most(f"Cost of a case, to that among {count // 4:,},", many.seconds / few.seconds / 4, 1.2, "x"),
+        at_most("Memory", many.megabytes, 100, " MB"),
+    ]
+    return Row(f"{count:,} GoogleTest cases", figures, targets)
+
+
+def gtest_failing(bench: Bench, rounds: int, count: int = 20_000) -> Row:
+    program = gtest_program(bench)
+    runners = [bench.gtest(program, count, False)[1], *bench.gtest(program, count, True)]
+    figures = race([*runners, bench.gtest(program, count * 10, True)[1]], rounds)
+    passing, _, few, many = figures.values()
+    growth = many.seconds / few.seconds / 10
+    targets = [
+        at_most("Time to the all-passing run", few.seconds / passing.seconds, 3, "x"),
+        at_most(f"Cost of a case among {count * 10:,}, to that among {count:,},", growth, 1.2, "x"),
+    ]
+    return Row(f"{count:,} GoogleTest cases, 5% failing", figures, targets)
+
+
+def pytest_failing(bench: Bench, rounds: int, count: int = 400, seconds: float = 2) -> Row:
+    if not installed("pytest") or "--numprocesses" not in subprocess.getoutput("pytest --help"):
+        raise BenchmarkError("pytest with pytest-xdist is not installed")
+    folder = bench.folder("tests")
+    right = one_in_twenty(f"test_{n // 40}.py::test_{n}" for n in range(count))
+    (folder / "pytest.ini").touch()
+    # The test modules import it. In conftest.py it would also hold up the first of pytest-xdist's processes.
+    (folder / "runtime.py").write_text(f"import time\ntime.sleep({seconds})\nANSWER = 'pass'\n")
+    for name, outcome in right.items():
+        module, function = name.split("::")
+        with (folder / module).open("a") as file:
+            file.write("" if file.tell() else "import runtime\n")
+            file.write(f"def {function}():\n    assert runtime.ANSWER == '{outcome}'\n")
+    argv = ["pytest", f"-n{JOBS}", "--junit-xml=junit.xml"]
+    theirs = Runner(f"pytest -n{JOBS}", argv, folder, exit_codes=(1,))
+    theirs.did_the_work = lambda output: f" {count // 20} failed, {count - count // 20} passed" in output
+    ours = bench.ci_orch_checked("ci-orch on pytest", {"kind": "pytest", "path": str(folder)}, right)
+    figures = race([theirs, ours], rounds)
+    ratio = figures[ours.name].seconds / figures[theirs.name].seconds
+    work = f"{count} pytest tests, {seconds} s import, 5% failing"
+    return Row(work, figures, [at_most(f"Time to `{theirs.name}`", ratio, 1.2, "x")])
+
+
+def lit_failing(bench: Bench, rounds: int, count: int = 20, seconds: float = 3) -> Row:
+    if not installed("lit"):
+        raise BenchmarkError("lit is not installed")
+    folder = bench.folder("tests")
+    right = one_in_twenty(f"t{n:02}.test" for n in range(count))
+    (folder / "lit.cfg.py").write_text(
+        "import lit.formats, time\nconfig.name = 'bench'\nconfig.suffixes = ['.test']\n"
+        f"config.test_format = lit.formats.ShTest()\ntime.sleep({seconds})\n"
+    )
+    for name, outcome in right.items():
+        (folder / name).write_text(f"RUN: sleep {seconds / 3:g}\nRUN: test {outcome} = pass\n")
+    argv = ["lit", "-j", JOBS, "--xunit-xml-output", "junit.xml", "."]
+    theirs = Runner("lit", argv, folder, exit_codes=(1,))
+    theirs.did_the_work = lambda output: all(
+        f"{outcome.upper()}: bench :: {name}" in output for name, outcome in right.items()
+    )
+    ours = bench.ci_orch_checked("ci-orch on lit", {"kind": "lit", "path": str(folder)}, right)
+    figures = race([theirs, ours], rounds)
+    ratio = figures[ours.name].seconds / figures[theirs.name].seconds
+    work = f"{count} lit tests, {seconds} s configuration, 5% failing"
+    return Row(work, figures, [at_most("Time to lit", ratio, 1.2, "x")])
 
 
 def piglit(bench: Bench, rounds: int) -> Row:
@@ -162,7 +225,10 @@ def history(bench: Bench, rounds: int) -> Row:
 ROWS: dict[str, tuple[Callable[[Bench, int], Row], int]] = {
     "trivial": (trivial, 5),
     "scale": (scale, 2),
-    "gtest": (gtest, 2),
+    "gtest": (gtest, 3),
+    "gtest-failing": (gtest_failing, 3),
+    "pytest-failing": (pytest_failing, 3),
+    "lit-failing": (lit_failing, 2),
     "piglit": (piglit, 2),
     "crashes": (crashes, 1),
     "history": (history, 9),

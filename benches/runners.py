@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def installed(*tools: str) -> bool:
     if missing:
         print(f"  left out: {', '.join(missing)} is not installed", file=sys.stderr)
     return not missing
+
+
+def one_in_twenty(names: Iterable[str]) -> dict[str, str]:
+    """The right outcomes where 5% of the tests fail, as in cases.cc."""
+    return {name: "fail" if number % 20 == 10 else "pass" for number, name in enumerate(names)}
 
 
 @dataclass
@@ -53,6 +59,31 @@ class Bench:
         argv = [str(self.binary), "run", "--matrix", str(matrix), "-j", JOBS, *args]
         env = {"CI_ORCH_STATE_DIR": str(folder / ".ci-orch")}
         return Runner(name, argv, folder, env, did_the_work=lambda output: f"running {count} tests" in output)
+
+    def ci_orch_checked(self, name: str, suite: dict[str, object], right: dict[str, str]) -> Runner:
+        """A run that counts only if each test has the right outcome."""
+        runner = self.ci_orch(name, suite, len(right))
+        out = runner.cwd / "out"
+
+        def has_right_outcomes(_: str) -> bool:
+            tests = json.loads((out / "report.json").read_bytes())["tests"]
+            shutil.rmtree(out)
+            return len(tests) == len(right) and {test["name"]: test["outcome"] for test in tests} == right
+
+        runner.argv += ["--out", str(out)]
+        runner.exit_codes, runner.did_the_work = (int("fail" in right.values()),), has_right_outcomes
+        return runner
+
+    def gtest(self, program: Path, count: int, failing: bool) -> tuple[Runner, Runner]:
+        """cases.cc alone, and under ci-orch."""
+        names = [f"Suite{n // 100}.Case{n % 100}" for n in range(count)]
+        right = one_in_twenty(names) if failing else dict.fromkeys(names, "pass")
+        env = {"CASES": str(count)} | ({"FAILING": "1"} if failing else {})
+        work = f"{count:,}" + ", 5% failing" * failing
+        alone = Runner(f"the program alone, {work}", [str(program)], self.dir, env, (int(failing),))
+        alone.did_the_work = lambda output: f"PASSED  ] {list(right.values()).count('pass')} tests" in output
+        suite: dict[str, object] = {"kind": "gtest", "path": str(program), "env": env}
+        return alone, self.ci_orch_checked(f"ci-orch, {work}", suite, right)
 
     def commands(self, name: str, argv: list[str], count: int, sandbox: str = "auto") -> Runner:
         tests = {f"t{n}": argv for n in range(count)}
