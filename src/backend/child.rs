@@ -11,7 +11,9 @@ use std::process::ExitCode;
 use self::api::{ChildError, DeviceApi, Result, say};
 use self::workload::{ITEMS, SELFTESTS, Workload};
 use super::kinds::support_for;
-use super::protocol::{ABSENT, ChildTask, DEVICE_LIST_MARK, DeviceList, ERROR_MARK, FLAG, SET_UP};
+use super::protocol::{
+    ABSENT, ChildTask, DEVICE_LIST_MARK, DeviceInfo, DeviceList, ERROR_MARK, FLAG, SET_UP, WRONG_RESULTS,
+};
 use crate::config::backend::{Backend, BackendKind, Expect};
 use crate::config::values::Pattern;
 use crate::model::case::Command;
@@ -43,6 +45,7 @@ pub fn child_command(backend: &Backend, task: ChildTask<'_>) -> Option<Command> 
             argv.extend(busy.then(|| "busy=yes".to_owned()));
             argv.extend(skip.iter().map(|id| format!("skip={id}")));
         }
+        ChildTask::List => argv.push("list".to_owned()),
         ChildTask::Check => argv.push("check".to_owned()),
         ChildTask::SelfTest(name) => argv.push(name.to_owned()),
     }
@@ -78,12 +81,13 @@ pub fn child_main() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned());
     args.next().filter(|first| first == FLAG)?;
     let request = ChildRequest::read(args);
-    let is_probe = matches!(request.task.as_str(), "survey" | "check");
+    let is_probe = matches!(request.task.as_str(), "survey" | "list" | "check");
     let (code, why) = match library::without_early_exit(|| request.perform()) {
         Ok(()) => return Some(ExitCode::SUCCESS),
         Err(ChildError::Absent(why)) if is_probe => (ABSENT, why),
         Err(ChildError::SetUp(why)) if is_probe => (SET_UP, why),
         Err(ChildError::Unsupported(why)) if !is_probe => (ABSENT, why),
+        Err(ChildError::WrongResults(why)) => (if is_probe { WRONG_RESULTS } else { 1 }, why),
         // The probe found the device, so a self-test that does not has failed rather than skipped.
         Err(
             ChildError::Absent(why)
@@ -132,16 +136,19 @@ impl ChildRequest {
         let devices = runtime.devices();
         let expected: Vec<usize> =
             (0..devices.len()).filter(|&index| devices[index].mismatch(&self.expect).is_none()).collect();
-        let mut checks = expected.first().copied();
+        let mut checks = expected.first().copied().filter(|_| self.task != "list");
         if self.task == "survey" {
             // Starting a runtime costs more than the check, so a lone device is checked in this process.
-            let is_alone = |id: &String| devices.len() == 1 && !self.busy && !self.skip.contains(id);
-            checks = checks.filter(|&index| devices[index].id.as_ref().is_none_or(is_alone));
+            let is_skipped =
+                |info: &DeviceInfo| info.id.iter().chain(&info.identity()).any(|it| self.skip.contains(it));
+            let is_alone = |info: &DeviceInfo| devices.len() == 1 && !self.busy && !is_skipped(info);
+            checks = checks.filter(|&index| devices[index].id.is_none() || is_alone(&devices[index]));
         }
         let work = match self.task.as_str() {
             missing::TASK => return Ok(()),
-            "survey" | "check" => {
-                let listing = DeviceList { devices: devices.clone(), checks };
+            "survey" | "list" | "check" => {
+                let release = self.pinned.then(|| runtime.release()).flatten();
+                let listing = DeviceList { devices: devices.clone(), checks, release };
                 say(&format!("{DEVICE_LIST_MARK}{}", serde_json::to_string(&listing).unwrap_or_default()));
                 if checks.is_none() {
                     return Ok(());
@@ -174,7 +181,7 @@ fn verify(runtime: &dyn DeviceApi, device: usize, work: Workload) -> Result<()> 
     let wrong: Vec<usize> = (0..ITEMS).filter(|&index| got[index] != expected[index]).collect();
     match wrong.first() {
         None => Ok(()),
-        Some(&first) => Err(ChildError::Failed(format!(
+        Some(&first) => Err(ChildError::WrongResults(format!(
             "{} of {ITEMS} results are wrong; the first, at {first}, is {:#x} instead of {:#x}",
             wrong.len(),
             got[first],

@@ -70,10 +70,19 @@ fn output_patterns() -> Vec<(Suspect, &'static str)> {
     in_order([Suspect::Backend, Suspect::Either, Suspect::Test], &tables)
 }
 
-/// The test's come first, since they are the exceptions to a driver's catch-all.
+fn open_kernel_log(backend: &Backend) -> Option<Mutex<KernelLog>> {
+    let file = backend.health.kernel_log_file.as_deref().unwrap_or(kernel_log::DEVICE);
+    KernelLog::open(Path::new(file)).ok().map(Mutex::new)
+}
+
 fn kernel_log_patterns(backend: &Backend) -> Vec<(Suspect, &'static str)> {
+    patterns_within(support_for(backend.kind).kernel_log_scope(backend), backend)
+}
+
+/// The test's come first, since they are the exceptions to a driver's catch-all.
+fn patterns_within(scope: KernelLogScope, backend: &Backend) -> Vec<(Suspect, &'static str)> {
     let own = support_for(backend.kind);
-    let tables = match own.kernel_log_scope(backend) {
+    let tables = match scope {
         KernelLogScope::NoVendor => Vec::new(),
         KernelLogScope::OwnVendor => vec![&own.facts().kernel_log],
         KernelLogScope::AllVendors => kinds::all().map(|kind| &kind.facts().kernel_log).collect(),
@@ -106,11 +115,22 @@ impl SignalScanner {
     pub fn new(backend: &Backend) -> Self {
         let (drivers, health) = (kernel_log_patterns(backend), &backend.health);
         let listens = !drivers.is_empty() || !health.kernel_log.is_empty();
-        let file = Path::new(health.kernel_log_file.as_deref().unwrap_or(kernel_log::DEVICE));
+
         Self {
             output: SignalTable::new(&health.output, output_patterns()),
             kernel: SignalTable::new(&health.kernel_log, drivers),
-            log: listens.then(|| KernelLog::open(file).ok()).flatten().map(Mutex::new),
+            log: listens.then(|| open_kernel_log(backend)).flatten(),
+        }
+    }
+
+    /// For a backend that only its probe has shown to be a GPU.
+    pub fn watch_gpu(&mut self, backend: &Backend) {
+        if self.kernel.built_in.is_empty() {
+            self.kernel = SignalTable::new(
+                &backend.health.kernel_log,
+                patterns_within(KernelLogScope::AllVendors, backend),
+            );
+            self.log = self.log.take().or_else(|| open_kernel_log(backend));
         }
     }
 

@@ -36,6 +36,6 @@ pub use health::SignalScanner;
 pub use kinds::{is_gpu, support_for};
 pub use support::{HostBackend, PinnedBackend};
 pub use vendors::{
-    cache_variables, device_masks, is_vendor_library, keep_temp_variables, loaders, read_tool_output,
-    selectors, steers_runtime,
+    cache_variables, device_masks, has_hardware_error, is_vendor_library, keep_temp_variables, loaders,
+    read_tool_output, selectors, set_up_patterns, steers_runtime,
 };

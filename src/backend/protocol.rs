@@ -17,6 +17,8 @@ pub(super) const ERROR_MARK: &str = "ci-orch gave up: ";
 pub const ABSENT: u8 = 77;
 /// A probe's exit code where the set-up is at fault.
 pub const SET_UP: u8 = 126;
+/// The built-in probe's exit code where its kernel ran, and gave wrong results.
+pub const WRONG_RESULTS: u8 = 2;
 
 /// One device, as its runtime describes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +60,8 @@ pub struct DeviceList {
     pub devices: Vec<DeviceInfo>,
     /// The device that the same process goes on to check, by its place in `devices`.
     pub checks: Option<usize>,
+    /// The driver's version as its vendor names releases, where the API gives another.
+    pub release: Option<String>,
 }
 
 impl DeviceList {
@@ -79,11 +83,14 @@ fn marked_line(output: &[u8], mark: &str) -> Option<String> {
 #[derive(Clone, Copy, Debug)]
 pub enum ChildTask<'a> {
     /// List the devices. Where only one is expected and it is not among `skip`, check it too.
+    /// `skip` holds ids and identities.
     Survey {
         skip: &'a [String],
         /// Any hardware may be in use, so none is to be checked.
         busy: bool,
     },
+    /// Only list the devices.
+    List,
     /// List the devices, and check the first that is expected.
     Check,
     SelfTest(&'a str),
@@ -97,7 +104,7 @@ mod tests {
     #[test]
     fn a_listing_is_found_among_a_runtime_s_chatter() {
         let output = b"warning \xff: no newline ci-orch found: {\"devices\": [], \"checks\": 0}\r\nmore\n";
-        assert_eq!(DeviceList::read(output), Some(DeviceList { devices: Vec::new(), checks: Some(0) }));
+        assert_eq!(DeviceList::read(output), Some(DeviceList { checks: Some(0), ..DeviceList::default() }));
         assert_eq!(DeviceList::read(b"ci-orch found: {\"devi"), None);
     }
 

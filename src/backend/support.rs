@@ -41,6 +41,12 @@ pub trait BackendSupport {
         false
     }
 
+    /// Whether the runtime lists devices in another order than its mask counts them in. Each id is then asked
+    /// which device it selects.
+    fn reorders_devices(&self) -> bool {
+        false
+    }
+
     /// The tools that explain a fault on the device without being named in `diagnose`.
     fn fault_tools(&self) -> Option<&'static FaultTools> {
         None
@@ -98,6 +104,10 @@ pub struct VendorFacts {
     pub output: SignalPatterns,
     /// What the vendor's kernel driver logs.
     pub kernel_log: SignalPatterns,
+    /// Patterns of errors that show a mistake in the set-up, where a probe prints them.
+    pub set_up_errors: &'static [&'static str],
+    /// Patterns of errors that only the hardware can cause, whichever API reports them.
+    pub hardware_errors: &'static [&'static str],
 }
 
 impl VendorFacts {
@@ -115,6 +125,8 @@ impl VendorFacts {
         keep_temp_folders: &[],
         output: SignalPatterns { backend: &[], either: &[], test: &[] },
         kernel_log: SignalPatterns { backend: &[], either: &[], test: &[] },
+        set_up_errors: &[],
+        hardware_errors: &[],
     };
 }
 

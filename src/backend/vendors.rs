@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use regex::Regex;
+
 use super::kinds;
 use super::support::{BackendSupport, VendorFacts};
 use crate::model::case::Env;
@@ -63,6 +65,16 @@ pub fn masks_in(env: &Env) -> Env {
     };
     let masks = kinds::all().map(BackendSupport::facts).flat_map(of_kind);
     masks.map(|(name, mask)| (name.clone(), mask.clone())).collect()
+}
+
+/// Patterns of the vendors' errors that show a mistake in the set-up.
+pub fn set_up_patterns() -> impl Iterator<Item = &'static str> {
+    gather(|facts| facts.set_up_errors)
+}
+
+/// Whether `text` holds an error that only the hardware can cause.
+pub fn has_hardware_error(text: &str) -> bool {
+    gather(|facts| facts.hardware_errors).any(|pattern| Regex::new(pattern).is_ok_and(|it| it.is_match(text)))
 }
 
 /// The fault that a checking tool names in `output`, in a line. `diagnose` may name any kind's tool.

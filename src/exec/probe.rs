@@ -1,6 +1,9 @@
 //! Asks whether a backend and its devices work.
+//!
+//! A [`Prober`] makes single tries. A [`Survey`] is what they add up to before any test.
 
 mod prober;
+mod set_up;
 
 use anyhow::Result;
 
@@ -11,6 +14,7 @@ use super::slot::{Slot, anyone_is_testing};
 use crate::backend::protocol::ChildTask;
 use crate::backend::{Device, is_gpu};
 use crate::model::probe::{Health, ProbeResult, ProbeTime};
+use crate::model::quarantine::ListedEntry;
 use crate::policy::probe::decide;
 
 /// What the probe found before any test.
@@ -20,24 +24,26 @@ pub struct Survey {
     pub whole: ProbeResult,
     /// Only hardware has these.
     pub devices: Vec<(Device, ProbeResult)>,
-    /// Devices that are there, but were not to be probed.
-    pub skipped: Vec<Device>,
+    /// Devices that are there, but that an entry sets aside.
+    pub skipped: Vec<(Device, ListedEntry)>,
     pub hardware: bool,
     pub facts: BackendFacts,
 }
 
-/// Finds the devices and probes each but those in `skip`, as often as it takes to decide.
+/// Finds the devices and probes each that none of `entries` names, as often as it takes to decide.
 /// It waits for a place on each device, as a test would.
-pub fn survey(worker: &mut Worker, installed: &InstalledBackend, skip: &[String]) -> Result<Survey> {
-    let (project, cancel) = (worker.context.project, &worker.context.cancel);
+pub fn survey(worker: &mut Worker, installed: &InstalledBackend, entries: &[ListedEntry]) -> Result<Survey> {
+    let project = worker.context.project;
     let mut prober = Prober::new(worker, installed);
     let is_listed = !installed.backend.devices.is_empty();
     let mut survey = Survey { hardware: is_gpu(&installed.backend) || is_listed, ..Survey::default() };
     let mut first_check = None;
     let mut devices = installed.listed_devices();
     if !is_listed {
+        let skip: Vec<String> = entries.iter().filter_map(|entry| entry.device_name().cloned()).collect();
         survey.whole = decide(ProbeTime::BeforeTests, || {
-            list(&mut prober, ChildTask::Survey { skip, busy: anyone_is_testing(project) }, &mut first_check)
+            let task = ChildTask::Survey { skip: &skip, busy: anyone_is_testing(project) };
+            list(&mut prober, task, &mut first_check)
         })?;
         devices = prober.hardware();
         survey.hardware |= !devices.is_empty();
@@ -47,28 +53,77 @@ pub fn survey(worker: &mut Worker, installed: &InstalledBackend, skip: &[String]
         survey.whole.health = Health::Absent(format!("none of its devices lies within {masks}"));
     }
     for device in devices {
-        if skip.contains(&device.id) {
-            survey.skipped.push(device);
-            continue;
-        }
-        let slot = Slot::new(project, installed, Some(&device), false);
-        let result = decide(ProbeTime::BeforeTests, || match first_check.take() {
-            Some(built_in) if installed.backend.probe.is_none() => Ok(built_in),
-            built_in => {
-                slot.take(cancel)?;
-                match built_in {
-                    Some(built_in) => prober.after(built_in, Some(&device)),
-                    None => prober.check(Some(&device)),
-                }
-            }
-        })?;
-        survey.devices.push((device, result));
+        add_device(&mut survey, &mut prober, device, entries, first_check.take())?;
     }
     if let Some(health) = shared_trouble(&survey) {
         survey.whole.health = health;
     }
     survey.facts = prober.into_facts();
     Ok(survey)
+}
+
+/// `first_check` is a try of the built-in probe that has been made already.
+fn add_device(
+    survey: &mut Survey,
+    prober: &mut Prober,
+    mut device: Device,
+    entries: &[ListedEntry],
+    mut first_check: Option<Health>,
+) -> Result<()> {
+    let (installed, context) = (prober.installed, prober.context());
+    let entry_of = |device: &Device| {
+        let identity = installed.known_devices.identity(device);
+        entries.iter().find(|it| it.names(&installed.backend.name, &device.id, identity.as_ref())).cloned()
+    };
+    // Where its id is all that an entry knows, the device is left in peace.
+    if entry_of(&device).is_none_or(|entry| entry.identity.is_some()) {
+        first_check = first_check.or(Some(prober.identify(&device)?).filter(|health| !health.is_healthy()));
+    }
+    if let Some(info) = installed.known_devices.get(&device.id) {
+        if installed.backend.devices.is_empty() && info.mismatch(&installed.backend.expect).is_some() {
+            return Ok(());
+        }
+        device.name = Some(info.device);
+    }
+    if let Some(entry) = entry_of(&device) {
+        survey.skipped.push((device, entry));
+        return Ok(());
+    }
+    let result = decide(ProbeTime::BeforeTests, || match first_check.take() {
+        Some(built_in) if installed.backend.probe.is_none() => Ok(built_in),
+        built_in => {
+            let slot = Slot::new(context.project, installed, Some(&device), false);
+            slot.take(&context.cancel)?;
+            match built_in {
+                Some(built_in) => prober.after(built_in, Some(&device)),
+                None => prober.check(Some(&device)),
+            }
+        }
+    })?;
+    // The matrix's own probe says only now which device this is.
+    match entry_of(&device).filter(|_| result.health.is_healthy() && result.other_try.is_none()) {
+        Some(entry) => survey.skipped.push((device, entry)),
+        None => survey.devices.push((device, result)),
+    }
+    Ok(())
+}
+
+/// The devices on show with their identities, as far as those can be had without running a kernel.
+pub fn identities(
+    worker: &mut Worker,
+    installed: &InstalledBackend,
+) -> Result<Vec<(Device, Option<String>)>> {
+    let (mut prober, mut devices) = (Prober::new(worker, installed), installed.listed_devices());
+    if installed.backend.devices.is_empty() {
+        prober.built_in(ChildTask::List, None)?;
+        devices = prober.hardware();
+    }
+    let identify = |device: Device| {
+        prober.identify(&device)?;
+        let identity = installed.known_devices.identity(&device);
+        Ok((device, identity))
+    };
+    devices.into_iter().map(identify).collect()
 }
 
 /// One try at listing. For software that is the whole probe. A lone piece of hardware is checked by the

@@ -12,8 +12,8 @@ use super::batch::{self, BatchEvent};
 use super::build::Builds;
 use super::executor::{Executor, RunSpec};
 use super::installed_backend::InstalledBackend;
-use super::local::{LocalExecutor, ReadyBackend, SuiteListing, read_baseline};
-use super::probe;
+use super::local::{LocalExecutor, ReadyBackend, SuiteListing, device_with, read_baseline};
+use super::probe::{self, Prober};
 use super::process::{ExecContext, Worker};
 use super::test_list::TestList;
 use crate::backend::is_gpu;
@@ -73,9 +73,33 @@ impl<'c> Targeted<'c> {
             found.sort_by_key(|(_, result)| !result.health.is_healthy());
             devices.extend(found.iter().map(|(device, _)| device.id.as_str().into()));
         }
+        // Its locks go by what it is.
+        if let Some(first) = device_with(devices.first()).filter(|device| !device.has_uuid()) {
+            Prober::new(&mut worker, &installed).identify(&first)?;
+        }
         let conditions = Conditions { device: devices.first().cloned(), ..Conditions::default() };
         let (backend, builds, suites) = (ReadyBackend::new(installed), Builds::default(), HashMap::new());
         Ok(Self { worker, backend, conditions, devices, purpose, builds, suites })
+    }
+
+    /// Moves to the device with this identity, whose id may differ from job to job.
+    fn move_to(&mut self, identity: &String) -> Result<()> {
+        let found = probe::identities(&mut self.worker, &self.backend.installed)?;
+        match found.iter().find(|(_, other)| other.as_ref() == Some(identity)) {
+            Some((device, _)) => {
+                self.devices = vec![device.id.as_str().into()];
+                self.conditions.device = self.devices.first().cloned();
+            }
+            // The probe will tell more.
+            None if found.is_empty() || found.iter().any(|(_, other)| other.is_none()) => {}
+            None => bail!("the device {identity} is not among those that this process can see"),
+        }
+        Ok(())
+    }
+
+    /// The identity of its device, as far as the probes have told it.
+    fn identity(&self) -> Option<String> {
+        self.backend.installed.known_devices.identity(&device_with(self.conditions.device.as_ref())?)
     }
 
     pub fn executor(&mut self) -> LocalExecutor<'_, 'c> {
@@ -274,8 +298,11 @@ pub fn recheck_on(
     installed: Result<InstalledBackend>,
     plan: &RecheckPlan,
 ) -> RecheckResult {
-    let targeted = installed
-        .and_then(|installed| Targeted::new(context, installed, plan.device.as_deref(), Purpose::Recheck));
+    let targeted = installed.and_then(|installed| {
+        let mut targeted = Targeted::new(context, installed, plan.device.as_deref(), Purpose::Recheck)?;
+        plan.identity.iter().try_for_each(|identity| targeted.move_to(identity))?;
+        Ok(targeted)
+    });
     let mut targeted = match targeted {
         Ok(targeted) => targeted,
         Err(error) => return RecheckResult::Undecided(format!("{error:#}")),
@@ -285,5 +312,10 @@ pub fn recheck_on(
         let backend = &targeted.backend.installed.backend.name;
         context.keep(OtherAttempt::new(backend, format!("recheck of {subject}"), (**attempt).clone()));
     }
-    result
+    match (&plan.identity, targeted.identity()) {
+        (Some(wanted), Some(found)) if *wanted != found => {
+            RecheckResult::Undecided(format!("its id now selects the device {found}, and not {wanted}"))
+        }
+        _ => result,
+    }
 }

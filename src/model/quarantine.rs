@@ -1,6 +1,7 @@
 //! Quarantine entries, and the findings that create them.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,12 @@ pub struct Finding {
     pub command: Option<String>,
     /// Its output, relative to the report's folder.
     pub log: Option<String>,
+    /// For a device: its name under every backend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+    /// For a device: another of its model passed the same probe.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sibling_passed: bool,
 }
 
 impl Finding {
@@ -69,16 +76,38 @@ pub struct ListedEntry {
     pub manual: bool,
     /// The `CI_ORCH_POOL` that it binds to.
     pub pool: Option<String>,
+    /// The device's name under every backend, where that is known and is not its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+    /// The evidence is about the device, so it is set aside under the other backends too.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub all_backends: bool,
 }
 
 impl ListedEntry {
+    /// The surest name that it has for its device.
+    pub fn device_name(&self) -> Option<&String> {
+        self.identity.as_ref().or(self.device.as_ref())
+    }
+
+    /// Whether it sets aside the device that `backend` knows by this id and identity.
+    pub fn names(&self, backend: &str, id: &str, identity: Option<&String>) -> bool {
+        let is_same = identity.is_some() && identity == self.device_name();
+        if self.backend != backend {
+            return self.all_backends && is_same;
+        }
+        // An id can stand for another device in each job, so it counts only where an identity is lacking.
+        is_same || (self.device.as_deref() == Some(id) && (identity.is_none() || self.identity.is_none()))
+    }
+
     /// For example `unit/Pipes.Read on fpgaemu`, or `cuda device 1 on host gpu-7`.
     pub fn subject(&self) -> String {
         let part = |before: &str, name: &Option<String>, after: &str| {
             name.as_ref().map(|name| format!("{before}{name}{after}")).unwrap_or_default()
         };
         let (test, device) = (part("", &self.test, " on "), part(" device ", &self.device, ""));
-        format!("{test}{}{device}{}", self.backend, part(" on host ", &self.host, ""))
+        let identity = part(" (", &self.identity, ")");
+        format!("{test}{}{device}{identity}{}", self.backend, part(" on host ", &self.host, ""))
     }
 }
 
@@ -104,4 +133,40 @@ pub struct QuarantineNews {
     pub entry: ListedEntry,
     /// The issue as Markdown, relative to the report's folder, where none could be filed.
     pub draft: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_names_a_device_by_its_identity_where_both_have_one() {
+        let some = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        // The entry's device, identity and reach; then the backend, id and identity that ask.
+        for (entry, asker, expected) in [
+            (("0", "", false), ("own", "0", "A"), true),
+            (("0", "A", false), ("own", "0", ""), true),
+            (("0", "A", false), ("own", "0", "B"), false),
+            (("0", "A", false), ("own", "1", "A"), true),
+            (("A", "", false), ("own", "1", "A"), true),
+            (("0", "A", false), ("other", "0", "A"), false),
+            (("0", "A", true), ("other", "1", "A"), true),
+            (("0", "", true), ("other", "0", ""), false),
+            (("", "", true), ("other", "0", ""), false),
+        ] {
+            let (device, identity, all_backends) = (some(entry.0), some(entry.1), entry.2);
+            let listed = ListedEntry {
+                backend: "own".into(),
+                device,
+                identity,
+                all_backends,
+                ..ListedEntry::default()
+            };
+            assert_eq!(
+                listed.names(asker.0, asker.1, some(asker.2).as_ref()),
+                expected,
+                "{entry:?} {asker:?}"
+            );
+        }
+    }
 }

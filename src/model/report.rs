@@ -196,6 +196,9 @@ impl BackendReport {
 pub struct DeviceReport {
     pub id: String,
     pub name: Option<String>,
+    /// Its name under every backend: a UUID or a PCI address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
     /// Why it was set aside.
     #[serde(rename = "sick")]
     pub unhealthy: Option<String>,

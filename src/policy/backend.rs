@@ -84,7 +84,9 @@ impl BackendHealth {
             }
             Health::Broken { reason, attempt, failures, tries } => {
                 let on_hardware = |host| Scope::Device { host, device: device.map(str::to_owned) };
+                let identity = device.and_then(|id| self.device_mut(id).identity.clone());
                 self.findings.push(Finding {
+                    identity,
                     backend: self.report.name.clone(),
                     scope: self.hardware_of.clone().map_or(Scope::Backend, on_hardware),
                     rule: Some(Rule::BrokenProbe),
@@ -101,6 +103,7 @@ impl BackendHealth {
         };
         if let Some(id) = device {
             self.device_mut(id).unhealthy = Some(reason.clone());
+            self.compare_siblings();
             if self.report.devices.iter().any(|device| device.unhealthy.is_none()) {
                 return Loss::Device;
             }
@@ -114,6 +117,20 @@ impl BackendHealth {
             && self.may_be_absent
             && self.report.status == BackendStatus::Unavailable;
         Loss::Backend
+    }
+
+    /// Like devices run the same code, so a probe that always fails on one and passes on another shows the
+    /// device's own fault. A sibling that fails later takes that back.
+    fn compare_siblings(&mut self) {
+        let devices = &self.report.devices;
+        for finding in &mut self.findings {
+            let Scope::Device { device: Some(id), .. } = &finding.scope else { continue };
+            let model =
+                devices.iter().find(|device| device.id == *id).and_then(|device| device.name.as_ref());
+            let passes = |other: &DeviceReport| other.unhealthy.is_none() && other.name.as_ref() == model;
+            finding.sibling_passed =
+                model.is_some() && finding.crashes == finding.attempts && devices.iter().any(passes);
+        }
     }
 
     pub fn device_mut(&mut self, id: &str) -> &mut DeviceReport {

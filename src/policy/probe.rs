@@ -53,6 +53,13 @@ pub fn broken(attempt: Box<Attempt>, failures: u32, tries: u32) -> Health {
     Health::Broken { reason, attempt, failures, tries }
 }
 
+/// The version that a `system` pin means, of a driver that has two: the API's, such as 1.3.24595, and its
+/// release's, which begins with a year.
+pub fn version_to_compare<'v>(requirement: &str, driver: &'v str, release: Option<&'v str>) -> &'v str {
+    let first_number = requirement.split(|c: char| !c.is_ascii_digit()).find(|number| !number.is_empty());
+    release.filter(|_| first_number.is_some_and(|number| number.len() > 1)).unwrap_or(driver)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -111,6 +118,16 @@ mod tests {
         ] {
             assert_eq!(play(ProbeTime::BeforeTests, script), (said.to_owned(), tries), "{script}");
         }
+    }
+
+    #[test]
+    fn a_pin_is_held_against_the_version_that_is_written_like_it() {
+        for (requirement, expected) in
+            [(">=22.43", "22.43.9"), ("<23", "22.43.9"), (">=1.3.27191", "1.3.9"), ("*", "1.3.9")]
+        {
+            assert_eq!(version_to_compare(requirement, "1.3.9", Some("22.43.9")), expected);
+        }
+        assert_eq!(version_to_compare(">=580", "580.1", None), "580.1");
     }
 
     #[test]

@@ -14,7 +14,8 @@ use crate::policy::quarantine::{Binding, Entry, RunnerIdentity, same_publishers}
 #[derive(Debug, Default)]
 pub struct Restrictions {
     pub whole: Option<ListedEntry>,
-    /// This host's devices. Where the tests run elsewhere, all hosts and devices that are set aside.
+    /// This host's devices, with those that other backends have set aside for all. Where the tests run
+    /// elsewhere, those of all hosts, and whole hosts.
     pub devices: Vec<ListedEntry>,
     pub tests: Vec<ListedEntry>,
     /// The last healthy pins, to test on in spite of `whole`.
@@ -40,11 +41,7 @@ impl QuarantineService<'_> {
             identity::here(self.project, backend)
         };
         let (mut entries, now) = (self.entries_of(&backend.name)?, Timestamp::now());
-        // A resumed run finds its own breakage again, and must not take it for an old quarantine.
-        let is_own = |it: &Entry| {
-            !it.manual && it.found_on == own.host && self.resumed_from.is_some_and(|began| it.since >= began)
-        };
-        entries.retain(|stored| !is_own(&stored.entry));
+        entries.retain(|stored| !self.is_from_this_run(&stored.entry));
         restrictions.fallback = self.fallback(backend, &own, &entries)?;
         let used = on_pins(&own, restrictions.fallback.as_ref());
         for StoredEntry { entry, listed, .. } in
@@ -67,8 +64,35 @@ impl QuarantineService<'_> {
                 restrictions.whole.get_or_insert(listed);
             }
         }
+        restrictions.devices.extend(self.devices_of_others(backend, remote)?);
         self.identities.insert(backend.name.clone(), own);
         Ok(restrictions)
+    }
+
+    /// The devices that other backends have set aside for all. An entry counts only while it is looked after:
+    /// its backend is there to recheck it, and it is not overdue.
+    fn devices_of_others(&self, backend: &Backend, remote: bool) -> Result<Vec<ListedEntry>> {
+        let (matrix, records, now) = (&self.project.matrix, self.records()?, Timestamp::now());
+        let is_other = |name: &String| {
+            *name != backend.name && matrix.backends.get(name).is_some_and(|it| it.disabled.is_none())
+        };
+        let counts = |StoredEntry { entry, listed, .. }: &StoredEntry| {
+            listed.all_backends
+                && is_other(&listed.backend)
+                && (remote || entry.host.as_ref() == Some(&self.project.host))
+                && !(entry.is_expired(now)
+                    || entry.is_overdue(&matrix.quarantine, now)
+                    || self.is_from_this_run(entry))
+        };
+        let all = records.iter().flat_map(|record| super::stored_entries(self.project, record));
+        Ok(all.filter(counts).map(|stored| stored.listed).collect())
+    }
+
+    /// A resumed run finds its own breakage again, and must not take it for an old quarantine.
+    fn is_from_this_run(&self, entry: &Entry) -> bool {
+        !entry.manual
+            && entry.found_on == self.project.host
+            && self.resumed_from.is_some_and(|began| entry.since >= began)
     }
 
     /// Whether a job for `backend` would only say that it is quarantined, and pass.

@@ -114,7 +114,10 @@ impl QuarantineService<'_> {
         }
         let host = target.host.clone().or_else(|| target.device.is_some().then(|| self.project.host.clone()));
         let wanted = [&target.test, &host, &target.device];
-        let parts = |entry: &Entry| [entry.test.clone(), entry.host.clone(), entry.device.clone()];
+        let parts = |entry: &Entry| {
+            let identity = entry.identity.clone().filter(|_| entry.identity == target.device);
+            [entry.test.clone(), entry.host.clone(), identity.or(entry.device.clone())]
+        };
         let exact = all.iter().any(|stored| parts(&stored.entry).each_ref() == wanted);
         let (chosen, rest): (Vec<_>, Vec<_>) = all.into_iter().partition(|stored| {
             parts(&stored.entry)

@@ -9,6 +9,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::{QuarantineService, identity, news, stored_entries};
+use crate::backend::has_hardware_error;
 use crate::config::backend::Backend;
 use crate::forge::writeup::BugEvidence;
 use crate::model::quarantine::{Finding, ListedEntry, Movement, QuarantineNews};
@@ -83,6 +84,8 @@ impl QuarantineService<'_> {
     ) -> Result<Entry> {
         let mut entry = Entry::found(finding, identity, Timestamp::now());
         entry.reason = shorten(&self.mask(&entry.reason), 400);
+        entry.blames_device =
+            finding.identity.is_some() && (finding.sibling_passed || has_hardware_error(&finding.reason));
         entry.pins = tested.pins.clone();
         entry.branch = report.run.branch.clone();
         if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() {

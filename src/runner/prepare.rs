@@ -92,13 +92,16 @@ impl Preparer<'_, '_, '_> {
         plan: &BackendPlan,
     ) -> Result<ReadyBackend> {
         let (task, project) = (self.task, self.task.context.project);
-        let ready = ReadyBackend::new(plan.install(task, backend)?);
+        let mut ready = ReadyBackend::new(plan.install(task, backend)?);
         task.observer.event(Event::Step(&format!("probing {}", backend.name)));
         let is_here = |entry: &&ListedEntry| entry.host.as_ref().is_none_or(|host| *host == project.host);
-        let entries: Vec<&ListedEntry> = plan.devices.iter().filter(is_here).collect();
-        let skip: Vec<String> = entries.iter().filter_map(|entry| entry.device.clone()).collect();
+        let entries: Vec<ListedEntry> = plan.devices.iter().filter(is_here).cloned().collect();
         let Survey { whole, devices, skipped, hardware, facts } =
-            probe::survey(self.worker, &ready.installed, &skip)?;
+            probe::survey(self.worker, &ready.installed, &entries)?;
+        let known = &ready.installed.known_devices;
+        if known.has_gpu() {
+            ready.signals.watch_gpu(backend);
+        }
 
         let run = &mut self.state.backends[at];
         let fingerprint = fingerprint::of(project, &ready.installed, &facts);
@@ -111,21 +114,29 @@ impl Preparer<'_, '_, '_> {
         (report.device, report.driver) = (facts.device, facts.driver);
         facts.warnings.into_iter().for_each(|warning| self.state.recorder.warn(warning));
 
-        let is_present =
-            |entry: &&ListedEntry| skipped.iter().any(|device| entry.device.as_ref() == Some(&device.id));
-        let entries: Vec<&ListedEntry> = entries.into_iter().filter(is_present).collect();
-        let devices = if whole.health.is_healthy() { devices } else { Vec::new() };
-        for (device, _) in &devices {
-            run.health.device_mut(&device.id).name.clone_from(&device.name);
-            run.devices.push(DeviceState::new(Some(device.id.as_str().into()), true));
+        let (devices, skipped) =
+            if whole.health.is_healthy() { (devices, skipped) } else { Default::default() };
+        for device in devices.iter().map(|(device, _)| device).chain(skipped.iter().map(|(device, _)| device))
+        {
+            let report = run.health.device_mut(&device.id);
+            (report.name, report.identity) = (device.name.clone(), known.identity(device));
         }
-        for entry in entries.iter().filter(|_| whole.health.is_healthy()) {
-            let device = run.health.device_mut(entry.device.as_deref().unwrap_or_default());
-            device.unhealthy = Some(format!("quarantined: {}", entry.reason));
+        run.devices.extend(
+            devices.iter().map(|(device, _)| DeviceState::new(Some(device.id.as_str().into()), true)),
+        );
+        let under = |entry: &ListedEntry| {
+            (entry.backend != backend.name).then(|| format!(" under {}", entry.backend)).unwrap_or_default()
+        };
+        for (device, entry) in &skipped {
+            let why = format!("quarantined{}: {}", under(entry), entry.reason);
+            if entry.backend != backend.name {
+                self.state.recorder.warn(format!("device {} of {} is {why}", device.id, backend.name));
+            }
+            run.health.device_mut(&device.id).unhealthy = Some(why);
         }
-        match entries.first().filter(|_| whole.health.is_healthy()) {
+        match skipped.first() {
             _ if !devices.is_empty() => {}
-            Some(entry) => {
+            Some((_, entry)) => {
                 run.health.stop(BackendStatus::Quarantined, format!("no device is left: {}", entry.reason))
             }
             None => run.devices.push(DeviceState::new(None, support_for(backend.kind).may_be_hardware())),

@@ -4,8 +4,10 @@ mod devices;
 mod diagnose;
 mod drivers;
 mod gpus;
+mod identity;
 mod probe;
 mod real;
+mod set_up;
 
 use serde_json::Value;
 

@@ -21,6 +21,7 @@ pub enum ChildError {
     /// The device lacks an optional feature.
     Unsupported(String),
     Failed(String),
+    WrongResults(String),
 }
 
 pub type Result<T> = std::result::Result<T, ChildError>;
@@ -28,6 +29,10 @@ pub type Result<T> = std::result::Result<T, ChildError>;
 /// A vendor's API, loaded and with its devices listed.
 pub trait DeviceApi {
     fn devices(&self) -> Vec<DeviceInfo>;
+    /// The driver's version as its vendor names releases, where the API gives another.
+    fn release(&self) -> Option<String> {
+        None
+    }
     /// Does `work` on one of the devices, and returns the buffer `out`.
     fn run(&self, device: usize, work: Workload, a: &[u32], b: &[u32]) -> Result<Vec<u32>>;
 }

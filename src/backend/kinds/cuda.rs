@@ -26,6 +26,8 @@ impl BackendSupport for Cuda {
             caches: &[("CUDA_CACHE_PATH", "/cuda")],
             output: OUTPUT,
             kernel_log: KERNEL_LOG,
+            set_up_errors: SET_UP_ERRORS,
+            hardware_errors: &["uncorrectable (ECC|NVLink) error|(ECC|NVLINK)_UNCORRECTABLE"],
             ..VendorFacts::NONE
         }
     }
@@ -59,6 +61,15 @@ impl BackendSupport for Cuda {
         faults::read_sanitizer(output)
     }
 }
+
+const SET_UP_ERRORS: &[&str] = &[
+    "driver version is insufficient for|CUDA driver is a stub library|system not yet initialized",
+    "unsupported display driver / cuda driver combination|Driver/library version mismatch",
+    "forward compatibility was attempted on non supported HW|is/are busy or unavailable",
+    "PTX JIT (compiler library not found|compilation was disabled)|compiled with an unsupported toolchain|no kernel image is available",
+    "CUDA_ERROR_(DEVICE_UNAVAILABLE|JIT_COMPIL|SYSTEM_DRIVER_MISMATCH|SYSTEM_NOT_READY|UNSUPPORTED_PTX)",
+    "cudaError(InsufficientDriver|DevicesUnavailable|JitCompil|SystemDriverMismatch|SystemNotReady)",
+];
 
 /// HIP shares most of these texts.
 const OUTPUT: SignalPatterns = SignalPatterns {

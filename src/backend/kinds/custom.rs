@@ -27,6 +27,7 @@ impl BackendSupport for Custom {
             keep_temp_switches: &["AMD_COMGR_SAVE_TEMPS"],
             output: OUTPUT,
             kernel_log: KERNEL_LOG,
+            set_up_errors: &["ROCk module is NOT loaded"],
             ..VendorFacts::NONE
         }
     }

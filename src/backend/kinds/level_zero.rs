@@ -1,6 +1,7 @@
 //! Level-Zero on Intel's GPUs. The facts about SYCL, which comes with it, are here too.
 
 mod api;
+mod release;
 
 use anyhow::Result;
 
@@ -29,6 +30,8 @@ impl BackendSupport for LevelZero {
             keep_temp_folders: &["IGC_DumpToCustomDir"],
             output: OUTPUT,
             kernel_log: KERNEL_LOG,
+            set_up_errors: &["ZE_RESULT_ERROR_(DEPENDENCY_UNAVAILABLE|INSUFFICIENT_PERMISSIONS)"],
+            hardware_errors: &["ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET"],
             ..VendorFacts::NONE
         }
     }
@@ -60,6 +63,11 @@ impl BackendSupport for LevelZero {
 
     fn built_in_probe(&self) -> Option<&'static BuiltInProbe> {
         Some(&api::PROBE)
+    }
+
+    /// Intel's driver lists discrete GPUs first.
+    fn reorders_devices(&self) -> bool {
+        true
     }
 
     fn default_driver(&self, installed: &InstalledRuntime) -> Option<String> {

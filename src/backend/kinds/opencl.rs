@@ -119,7 +119,9 @@ impl BackendSupport for OpenCl {
 
 /// SYCL's word for the type of device, as far as the name of the ICD tells.
 fn device_type(backend: &Backend) -> &'static str {
-    let icd = backend.icd.as_deref().and_then(|icd| icd.rsplit('/').next()).unwrap_or_default();
+    let icd = backend.icd.as_deref().unwrap_or_default();
+    let library = icd.ends_with(".icd").then(|| fs::read_to_string(icd).ok()).flatten();
+    let icd = library.as_deref().unwrap_or(icd).trim().rsplit('/').next().unwrap_or_default();
     let types = [("libintelocl_emu", "fpga"), ("libintelocl", "cpu")].into_iter();
     let gpus = ["libigdrcl", "libnvidia-opencl", "libamdocl", "nvidia.icd"].map(|name| (name, "gpu"));
     types.chain(gpus).find(|(name, _)| icd.starts_with(name)).map_or("*", |(_, device_type)| device_type)

@@ -1,6 +1,7 @@
 //! One quarantine entry: whom it binds, and when and how long it is rechecked.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,6 +64,12 @@ pub struct Entry {
     pub host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    /// The device's name under every backend, where that is known and is not its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+    /// The evidence is about the device, and not about this backend's software.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub blames_device: bool,
     /// `None` for hardware and for manual entries, which hold on any pins.
     pub binding: Option<Binding>,
     pub pins: BTreeMap<String, String>,
@@ -125,6 +132,7 @@ impl Entry {
             Scope::Device { host, device } => {
                 entry.host = Some(host.clone());
                 entry.device = device.clone();
+                entry.identity = finding.identity.clone().filter(|_| finding.identity != *device);
                 entry.binding = None;
             }
         }
@@ -139,7 +147,9 @@ impl Entry {
         let binding = self.binding.clone().unwrap_or_default();
         let parts =
             [&self.test, &self.host, &self.device, &binding.pool, &Some(binding.pins), &Some(binding.config)];
-        short_hash(parts.map(|part| part.as_deref().unwrap_or_default()))
+        short_hash(
+            parts.map(|part| part.as_deref().unwrap_or_default()).into_iter().chain(self.identity.as_deref()),
+        )
     }
 
     /// Whether it stops all of a backend's tests on the runners that it binds.
@@ -165,7 +175,7 @@ impl Entry {
 
     /// Whether this is what became of `found` in its bug.
     pub fn covers(&self, found: &Self) -> bool {
-        (self.binding == found.binding && self.device == found.device)
+        (self.binding == found.binding && self.device == found.device && self.identity == found.identity)
             && (self.test.is_none() || self.test == found.test)
             && (self.host == found.host
                 || (found.host.is_none() && self.host.as_ref() == Some(&found.found_on)))
@@ -261,6 +271,8 @@ impl Entry {
             next_recheck: self.wait(rules).and_then(|wait| self.checked.checked_add(wait).ok()),
             until: self.until,
             manual: self.manual,
+            identity: self.identity.clone(),
+            all_backends: self.device.is_some() && (self.manual || self.blames_device),
         }
     }
 

@@ -15,6 +15,8 @@ use crate::model::test_result::TestResult;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RecheckPlan {
     pub device: Option<String>,
+    /// What the device must turn out to be, whatever its id is now.
+    pub identity: Option<String>,
     pub tests: Vec<String>,
     pub conditions: BTreeMap<String, CrashConditions>,
     /// The crash that must be gone, even where a baseline has come to expect one.
@@ -54,8 +56,15 @@ pub trait Rechecker {
 
 impl RecheckPlan {
     pub fn of(entry: &Entry, rounds: u32) -> Self {
-        let Entry { device, tests, conditions, signature, .. } = entry.clone();
-        Self { device, signature: signature.filter(|_| !tests.is_empty()), tests, conditions, rounds }
+        let Entry { device, identity, tests, conditions, signature, .. } = entry.clone();
+        Self {
+            device,
+            identity,
+            signature: signature.filter(|_| !tests.is_empty()),
+            tests,
+            conditions,
+            rounds,
+        }
     }
 
     pub fn run(&self, rechecker: &mut dyn Rechecker) -> RecheckResult {

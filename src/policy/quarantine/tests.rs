@@ -46,6 +46,7 @@ fn found(scope: Scope, identity: &RunnerIdentity, at: i64) -> Entry {
         attempts: 2,
         command: None,
         log: None,
+        ..Finding::default()
     };
     Entry::found(&finding, identity, hour(at))
 }

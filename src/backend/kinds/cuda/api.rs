@@ -103,6 +103,24 @@ fn no_device() -> ChildError {
     })
 }
 
+/// The errors that a healthy GPU gives on a host that is set up wrongly.
+fn set_up_mistake(status: i32) -> Option<&'static str> {
+    Some(match status {
+        35 | 36 | 222 => "the driver is too old",
+        46 => "another process has the GPU to itself, or its compute mode forbids its use",
+        102 => "the GPU has no licence",
+        221 => "the driver's libnvidia-ptxjitcompiler is missing",
+        223 => "the PTX compiler is switched off; unset CUDA_DISABLE_PTX_JIT",
+        800 => "this user may not use the GPU",
+        802 => "a service that the GPU needs, such as the fabric manager, is not running",
+        803 | 804 => {
+            "libcuda does not fit the kernel's driver; restart after an upgrade, or drop a compat package"
+        }
+        805..=809 => "the MPS server cannot take this process",
+        _ => return None,
+    })
+}
+
 /// The driver's library is a link to a file such as `libcuda.so.580.65.06`.
 fn version_in_file_name() -> Option<String> {
     let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
@@ -137,7 +155,11 @@ impl Cu {
             }
             _ if function == "cuGetErrorName" => Err(ChildError::Failed(String::new())),
             _ => {
-                Err(ChildError::Failed(format!("{function} returned {status} ({})", self.error_name(status))))
+                let error = format!("{function} returned {status} ({})", self.error_name(status));
+                Err(match set_up_mistake(status) {
+                    Some(what) => ChildError::SetUp(format!("{error}: {what}")),
+                    None => ChildError::Failed(error),
+                })
             }
         }
     }

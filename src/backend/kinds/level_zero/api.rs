@@ -4,6 +4,7 @@
 use std::ffi::c_char;
 use std::ptr::{null, null_mut};
 
+use super::release;
 use crate::backend::child::api::{BuiltInProbe, ChildError, DeviceApi, Result};
 use crate::backend::child::library::{Handle, NULL, c_api, load_api, text};
 use crate::backend::child::spirv;
@@ -184,7 +185,7 @@ fn no_device() -> ChildError {
     ChildError::Absent("no Level-Zero driver with a GPU was found".to_owned())
 }
 
-/// A driver renumbers the devices of a mask from 0; this undoes it. Tiles of one device stay together.
+/// One of the mask's entries for each place, though not always that device's own. Tiles of one device stay together.
 fn id_within(mask: &str, place: usize) -> String {
     let mut devices = std::collections::BTreeMap::<u32, Vec<&str>>::new();
     for entry in mask.split(',').map(str::trim) {
@@ -224,7 +225,12 @@ impl Ze {
             0x7000_0003 => " (ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)",
             0x7000_0004 => " (ZE_RESULT_ERROR_MODULE_BUILD_FAILURE)",
             0x7000_0006 => " (ZE_RESULT_ERROR_DEVICE_REQUIRES_RESET)",
-            0x7002_0000 => " (ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE)",
+            0x7002_0000 => {
+                let what = "the driver cannot load its compiler; install or pin IGC (libigc and libigdfcl)";
+                return Err(ChildError::SetUp(format!(
+                    "{function} returned ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE: {what}"
+                )));
+            }
             _ => "",
         };
         Err(ChildError::Failed(format!("{function} returned {status:#x}{name}")))
@@ -234,6 +240,10 @@ impl Ze {
 impl DeviceApi for LevelZeroApi {
     fn devices(&self) -> Vec<DeviceInfo> {
         self.devices.iter().map(|(_, _, found)| found.clone()).collect()
+    }
+
+    fn release(&self) -> Option<String> {
+        release::of_loaded_driver(&self.devices.first()?.2.driver)
     }
 
     fn run(&self, device: usize, work: Workload, a: &[u32], b: &[u32]) -> Result<Vec<u32>> {

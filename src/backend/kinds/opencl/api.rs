@@ -130,11 +130,13 @@ fn info(query: impl Fn(usize, *mut u8, *mut usize) -> Result<()>) -> Vec<u8> {
 
 impl Cl {
     fn check(self, function: &str, status: i32) -> Result<()> {
+        let set_up = |what| Err(ChildError::SetUp(format!("{function} returned {what}")));
         let name = match status {
             0 => return Ok(()),
             -1 | -1001 => return Err(ChildError::Absent(format!("{function} finds no device"))),
-            -2 => " (CL_DEVICE_NOT_AVAILABLE)",
-            -3 => " (CL_COMPILER_NOT_AVAILABLE)",
+            -2 => return set_up("CL_DEVICE_NOT_AVAILABLE: another process may have the device to itself"),
+            -3 => return set_up("CL_COMPILER_NOT_AVAILABLE: the driver cannot load its compiler"),
+            -16 => return set_up("CL_LINKER_NOT_AVAILABLE: the driver cannot find its linker"),
             -4 => " (CL_MEM_OBJECT_ALLOCATION_FAILURE)",
             -5 => " (CL_OUT_OF_RESOURCES)",
             -6 => " (CL_OUT_OF_HOST_MEMORY)",
