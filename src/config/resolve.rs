@@ -56,6 +56,6 @@ fn apply_overrides(suite: &mut Suite, backend: &str) {
         )*};
     }
     replace!(timeout, retries, memory, args, path, cwd, include, exclude, exclusive, baseline);
-    replace!(batch, scratch, trace, kernel_cache);
+    replace!(batch, scratch, trace, terminal, kernel_cache);
     suite.env.extend(overrides.env);
 }

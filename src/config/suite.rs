@@ -111,6 +111,9 @@ pub struct Suite {
     /// `false` runs tests without ptrace; a backtrace then needs a second run under gdb.
     #[serde(default = "yes")]
     pub trace: bool,
+    /// Give tests a pseudo-terminal for their output, in place of a pipe.
+    #[serde(default)]
+    pub terminal: bool,
     /// What a descendant's crash in the backend's code means where the test still passes.
     #[serde(default)]
     pub child_crashes: ChildCrashes,
@@ -187,5 +190,6 @@ pub struct Overrides {
     pub batch: Option<bool>,
     pub scratch: Option<bool>,
     pub trace: Option<bool>,
+    pub terminal: Option<bool>,
     pub kernel_cache: Option<KernelCache>,
 }

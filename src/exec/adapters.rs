@@ -1,5 +1,6 @@
 //! Lists and runs a suite's tests through its framework.
 
+mod batch_process;
 mod batched;
 pub mod files;
 mod host;

@@ -30,6 +30,8 @@ pub struct CasePlan {
     pub sources: Vec<PathBuf>,
     /// Its status, where the listing gives that and there is nothing to run.
     pub settled: Option<Box<ReportedStatus>>,
+    /// It stands for tests that could not be listed, any of which a filter might have matched.
+    pub hides_tests: bool,
     /// What else its framework needs to run and judge it, as a type of the framework's own.
     pub rules: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -49,6 +51,7 @@ static NO_PLAN: CasePlan = CasePlan {
     timeout: None,
     sources: Vec::new(),
     settled: None,
+    hides_tests: false,
     rules: None,
 };
 

@@ -81,7 +81,7 @@ fn chunks_never_change_what_a_batch_says() {
         "pass\n",
         "##ci-orch outside x\n",
     ];
-    check_reader(&words, || hooks::reader(&[0, 1]));
+    check_reader(&words, || hooks::reader("##ci-orch", &[0, 1]));
 }
 
 #[test]

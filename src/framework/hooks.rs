@@ -55,7 +55,7 @@ impl<H: Hook> Framework for Hooked<H> {
         process: &mut dyn ListProcess,
     ) -> Result<FoundTests, ListError> {
         let (path, file) = (listing::checked_path(suite, host, None)?, process.file("json"));
-        let (command, request) = start::<H>(suite, host, Some(&file), [])?;
+        let (command, request) = start::<H>(suite, host, Some(&file), None, [])?;
         listing::parse_output(
             process.run(&command.env(REQUEST_VARIABLE, request), &file)?,
             path,
@@ -65,7 +65,7 @@ impl<H: Hook> Framework for Hooked<H> {
     }
 
     fn command(&self, suite: &Suite, case: &Case, host: &dyn SuiteHost) -> Result<TestCommand> {
-        let (command, request) = start::<H>(suite, host, None, [(0, case)])?;
+        let (command, request) = start::<H>(suite, host, None, None, [(0, case)])?;
         Ok(command.env(REQUEST_VARIABLE, request).into())
     }
 
@@ -91,7 +91,7 @@ impl<H: Hook> BatchFramework for Hooked<H> {
         host: &dyn SuiteHost,
     ) -> Result<BatchCommand> {
         let tests = wanted.places.iter().map(|&place| (place, &wanted.listed[place]));
-        let (command, request) = start::<H>(suite, host, None, tests)?;
+        let (command, request) = start::<H>(suite, host, None, Some((wanted, files)), tests)?;
         Ok(BatchCommand {
             command: command.env(REQUEST_VARIABLE, format!("@{}", files.request.display())),
             request,
@@ -99,7 +99,7 @@ impl<H: Hook> BatchFramework for Hooked<H> {
     }
 
     fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c> {
-        reader(wanted.places)
+        reader(wanted.mark, wanted.places)
     }
 
     fn plain_line(&self, suite: &Suite, case: &Case) -> String {
@@ -118,6 +118,12 @@ pub struct HookRequest<'a> {
     /// Where to write the listing; `None` runs `tests`.
     list: Option<&'a Path>,
     tests: Vec<RequestedTest<'a>>,
+    /// Whether those are all that the suite has.
+    is_whole_suite: bool,
+    /// As [`WantedCases::mark`].
+    mark: &'a str,
+    /// As [`BatchFiles::captured`].
+    captured: Option<&'a Path>,
     /// No further test starts after this long.
     seconds: u64,
     #[serde(flatten)]
@@ -143,6 +149,7 @@ fn start<'a, H: Hook>(
     suite: &Suite,
     host: &dyn SuiteHost,
     list: Option<&'a Path>,
+    batch: Option<(WantedCases<'a>, &'a BatchFiles)>,
     tests: impl IntoIterator<Item = (usize, &'a Case)>,
 ) -> Result<(Command, String)> {
     let requested = |(id, case): (usize, &'a Case)| RequestedTest {
@@ -151,7 +158,15 @@ fn start<'a, H: Hook>(
         file: case.plan().sources.first(),
     };
     let tests = tests.into_iter().map(requested).collect();
-    let mut request = HookRequest { list, tests, seconds: LONGEST_BATCH_SECONDS, own: Default::default() };
+    let mut request = HookRequest {
+        list,
+        tests,
+        is_whole_suite: batch.is_some_and(|(wanted, _)| wanted.places.len() == wanted.listed.len()),
+        mark: batch.map_or("##ci-orch", |(wanted, _)| wanted.mark),
+        captured: batch.map(|(_, files)| &*files.captured),
+        seconds: LONGEST_BATCH_SECONDS,
+        own: Default::default(),
+    };
     Ok((H::start(suite, host, &mut request)?, serde_json::to_string(&request)?))
 }
 
@@ -164,10 +179,17 @@ struct HookEntry {
     family: Option<String>,
     timeout: Option<f64>,
     lock: Option<String>,
+    /// It stands for a file that could not be collected.
+    #[serde(default)]
+    is_error: bool,
+    /// An entry with this is no test.
+    warning: Option<String>,
 }
 
-pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
-    let entries: Vec<HookEntry> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+pub fn parse_list(json: &str) -> Result<FoundTests, String> {
+    let mut entries: Vec<HookEntry> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let warnings =
+        entries.extract_if(.., |entry| entry.warning.is_some()).filter_map(|entry| entry.warning).collect();
     let case = |entry: HookEntry| {
         let plan = CasePlan {
             sources: entry.file.into_iter().chain(entry.helpers).collect(),
@@ -176,6 +198,7 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
                 .filter(|&limit| limit > 0.0)
                 .and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
             constraints: Constraints { locks: entry.lock.into_iter().collect(), ..Constraints::default() },
+            hides_tests: entry.is_error,
             ..CasePlan::default()
         };
         let case = match plan.constraints.locks.is_empty() {
@@ -184,14 +207,14 @@ pub fn parse_list(json: &str) -> Result<Vec<Case>, String> {
         };
         case.in_family(entry.family.map(Into::into))
     };
-    Ok(entries.into_iter().map(case).collect())
+    Ok(FoundTests { cases: entries.into_iter().map(case).collect(), warnings })
 }
 
-/// Reads `##ci-orch start ID`, `##ci-orch end ID STATUS [REASON]` and `##ci-orch outside REASON`.
-pub fn reader(wanted: &[usize]) -> MarkReader<'static> {
-    let wanted: HashSet<usize> = wanted.iter().copied().collect();
+/// Reads `MARK start ID`, `MARK end ID STATUS [REASON]` and `MARK outside REASON`.
+pub fn reader(mark: &str, wanted: &[usize]) -> MarkReader<'static> {
+    let (mark, wanted): (_, HashSet<usize>) = (format!("{mark} "), wanted.iter().copied().collect());
     Box::new(move |line, running| {
-        let (keep, rest) = after(line, "##ci-orch ")?;
+        let (keep, rest) = after(line, &mark)?;
         if let Some(reason) = rest.strip_prefix("outside ") {
             return Some(Mark { keep, kind: MarkKind::OutsideFailure(reason.to_owned()) });
         }
@@ -200,16 +223,19 @@ pub fn reader(wanted: &[usize]) -> MarkReader<'static> {
         if what == "start" {
             return Some(Mark { keep: 0, kind: MarkKind::Start(id) });
         }
-        let status = match words.next().filter(|_| what == "end" && running == Some(id))? {
-            "pass" => Status::Pass,
-            "skip" => Status::Skip,
-            "xfail" => Status::XFail,
-            "xpass" => Status::XPass,
-            _ => Status::Fail,
+        let (word, reason) = (
+            words.next().filter(|_| what == "end" && running == Some(id))?,
+            words.next().unwrap_or_default(),
+        );
+        let status = match word {
+            "pass" => ReportedStatus::new(Status::Pass, reason),
+            "flaky" => ReportedStatus::flaky(reason),
+            "skip" => ReportedStatus::new(Status::Skip, reason),
+            "xfail" => ReportedStatus::new(Status::XFail, reason),
+            "xpass" => ReportedStatus::new(Status::XPass, reason),
+            "error" => ReportedStatus::fail_of_process(reason),
+            _ => ReportedStatus::fail(reason),
         };
-        Some(Mark {
-            keep,
-            kind: MarkKind::End(ReportedStatus::new(status, words.next().unwrap_or_default())),
-        })
+        Some(Mark { keep, kind: MarkKind::End(status) })
     })
 }

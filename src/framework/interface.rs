@@ -1,5 +1,6 @@
 //! The traits that a kind of suite implements.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -109,8 +110,8 @@ pub trait BatchFramework {
         false
     }
 
-    /// The status of a process's one test by [`BatchFiles::report`], for a program that prints no marks.
-    fn read_report(&self, _report: &str) -> Option<ReportedStatus> {
+    /// Reads [`BatchFiles::report`]. What it says wins over the marks in the output.
+    fn read_report(&self, _report: &str) -> Option<BatchReport> {
         None
     }
 
@@ -151,14 +152,29 @@ pub struct WantedCases<'c> {
     pub listed: &'c [Case],
     /// Places in `listed`.
     pub places: &'c [usize],
+    /// Starts each line of a hook's. No test can guess it, and so none can imitate such a line.
+    pub mark: &'c str,
 }
 
 /// A worker's files for one batch.
 pub struct BatchFiles {
     /// Will hold [`BatchCommand::request`].
     pub request: PathBuf,
-    /// Does not exist when the process starts.
+    /// This and the others do not exist when the process starts.
     pub report: PathBuf,
+    /// If it exists when the process has ended, the framework had not come to its end.
+    pub unfinished: PathBuf,
+    /// A folder for output that the framework holds back. What is left in it goes in the last test's log.
+    pub captured: PathBuf,
+}
+
+/// What a framework wrote about a batch at its end.
+#[derive(Default)]
+pub struct BatchReport {
+    /// By name.
+    pub statuses: HashMap<String, ReportedStatus>,
+    /// A failure that is no one test's.
+    pub outside_failure: Option<String>,
 }
 
 pub struct BatchCommand {

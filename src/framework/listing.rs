@@ -57,13 +57,13 @@ pub fn redirected(command: Command, file: &Path) -> Command {
 }
 
 /// The tests in the list that a process wrote for the suite at `path`.
-pub fn parse_output(
+pub fn parse_output<T: Into<FoundTests>>(
     output: ListOutput,
     path: &Path,
     host: &dyn SuiteHost,
-    parse: impl FnOnce(&str) -> Result<Vec<Case>, String>,
+    parse: impl FnOnce(&str) -> Result<T, String>,
 ) -> Result<FoundTests, ListError> {
-    parse_text(output, path, host, parse).map(FoundTests::from)
+    parse_text(output, path, host, parse).map(T::into)
 }
 
 /// As [`parse_output`], for a list that takes more steps to become tests.

@@ -24,7 +24,7 @@ pub use self::case::Case;
 pub use self::case::CasePlan;
 pub use self::host::{FileKind, FolderTree, ListError, ListOutput, ListProcess, SuiteHost, TestVariables};
 pub use self::interface::{
-    BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
+    BatchCommand, BatchFiles, BatchFramework, BatchReport, FoundTests, Framework, TestCommand, WantedCases,
 };
 pub use self::kinds::of;
 pub use self::status::ReportedStatus;

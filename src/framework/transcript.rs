@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::lines::Lines;
 use super::status::ReportedStatus;
+use crate::model::outcome::Status;
 
 /// Of each test's output, this much of the start is kept, and as much of the end.
 const KEPT: usize = 512 << 10;
@@ -24,6 +25,8 @@ pub enum MarkKind {
     /// With the test's place in the listing.
     Start(usize),
     End(ReportedStatus),
+    /// This test has failed, though it seemed to have ended otherwise: it had printed that line itself.
+    Failed(usize),
     /// A line about the whole batch, of no use in any log.
     Noise,
     /// Something failed that is no one test, such as a global tear-down.
@@ -54,11 +57,13 @@ pub struct Transcript<'r> {
 struct TranscriptState<'r> {
     reader: MarkReader<'r>,
     segments: Vec<Segment>,
-    seen: std::collections::HashSet<usize>,
+    /// The place in `segments` of each test.
+    seen: std::collections::HashMap<usize, usize>,
     inside: TestOutput,
     /// What was printed since the last test ended, or since a failure outside the tests.
     outside: TestOutput,
-    outside_failure: Option<String>,
+    /// With the number of tests that had started before it.
+    outside_failure: Option<(String, usize)>,
     offset: u64,
     held: usize,
     in_noise: bool,
@@ -104,7 +109,7 @@ impl<'r> Transcript<'r> {
 
     /// The first failure that belongs to no test. It counts whatever the tests did.
     pub fn outside_failure(&self) -> Option<&str> {
-        self.state.outside_failure.as_deref()
+        self.state.outside_failure.as_ref().map(|(why, _)| why.as_str())
     }
 
     /// The tests in the order they started, and what was printed after the last one that ended.
@@ -122,14 +127,6 @@ impl<'r> Transcript<'r> {
 impl TranscriptState<'_> {
     fn running(&self) -> Option<usize> {
         self.segments.last().filter(|segment| segment.status.is_none()).map(|segment| segment.case)
-    }
-
-    /// Nothing after a failure counts, since a GPU error sticks to its process.
-    fn has_failed(&self) -> bool {
-        self.segments
-            .last()
-            .and_then(|segment| segment.status.as_ref())
-            .is_some_and(ReportedStatus::is_failure)
     }
 
     fn text(&mut self, text: &[u8]) {
@@ -150,8 +147,9 @@ impl TranscriptState<'_> {
                 false
             }
             Some(Mark { keep, kind: MarkKind::Start(case) })
-                if running.is_none() && !self.has_failed() && self.seen.insert(case) =>
+                if running.is_none() && !self.seen.contains_key(&case) =>
             {
+                self.seen.insert(case, self.segments.len());
                 let (output, offsets) = (Vec::new(), self.offset..=u64::MAX);
                 self.segments.push(Segment {
                     case,
@@ -170,14 +168,34 @@ impl TranscriptState<'_> {
                 true
             }
             Some(Mark { keep, kind: MarkKind::OutsideFailure(message) }) => {
-                self.outside_failure.get_or_insert(message);
+                self.outside_failure.get_or_insert((message, self.segments.len()));
                 self.text(&line[..keep]);
+                false
+            }
+            Some(Mark { kind: MarkKind::Failed(case), .. }) if running.is_none() => {
+                self.text(line);
+                self.fail(case);
                 false
             }
             _ => {
                 self.text(line);
                 false
             }
+        }
+    }
+
+    fn fail(&mut self, case: usize) {
+        let (Some(&at), started) = (self.seen.get(&case), self.segments.len()) else { return };
+        let segment = &mut self.segments[at];
+        if segment.status.as_ref().is_some_and(ReportedStatus::is_failure) {
+            return;
+        }
+        segment.status = Some(Status::Fail.into());
+        if at + 1 == started {
+            // What came since was the test's own.
+            segment.output.extend(self.outside.take(KEPT));
+            segment.offsets = *segment.offsets.start()..=self.offset - 1;
+            self.outside_failure.take_if(|(_, after)| *after == started);
         }
     }
 
@@ -242,10 +260,9 @@ impl TestOutput {
 mod tests {
     use super::*;
     use crate::framework::hooks;
-    use crate::model::outcome::Status;
 
     fn read(text: &[u8], chunk: usize) -> (Vec<(usize, Option<Status>, String)>, String) {
-        let mut transcript = Transcript::new(hooks::reader(&[0, 1, 2]));
+        let mut transcript = Transcript::new(hooks::reader("##ci-orch", &[0, 1, 2]));
         for piece in text.chunks(chunk) {
             transcript.feed(piece, Duration::ZERO);
         }
@@ -267,12 +284,12 @@ mod tests {
     }
 
     #[test]
-    fn nothing_counts_twice_or_after_a_failure() {
+    fn nothing_counts_twice() {
         let text = "##ci-orch start 0\n##ci-orch end 0 pass\n##ci-orch start 0\n##ci-orch start 7\n\
                     ##ci-orch start 1\n##ci-orch end 0 pass\n##ci-orch end 1 fail\n##ci-orch start 2\n";
         let statuses: Vec<_> =
             read(text.as_bytes(), 9).0.into_iter().map(|(case, status, _)| (case, status)).collect();
-        assert_eq!(statuses, [(0, Some(Status::Pass)), (1, Some(Status::Fail))]);
+        assert_eq!(statuses, [(0, Some(Status::Pass)), (1, Some(Status::Fail)), (2, None)]);
     }
 
     #[test]

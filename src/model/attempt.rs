@@ -36,6 +36,8 @@ pub enum Experiment {
     Alone,
     /// A part of a batch that failed outside any test.
     PartOfBatch,
+    /// Another test, in a process that this one's failure may have poisoned.
+    AfterFailure,
     ColdCache,
     /// Under a tool that explains faults on the device.
     Diagnose,
@@ -58,7 +60,8 @@ pub struct Conditions {
     pub cold_cache: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wrapper: Option<Box<Wrapper>>,
-    /// The tests that its process ran before it. Kept only where it failed.
+    /// The tests that its process ran before it. Kept only where it failed. Unless it crashed or hung, they go
+    /// back only to the previous test that failed, which names the earlier ones.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preceded_by: Vec<String>,
 }
@@ -75,6 +78,9 @@ pub struct Failure {
     /// It is a failure of the process, and is only counted for this test. No baseline or retry excuses it.
     #[serde(skip_serializing_if = "Not::not")]
     pub of_process: bool,
+    /// Its framework then ran the test again, and it passed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub was_retried: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excuse: Option<Excuse>,
 }
@@ -178,6 +184,9 @@ pub struct Attempt {
     /// ci-orch died after its process had failed, and before the test's own result was recorded.
     #[serde(skip_serializing_if = "Not::not")]
     pub lacks_result: bool,
+    /// Its own output has a line of `health`.
+    #[serde(skip)]
+    pub has_device_error: bool,
     #[serde(skip)]
     pub loaded: Option<Arc<LoadedFiles>>,
 }

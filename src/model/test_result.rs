@@ -152,6 +152,7 @@ impl TestResult {
                     Outcome::Flaky => Some(Excuse::Retry),
                     _ => self.quarantined.then_some(Excuse::Quarantine),
                 },
+                ..Failure::default()
             });
         } else {
             attempt.message = detail.message;
@@ -184,7 +185,7 @@ impl<'de> Deserialize<'de> for TestResult {
 fn adds_nothing(attempts: &[Attempt]) -> bool {
     let [only] = attempts else { return attempts.is_empty() };
     only.failures.len() <= 1
-        && only.failures.iter().all(|failure| !failure.of_process)
+        && only.failures.iter().all(|failure| !failure.of_process && !failure.was_retried)
         && only.other_crashes.is_empty()
         && only.conditions.preceded_by.is_empty()
         && only.temp.is_none()

@@ -10,6 +10,8 @@ use crate::model::probe::ProbeTime;
 const FAILURES_IN_A_ROW: usize = 3;
 /// Hardware can die with no crash and no known message, so each of its first failures gets a probe.
 const PROBED_FAILURES: usize = 10;
+/// A batch goes on after a failure. A device on which so many tests then pass had not died.
+const PASSES_THAT_CLEAR: usize = 10;
 
 /// A test of one backend: its suite's place in the run, and its own in that suite's list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,7 @@ pub struct DeviceState {
     /// The tests that failed since it last seemed healthy.
     suspects: Vec<(u64, TestId)>,
     failures_in_all: usize,
+    passes_in_a_row: usize,
     /// A process that ran on it outlived SIGKILL.
     pub has_stuck_process: bool,
 }
@@ -63,11 +66,14 @@ impl DeviceState {
             || attempt.health.iter().any(|line| line.calls_for_probe);
         if is_unexpected(attempt) && !attempt.purpose.is_experiment() {
             self.suspects.push((self.clock, test));
-            self.failures_in_all += 1;
+            (self.failures_in_all, self.passes_in_a_row) = (self.failures_in_all + 1, 0);
             wants_probe |= self.suspects.len() >= FAILURES_IN_A_ROW
                 || (self.may_be_hardware && self.failures_in_all <= PROBED_FAILURES);
-        } else if attempt.status == Status::Pass && self.probe_wanted_at.is_none() {
-            self.suspects.clear();
+        } else if attempt.status == Status::Pass {
+            self.passes_in_a_row += 1;
+            if self.probe_wanted_at.is_none() || self.passes_in_a_row >= PASSES_THAT_CLEAR {
+                self.suspects.clear();
+            }
         }
         if wants_probe {
             self.probe_wanted_at = Some(self.clock);
@@ -123,6 +129,8 @@ mod tests {
             ("fail fail", false, false, &[0, 1]),
             ("fail skip fail fail", false, true, &[0, 2, 3]),
             ("fail fail pass fail", false, false, &[3]),
+            ("fail pass pass fail", true, true, &[0, 3]),
+            (&format!("fail{} fail", " pass".repeat(10)), true, true, &[11]),
             ("cold:crash", false, true, &[]),
         ] {
             let mut device = after(script, hardware);

@@ -28,8 +28,9 @@ pub fn judge(test: &mut TestResult, known: Known<'_>) {
     for attempt in test.attempts.iter_mut().rev().filter(|it| !it.purpose.is_experiment()) {
         excuse_all(attempt, later, known);
         later.ran_on_healthy_device |= !attempt.on_unhealthy_device && attempt.status != Status::Skip;
-        later.retry_passed |=
-            attempt.purpose == Purpose::Retry && attempt.status == Status::Pass && !attempt.has_failed();
+        later.retry_passed |= attempt.purpose == Purpose::Retry
+            && attempt.status == Status::Pass
+            && attempt.failures.iter().all(|failure| failure.was_retried);
     }
     count(test);
     decide_outcome(test);
@@ -43,7 +44,7 @@ pub fn judge_last(test: &mut TestResult, known: Known<'_>) {
 }
 
 fn excuse_all(attempt: &mut Attempt, later: Later, known: Known<'_>) {
-    if attempt.status == Status::Pass {
+    if attempt.status == Status::Pass && attempt.failures.iter().all(|failure| !failure.was_retried) {
         let unexpected =
             (!known.baseline.is_empty()).then(|| Failure { kind: Status::XPass, ..Failure::default() });
         attempt.failures = Vec::from_iter(unexpected);
@@ -61,7 +62,9 @@ struct Later {
 
 fn excuse(attempt: &Attempt, failure: &Failure, later: Later, known: Known<'_>) -> Option<Excuse> {
     let is_own = !failure.of_process && attempt.status != Status::Pass;
-    if is_own && known.baseline.contains(&failure.kind.into()) {
+    if failure.was_retried {
+        Some(Excuse::Retry)
+    } else if is_own && known.baseline.contains(&failure.kind.into()) {
         Some(Excuse::Baseline)
     } else if later.ran_on_healthy_device && device_may_explain(attempt, failure) {
         Some(Excuse::UnhealthyDevice)

@@ -14,6 +14,7 @@ pub mod device;
 pub mod judge;
 pub mod merge;
 pub mod next_step;
+pub mod poison;
 pub mod probe;
 pub mod quarantine;
 pub mod schedule;

@@ -74,7 +74,8 @@ pub fn next_attempt(test: &TestResult, tries: Tries) -> Option<Purpose> {
 }
 
 fn a_retry_can_cure(attempt: &Attempt) -> bool {
-    let is_curable = |it: &Failure| it.kind != Status::XPass && it.excuse != Some(Excuse::Baseline);
+    let is_curable =
+        |it: &Failure| it.kind != Status::XPass && !it.was_retried && it.excuse != Some(Excuse::Baseline);
     attempt.failures.iter().any(is_curable) && attempt.failures.iter().all(|failure| !failure.of_process)
 }
 

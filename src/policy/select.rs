@@ -20,6 +20,11 @@ pub fn is_included(suite: &Suite, name: &str) -> bool {
     (suite.include.is_empty() || any_matches(&suite.include, name)) && !any_matches(&suite.exclude, name)
 }
 
+/// Whether a run takes what stands for tests that could not be listed. Only `exclude` can name it.
+pub fn takes_unlisted(suite: &Suite, case: &Case) -> bool {
+    case.plan().hides_tests && !any_matches(&suite.exclude, &case.name)
+}
+
 /// A listing's tests, with the names in their constraints looked up.
 pub struct Graph<'a> {
     cases: &'a [Case],

@@ -1,6 +1,6 @@
 //! One suite on one backend: which of its tests this run takes, and their attempts so far.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -18,7 +18,7 @@ use crate::model::report::SuiteReport;
 use crate::model::test_result::TestResult;
 use crate::policy::baseline::Baseline;
 use crate::policy::judge::{Known, judge, judge_last};
-use crate::policy::next_step::{TestPolicy, Tries, next_attempt};
+use crate::policy::next_step::{TestPolicy, Tries, next_attempt, predecessors};
 use crate::policy::schedule::{Item, Queue};
 use crate::policy::select::{self, Graph, ShardAssigner};
 
@@ -65,10 +65,11 @@ pub fn choose(
         |case| history.and_then(|it| it.get(tests.name(case))).is_some_and(|it| it.outcome.is_failure());
     let mut all = graph.select(|case| {
         let name = &tests.case(case).name;
-        (graph.is_test(case) || options.rerun_failed)
+        let is_chosen = (graph.is_test(case) || options.rerun_failed)
             && select::is_included(suite, name)
             && filter.as_ref().is_none_or(|filter| filter.0.is_match(&format!("{}/{name}", suite.name)))
-            && (!options.rerun_failed || has_failed(case))
+            && (!options.rerun_failed || has_failed(case));
+        is_chosen || select::takes_unlisted(suite, tests.case(case))
     });
 
     let timings = plan.timings.get(&suite.name);
@@ -197,6 +198,29 @@ impl SuiteRun {
         if record.result.failures().any(|(_, failure)| failure.crash.is_some()) {
             record.result.detail_mut().family = self.tests.case(case).family().map(str::to_owned);
         }
+    }
+
+    /// `targets`, which are sorted, and the tests that ran before them when they last failed.
+    pub fn with_predecessors(&self, targets: &[u32], purpose: Purpose) -> Vec<u32> {
+        let before = |case| self.record(case).map_or(&[][..], |record| predecessors(&record.result, purpose));
+        if targets.iter().all(|&case| before(case).is_empty()) {
+            return targets.to_vec();
+        }
+        let (by_name, mut open) = (self.tests.by_name(), targets.to_vec());
+        let mut cases: BTreeSet<u32> = targets.iter().copied().collect();
+        while let Some(case) = open.pop() {
+            let earlier = before(case).iter().filter_map(|name| by_name.get(name.as_str()).copied());
+            open.extend(earlier.filter(|&other| other < case && cases.insert(other)));
+        }
+        // One that has failed would only fail again, and might end or poison the process.
+        let has_failed = |case| {
+            self.record(case)
+                .is_some_and(|it| it.result.failures().any(|(attempt, _)| attempt.status.is_failure()))
+        };
+        let is_needed = |&case: &u32| {
+            targets.binary_search(&case).is_ok() || (self.item(case).is_some() && !has_failed(case))
+        };
+        cases.into_iter().filter(is_needed).collect()
     }
 
     /// Forgets the passes of fixtures that a waiting test needs, and of tests that come after one. What was set up

@@ -17,7 +17,7 @@ use crate::model::lock::lock;
 use crate::model::probe::ProbeTime;
 use crate::policy::device::TestId;
 use crate::policy::judge::deciding;
-use crate::policy::next_step::{Step, predecessors};
+use crate::policy::next_step::Step;
 use crate::policy::schedule::{Assignment, Next};
 use crate::sys::Cancel;
 
@@ -201,29 +201,27 @@ impl<'a> Turn<'_, 'a> {
         case: u32,
         purpose: Purpose,
     ) -> Result<(), ExecError> {
+        let Assignment { backend, device, queue, .. } = *self.assignment;
         let state = self.workers.state();
-        let suite = &state.backends[self.assignment.backend].suites[self.assignment.queue];
-        let before = suite.record(case).map_or(&[][..], |record| predecessors(&record.result, purpose));
-        let mut cases = self.tests.find(before);
-        // One that has failed since would end the process before the test.
-        let has_failed = |case| {
-            suite
-                .record(case)
-                .is_some_and(|it| it.result.failures().any(|(attempt, _)| attempt.status.is_failure()))
-        };
-        cases.retain(|&other| other < case && suite.item(other).is_some() && !has_failed(other));
-        cases.push(case);
+        let mut targets = vec![case];
+        if matches!(purpose, Purpose::Retry | Purpose::OtherDevice) {
+            let is_due = |other: &&u32| state.step(backend, device, self.test(**other)) == Step::Run(purpose);
+            targets = self.open.iter().filter(is_due).copied().collect();
+            targets.sort_unstable();
+            targets.dedup();
+        }
+        let cases = state.backends[backend].suites[queue].with_predecessors(&targets, purpose);
         drop(state);
-        self.run(executor, &cases, purpose, Some(case))
+        self.run(executor, &cases, purpose, Some(&targets))
     }
 
-    /// With a `target`, the other tests run only for its sake, and only their failures are recorded.
+    /// With `targets`, which are sorted, the other tests run only for their sake, and only their failures are recorded.
     fn run(
         &mut self,
         executor: &mut dyn Executor,
         cases: &[u32],
         purpose: Purpose,
-        target: Option<u32>,
+        targets: Option<&[u32]>,
     ) -> Result<(), ExecError> {
         let Assignment { backend, queue, .. } = *self.assignment;
         let (workers, worker, name, tests) =
@@ -233,7 +231,7 @@ impl<'a> Turn<'_, 'a> {
         let exclusive = self.assignment.is_exclusive();
         let spec =
             RunSpec { backend: &name, tests: &tests, cases, purpose, conditions: &conditions, exclusive };
-        let is_target = |case| target.is_none_or(|target| target == case);
+        let is_target = |case| targets.is_none_or(|targets| targets.binary_search(&case).is_ok());
         let labelled = |case, attempt: Attempt| match is_target(case) || attempt.purpose.is_experiment() {
             true => attempt,
             false => Attempt { purpose: Purpose::Repeat, ..attempt },
@@ -253,7 +251,7 @@ impl<'a> Turn<'_, 'a> {
                     if std::mem::take(&mut must_sync) {
                         journal.sync();
                     }
-                    if target.is_none() {
+                    if targets.is_none() {
                         observer.event(Event::TestStarted {
                             backend: &name,
                             suite: &tests.suite,
@@ -269,7 +267,7 @@ impl<'a> Turn<'_, 'a> {
                 BatchEvent::Passed(case, attempt) if is_target(case) => {
                     has_attempt = true;
                     state.record_pass(backend, self.test(case), attempt);
-                    if target.is_none() {
+                    if targets.is_none() {
                         self.follow(&mut state, case);
                     }
                 }
@@ -287,14 +285,14 @@ impl<'a> Turn<'_, 'a> {
         has_attempt |= !ended.is_empty();
         let attempts = result.attempts.into_iter().map(|(case, it)| (self.test(case), labelled(case, it)));
         state.record_attempts(worker, backend, attempts.collect());
-        for case in ended.into_iter().filter(|&case| Some(case) != target) {
+        for case in ended.into_iter().filter(|&case| targets.is_none() || !is_target(case)) {
             // A predecessor that another worker has, or that waits in the queue, is seen to there.
             let record = state.backends[backend].suites[queue].record_mut(&name, case);
-            if target.is_none() || std::mem::take(&mut record.is_done) {
+            if targets.is_none() || std::mem::take(&mut record.is_done) {
                 self.follow(&mut state, case);
             }
         }
-        if target.is_none() {
+        if targets.is_none() {
             let size = state.scheduler.batch_size(backend, queue);
             size.limit = size.limit.min(result.size.limit);
             size.set(result.size.now);

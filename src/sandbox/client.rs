@@ -105,8 +105,19 @@ impl Sandbox {
 }
 
 fn bare(end: End, duration: Duration) -> Finished {
-    let (output, snapshots, mapped, unwatched, notes) = Default::default();
-    Finished { end, duration, output, snapshots, leaked_processes: 0, stuck: false, mapped, unwatched, notes }
+    let (output, unflushed, snapshots, mapped, unwatched, notes) = Default::default();
+    Finished {
+        end,
+        duration,
+        output,
+        unflushed,
+        snapshots,
+        leaked_processes: 0,
+        stuck: false,
+        mapped,
+        unwatched,
+        notes,
+    }
 }
 
 struct Supervisor {
@@ -147,7 +158,7 @@ impl Supervisor {
         on_fault: &mut dyn FnMut(&Snapshot),
         snapshots: &mut Vec<Snapshot>,
     ) -> Result<Option<Finished>> {
-        let (mut since, mut allowed) = (Instant::now(), timeout);
+        let (mut since, mut allowed, mut late_end) = (Instant::now(), timeout, End::TimedOut);
         let mut stopped: Option<Instant> = None;
         loop {
             if self.channel.fill().is_err() {
@@ -169,18 +180,20 @@ impl Supervisor {
                         snapshots.push(*snapshot);
                     }
                     SupervisorReply::Output(bytes) => {
-                        if let Some(AfterOutput::RestartTimeout(limit)) =
-                            reader.as_mut().map(|reader| reader(&bytes))
-                        {
-                            (since, allowed) = (Instant::now(), limit);
-                        }
+                        (since, allowed, late_end) = match reader.as_mut().map(|reader| reader(&bytes)) {
+                            Some(AfterOutput::RestartTimeout(limit)) => {
+                                (Instant::now(), limit, End::TimedOut)
+                            }
+                            Some(AfterOutput::CancelAfter(limit)) => (Instant::now(), limit, End::Cancelled),
+                            Some(AfterOutput::Continue) | None => continue,
+                        };
                     }
                 }
             }
             let end = match stopped {
                 Some(when) if when.elapsed() > STOP_LIMIT => return Ok(None),
                 None if cancel.signal().is_some() => End::Cancelled,
-                None if since.elapsed() >= allowed => End::TimedOut,
+                None if since.elapsed() >= allowed => late_end.clone(),
                 _ => continue,
             };
             stopped = Some(Instant::now());

@@ -21,6 +21,8 @@ pub struct Job {
     /// Bytes that the tree may hold together.
     pub memory: Option<u64>,
     pub trace: bool,
+    /// Output goes to a pseudo-terminal in place of a pipe.
+    pub terminal: bool,
     /// With the test's private folders among `writable`.
     #[serde(with = "IsolationFields")]
     pub isolation: Isolation,
@@ -46,6 +48,8 @@ pub enum AfterOutput {
     Continue,
     /// The job has this long from now.
     RestartTimeout(Duration),
+    /// The same, but it then ends as [`End::Cancelled`], with no stack taken.
+    CancelAfter(Duration),
 }
 
 /// How a job's first process ended.
@@ -66,6 +70,7 @@ pub struct Finished {
     /// Both streams: the head and the tail, with a line that says what was left out.
     #[serde(with = "bytes")]
     pub output: Vec<u8>,
+    pub unflushed: Vec<Unflushed>,
     /// In the order they were taken. For a hang, parents come before their children.
     pub snapshots: Vec<Snapshot>,
     /// Processes that were still running when the first one had ended.
@@ -77,6 +82,17 @@ pub struct Finished {
     /// Why a job that asked for tracing was not traced.
     pub unwatched: Option<String>,
     pub notes: Vec<String>,
+}
+
+/// What a process had left in the buffer of its standard output when it crashed, was killed or failed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unflushed {
+    /// The file name of its program.
+    pub program: String,
+    #[serde(with = "bytes")]
+    pub text: Vec<u8>,
+    /// How many bytes the job had printed by then.
+    pub output_offset: u64,
 }
 
 /// For example `SIGSEGV`.

@@ -1,6 +1,7 @@
 //! Each adapter against its real framework, and what is built on them: baselines, order and `init`.
 
 mod baselines;
+mod batches;
 mod catch2;
 mod commands;
 mod ctest;
@@ -8,6 +9,7 @@ mod gtest;
 mod init;
 mod lit;
 mod order;
+mod output;
 mod piglit;
 mod pytest;
 
@@ -48,6 +50,18 @@ fn cxx(project: &Project, source: &str, output: &Path, flags: &[String]) {
     let mut compile = Command::new("c++");
     compile.current_dir(&project.dir).arg(repo("tests/fixtures/suites").join(source)).arg("-o").arg(output);
     must(compile.args(["-L.", "-lacme"]).args(flags));
+}
+
+/// Gives the project a GoogleTest fixture as `unit`, which is compiled only once.
+fn with_gtest_binary(project: Project, source: &str, compiled: &std::sync::OnceLock<Vec<u8>>) -> Project {
+    let binary = compiled.get_or_init(|| {
+        cxx(&project, source, &project.beside("unit"), &["-lgtest".into(), "-pthread".into()]);
+        std::fs::read(project.beside("unit")).unwrap()
+    });
+    // A file that this process has open to write cannot be run, even by a child of another thread.
+    project.write("unit.bytes", binary);
+    must(Command::new("install").args(["unit.bytes", "unit"]).current_dir(&project.dir));
+    project
 }
 
 /// Where `scripts/test` installs what Debian lacks.

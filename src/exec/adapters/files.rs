@@ -1,7 +1,7 @@
 //! The files that frameworks read and write.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -31,6 +31,16 @@ pub fn read_start(path: &Path, bytes: u64) -> Option<Vec<u8>> {
     let mut start = Vec::new();
     File::open(path).ok()?.take(bytes).read_to_end(&mut start).ok()?;
     Some(start)
+}
+
+/// The last lines that fit in so many bytes.
+pub fn read_end(path: &Path, bytes: u64) -> Option<Vec<u8>> {
+    let (mut file, mut end) = (File::open(path).ok()?, Vec::new());
+    let is_cut = file.seek(SeekFrom::End(-(bytes as i64))).is_ok();
+    file.take(bytes).read_to_end(&mut end).ok()?;
+    // Half a secret could not be masked.
+    let first_line = end.iter().position(|&byte| byte == b'\n').filter(|_| is_cut);
+    Some(end.split_off(first_line.map_or(0, |at| at + 1)))
 }
 
 /// A list of tests, unpacked if its name ends in `.gz`.

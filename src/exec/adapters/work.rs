@@ -87,13 +87,10 @@ impl<'a> Work<'a> {
     }
 
     /// For a test whose status is known with no process.
-    pub fn without_running(&self, case: u32, ReportedStatus { status, message }: ReportedStatus) -> Attempt {
-        let output = message.iter().flat_map(|message| [message.as_bytes(), b"\n"].concat()).collect();
-        let attempt = match status.is_failure() {
-            true => Attempt::with_failure(Failure { kind: status, message, ..Failure::default() }),
-            false => Attempt { message, ..Attempt::with_status(status) },
-        };
-        self.with_log(case, attempt, output)
+    pub fn without_running(&self, case: u32, reported: ReportedStatus) -> Attempt {
+        let output =
+            reported.message.iter().flat_map(|message| [message.as_bytes(), b"\n"].concat()).collect();
+        self.with_log(case, reported.into_attempt(), output)
     }
 
     /// Completes the attempt that `launched` gave, and puts its evidence on disk.
@@ -110,6 +107,7 @@ impl<'a> Work<'a> {
 
     fn with_log(&self, case: u32, attempt: Attempt, output: Vec<u8>) -> Attempt {
         let mut signals = if output.is_empty() { Vec::new() } else { self.signals.in_output(&output) };
+        let has_device_error = !signals.is_empty();
         if attempt.has_failed() {
             signals.extend(self.signals.in_kernel_log());
         }
@@ -121,9 +119,11 @@ impl<'a> Work<'a> {
             _ if attempt.has_failed() => evidence.write_log(&name, output),
             Purpose::First => evidence.write_pass_log(&name, output),
             // These pass by the thousand, and nobody reads their output.
-            Purpose::Recheck | Purpose::Bisect | Purpose::Experiment(Experiment::PartOfBatch) => None,
+            Purpose::Recheck
+            | Purpose::Bisect
+            | Purpose::Experiment(Experiment::PartOfBatch | Experiment::AfterFailure) => None,
             _ => evidence.write_log(&name, output),
         };
-        self.labelled(Attempt { log, health, ..attempt })
+        self.labelled(Attempt { log, health, has_device_error, ..attempt })
     }
 }

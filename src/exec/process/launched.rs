@@ -10,8 +10,8 @@ use crate::model::attempt::{Attempt, Failure, OtherCrash};
 use crate::model::code::LoadedFiles;
 use crate::model::crash::{Crash, Site};
 use crate::model::outcome::Status;
-use crate::model::text::span;
-use crate::sandbox::{End, Snapshot, signal_name};
+use crate::model::text::{count, span};
+use crate::sandbox::{End, Snapshot, Unflushed, signal_name};
 
 /// The crash of one process in the tree.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,8 @@ pub struct Launched {
     pub duration: Duration,
     /// Both streams, capped to a head and a tail.
     pub output: Vec<u8>,
+    /// It goes in the log of a failure, and no test is judged by it.
+    pub unflushed: Vec<Unflushed>,
     /// In the order they happened.
     pub faults: Vec<Fault>,
     /// Faults that a handler caught. They are read only if a test then fails.
@@ -62,6 +64,7 @@ impl Launched {
             end: End::Exited(0),
             duration: Duration::ZERO,
             output: Vec::new(),
+            unflushed: Vec::new(),
             faults: Vec::new(),
             caught: Vec::new(),
             hang: None,
@@ -89,6 +92,14 @@ impl Launched {
             let message = format!("left files behind: {}", self.stray_files.join(", "));
             attempt.add_failure(Failure::new(Status::Fail, message));
         }
+        for Unflushed { program, text, .. } in self.unflushed.drain(..).filter(|_| attempt.has_failed()) {
+            // The words come after, since the text may be the rest of a line, and that of a secret.
+            let words =
+                format!("[ci-orch: {program} had not flushed the last {}]\n", count(text.len(), "byte"));
+            self.output.extend(
+                [&text[..], if text.ends_with(b"\n") { &b""[..] } else { b"\n" }, words.as_bytes()].concat(),
+            );
+        }
         attempt.notes.append(&mut self.notes);
         let (temp, kernel_cache) = self.kept.take().unzip();
         Attempt {
@@ -107,18 +118,13 @@ impl Launched {
     fn by_end(&mut self, by_exit: impl FnOnce(i32, &[u8]) -> ReportedStatus) -> Attempt {
         let crash = |degraded: String, signal| Crash { signal, degraded: Some(degraded), ..Crash::default() };
         Attempt::with_failure(match &self.end {
-            End::Exited(code) => match by_exit(*code, &self.output) {
-                ReportedStatus { status, message } if status.is_failure() => {
-                    let of_code = (status == Status::Fail && *code != 0).then(|| format!("exit code {code}"));
-                    Failure { kind: status, message: message.or(of_code), ..Failure::default() }
-                }
-                ReportedStatus { status: Status::Pass, message } => {
-                    return Attempt { notes: Vec::from_iter(message), ..Attempt::with_status(Status::Pass) };
-                }
-                ReportedStatus { status, message } => {
-                    return Attempt { message, ..Attempt::with_status(status) };
-                }
-            },
+            End::Exited(code) => {
+                let mut reported = by_exit(*code, &self.output);
+                let of_code =
+                    (reported.status == Status::Fail && *code != 0).then(|| format!("exit code {code}"));
+                reported.message = reported.message.or(of_code);
+                return reported.into_attempt();
+            }
             End::Signaled(signal) => {
                 let name = signal_name(*signal);
                 Failure::new(Status::Crash, format!("killed by {name}"))
@@ -186,6 +192,7 @@ mod tests {
             faults,
             duration: Duration::ZERO,
             output: Vec::new(),
+            unflushed: Vec::new(),
             hang: None,
             caught: Vec::new(),
             kept: None,

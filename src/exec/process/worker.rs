@@ -98,6 +98,7 @@ impl<'c> Worker<'c> {
             end: finished.end,
             duration: finished.duration,
             output: finished.output,
+            unflushed: finished.unflushed,
             faults,
             caught,
             hang,
@@ -135,6 +136,8 @@ impl<'c> Worker<'c> {
             ours.extend(backend::keep_temp_variables(&private.tmp));
         }
         env.extend(ours.into_iter().filter(|(name, _)| !installed.backend.env.contains_key(name)));
+        // Python has a buffer of its own, which cannot be read after a crash.
+        env.entry("PYTHONUNBUFFERED".to_owned()).or_insert_with(|| "1".to_owned());
         let on_device = |text: &String| launch.on_device(text);
         for (name, value) in suite.iter().flat_map(|suite| &suite.env) {
             env.insert(name.clone(), on_device(value));
@@ -163,6 +166,7 @@ impl<'c> Worker<'c> {
             timeout: launch.timeout,
             memory: suite.and_then(|suite| suite.memory).map(|size| size.0),
             trace: context.watch_file.is_some() || suite.is_none_or(|suite| suite.trace),
+            terminal: suite.is_some_and(|suite| suite.terminal),
             isolation,
             snapshot_dir: self.folders.cores(),
             watch_file: context.watch_file.clone().filter(|_| suite.is_some()),

@@ -89,7 +89,7 @@ def run_test(test: Any, name: str, number: int) -> bool:
     test.config.maxIndividualTestTime = LIT_CONFIG._maxIndividualTestTime = 0
     show_backend(test.config.environment)
     test.config.environment["CI_ORCH_LIT_TEST"] = name
-    say(f"##ci-orch start {number}")
+    say(f"{REQUEST['mark']} start {number}")
     test.setResult(sys.modules["lit.worker"]._execute(test, LIT_CONFIG))
     code, output = test.result.code, test.result.output or ""
     status = STATUSES.get(code.name, "fail" if code.isFailure else "pass")
@@ -98,7 +98,7 @@ def run_test(test: Any, name: str, number: int) -> bool:
         exits = [line for line in output.splitlines() if line.startswith("Exit Code:")]
         details = exits[0] if exits else output.strip().rpartition("\n")[2]
         reason = f"lit says {code.name}" + (f" ({details[:200]})" if details else "")
-    say(f"{output}\n##ci-orch end {number} {status} {reason}")
+    say(f"{output}\n{REQUEST['mark']} end {number} {status} {reason}")
     return not code.isFailure
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import sys
+import tempfile
 import traceback
 from collections.abc import Generator
 from pathlib import Path
@@ -14,21 +16,28 @@ from time import monotonic as now
 from typing import Any
 
 import pytest  # type: ignore[import-not-found, unused-ignore]
-from _pytest import fixtures  # type: ignore[import-not-found, unused-ignore]
+from _pytest import capture, fixtures  # type: ignore[import-not-found, unused-ignore]
 
 _text = os.environ.pop("CI_ORCH_REQUEST")
 REQUEST = json.loads(Path(_text[1:]).read_bytes() if _text.startswith("@") else _text)
+MARK = REQUEST["mark"]
 WANTED = {test["name"]: test["id"] for test in REQUEST["tests"]}
 FILES = {Path(test["file"]) for test in REQUEST["tests"] if test["file"]}
 NEEDED = FILES | {folder for file in FILES for folder in file.parents}
 # A test may redirect or close its own standard output.
 OUT = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
 OUT_OF_TIME = "ci-orch goes on in a new process"
-WORST_LAST = ["", "pass", "skip", "xfail", "xpass", "fail"]
+WORST_LAST = ["", "pass", "skip", "xfail", "xpass", "fail", "error"]
 
 listed: list[dict[str, Any]] = []
 verdicts: dict[str, tuple[str, str]] = {}
 outside_failures: list[str] = []
+# How each test first failed, even where a plugin then ran it again and told nobody.
+first_failures: dict[str, str] = {}
+shared_set_up_errors: list[BaseException] = []
+capture_numbers = itertools.count()
+shown_sections = 0
+failed_reports = 0
 deadline = 0.0
 usual_finish: Any = fixtures.FixtureDef.finish
 usual_excepthook = sys.excepthook
@@ -44,6 +53,20 @@ def say(text: str) -> None:
             stream.flush()
     OUT.write(text + "\n")
     OUT.flush()
+
+
+def capture_file(buffering: int) -> Any:
+    """Stands in for pytest's nameless files, so that ci-orch finds what a test printed before it crashed."""
+    os.makedirs(REQUEST["captured"], exist_ok=True)
+    prefix = f"{next(capture_numbers):06}-"
+    return tempfile.NamedTemporaryFile(buffering=buffering, dir=REQUEST["captured"], prefix=prefix)
+
+
+@functools.lru_cache(maxsize=None)
+def c_library() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None)
 
 
 def name_of(nodeid: str) -> str:
@@ -70,7 +93,8 @@ def judge(report: Any) -> tuple[str, str]:
             return "xpass", text
         errors = [line[1:].strip() for line in text.splitlines() if line.startswith("E ")]
         crash = getattr(report.longrepr, "reprcrash", None)
-        return "fail", crash.message if crash else errors[-1] if errors else text
+        status = "error" if report.when == "collect" or hasattr(report, "ci_orch_shared") else "fail"
+        return status, crash.message if crash else errors[-1] if errors else text
     if report.skipped and expected is not None:
         return "xfail", expected
     if report.skipped:
@@ -80,15 +104,19 @@ def judge(report: Any) -> tuple[str, str]:
 
 
 def record(name: str, report: Any) -> None:
-    if report.outcome == "rerun":
+    global shown_sections
+    # Each phase's report repeats the output of those before it.
+    for title, text in report.sections[shown_sections:]:
+        say(text.rstrip("\n") if "std" in title else f"---- {title} ----\n{text}")
+    shown_sections = max(shown_sections, len(report.sections))
+    if report.outcome not in ("passed", "failed", "skipped"):
         say(f"\n{report.longreprtext}\n---- a plugin runs it again ----")
+        first_failures.setdefault(name, "it failed")
         verdicts.pop(name, None)
         return
     status, reason = judge(report)
     if report.failed:
         say("\n" + report.longreprtext)
-        for title, text in report.sections:
-            say(f"---- {title} ----\n{text}")
     # Set-up and tear-down passing prove nothing, and a skipped subtest leaves its test alone.
     decides = report.failed or (not hasattr(report, "context") and (report.skipped or report.when == "call"))
     if decides and WORST_LAST.index(status) > WORST_LAST.index(verdicts.get(name, ("", ""))[0]):
@@ -96,18 +124,22 @@ def record(name: str, report: Any) -> None:
 
 
 def start(name: str) -> None:
-    say(f"##ci-orch start {WANTED[name]}")
+    global shown_sections
+    shown_sections = 0
+    say(f"{MARK} start {WANTED[name]}")
 
 
 def end(name: str) -> None:
     status, reason = verdicts.get(name, ("fail", "pytest did not call it"))
-    say(f"##ci-orch end {WANTED[name]} {status} {' '.join(reason.split())[:300]}")
+    if status == "pass" and name in first_failures:
+        status, reason = "flaky", first_failures[name]
+    say(f"{MARK} end {WANTED[name]} {status} {' '.join(reason.split())[:300]}")
 
 
 def fail_outside(reason: str) -> None:
     """Reports a failure that is no one test's, so that no test's baseline or xfail mark can hide it."""
     outside_failures.append(reason)
-    say(f"##ci-orch outside {' '.join(reason.split())[:300]}")
+    say(f"{MARK} outside {' '.join(reason.split())[:300]}")
 
 
 def finish(self: Any, request: Any) -> None:
@@ -123,6 +155,32 @@ def finish(self: Any, request: Any) -> None:
         request.session.shouldstop = "a tear-down failed"
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(fixturedef: Any) -> Generator[None, Any, None]:
+    failure = (yield).excinfo
+    if failure and fixturedef.scope != "function":
+        shared_set_up_errors.append(failure[1])
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
+    outcome = yield
+    report = None if outcome.excinfo else outcome.get_result()
+    if report is None or not report.failed:
+        return
+    first_failures.setdefault(name_of(item.nodeid), judge(report)[1])
+    if call.excinfo and any(call.excinfo.value is error for error in shared_set_up_errors):
+        report.ci_orch_shared = True
+
+
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_runtest_call() -> Generator[None, Any, None]:
+    """What a test's C code or kernels printed would otherwise turn up in a later test's output."""
+    yield
+    with contextlib.suppress(ImportError):
+        c_library().fflush(None)
+
+
 def excepthook(kind: Any, error: BaseException, trace: Any) -> None:
     usual_excepthook(kind, error, trace)
     fail_outside(f"pytest ended with {error!r}")
@@ -135,6 +193,11 @@ def pytest_configure(config: Any) -> None:
     # ci-orch spreads the tests itself, so pytest-xdist must not.
     if hasattr(config.option, "dist"):
         config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
+    coverage = config.pluginmanager.get_plugin("_cov")
+    if coverage and coverage.options.cov_fail_under and not REQUEST["is_whole_suite"]:
+        warning = "its least coverage is checked only where one process runs all of its tests, as with -j1"
+        listed.append({"name": "", "warning": warning})
+        coverage.options.cov_fail_under = 0
 
 
 def ignore(collection_path: Path) -> bool | None:
@@ -156,13 +219,15 @@ def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
     if report.passed:
         return
     name = name_of(report.nodeid)
-    listed.append({"name": name, "file": path_of(collector)})
+    listed.append({"name": name, "file": path_of(collector), "is_error": report.failed})
     if name in WANTED and name not in verdicts:
         start(name)
         record(name, report)
         end(name)
     elif report.failed:
         say(report.longreprtext)
+        if any(wanted.startswith((f"{name}::", f"{name}/")) for wanted in WANTED):
+            fail_outside(f"{name} could be listed, and then not collected: {judge(report)[1]}")
     report.outcome, report.result = "passed", []
 
 
@@ -170,8 +235,9 @@ def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
 def pytest_collection_modifyitems(items: list[Any]) -> Generator[None, Any, None]:
     yield
     if WANTED:
-        failed = any(status == "fail" for status, _ in verdicts.values())
-        items[:] = [item for item in items if name_of(item.nodeid) in WANTED and not failed]
+        items[:] = [item for item in items if name_of(item.nodeid) in WANTED]
+        # A plugin may shuffle them anew in each process.
+        items.sort(key=lambda item: WANTED[name_of(item.nodeid)])
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -203,6 +269,8 @@ def pytest_runtest_teardown(item: Any) -> None:
 
 
 def pytest_runtest_logreport(report: Any) -> None:
+    global failed_reports
+    failed_reports += report.failed
     record(name_of(report.nodeid), report)
 
 
@@ -222,8 +290,17 @@ def pytest_sessionfinish(session: Any, exitstatus: int) -> Generator[None, Any, 
         session.exitstatus = pytest.ExitCode.OK
     elif exitstatus == pytest.ExitCode.TESTS_FAILED:
         session.exitstatus = FailedTestsStatus(exitstatus)
+        if session.testsfailed > failed_reports:
+            fail_outside("a plugin failed the session, as pytest-cov does for too little coverage")
     before = session.exitstatus
     if (yield).excinfo or (session.exitstatus is not before and session.exitstatus):
         fail_outside("a plugin or conftest.py failed the session at its end")
     if outside_failures:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    elif isinstance(session.exitstatus, FailedTestsStatus) and REQUEST["captured"]:
+        # Each failure has been reported, so any other exit code than 0 is a further one.
+        session.exitstatus = pytest.ExitCode.OK
+
+
+if REQUEST["captured"]:
+    setattr(capture, "TemporaryFile", capture_file)  # noqa: B010

@@ -1,17 +1,21 @@
-//! GoogleTest: listed as JSON, run in batches, read by its `[ RUN      ]` lines.
+//! GoogleTest: listed as JSON, run in batches, read by its `[ RUN      ]` lines and then by its report.
 
-use std::borrow::Cow;
+mod filter;
+mod report;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use serde::Deserialize;
+
+use self::filter::{LONG_FILTER, filter, short_filter};
+use self::report::{GtestJson, ListedTest, parse_report, unmangle};
 
 use crate::config::suite::Suite;
 use crate::framework::case::Case;
 use crate::framework::host::{FileKind, ListError, ListProcess, SuiteHost};
 use crate::framework::interface::{
-    BatchCommand, BatchFiles, BatchFramework, FoundTests, Framework, TestCommand, WantedCases,
+    BatchCommand, BatchFiles, BatchFramework, BatchReport, FoundTests, Framework, TestCommand, WantedCases,
 };
 use crate::framework::lines::after;
 use crate::framework::listing;
@@ -24,11 +28,9 @@ use crate::model::text::{file_name, shell_line};
 const ENDS: [(&str, Status); 3] =
     [("[       OK ] ", Status::Pass), ("[  FAILED  ] ", Status::Fail), ("[  SKIPPED ] ", Status::Skip)];
 
-const SIGNS: [char; 4] = [':', '-', '*', '\n'];
-/// From this many tests on, a filter's length costs time.
-const LONG_FILTER: usize = 2_000;
-/// Every pattern is tried on every test of the binary, while plain names are looked up.
-const LEAST_FOR_A_PATTERN: usize = 50;
+/// Writing its report takes GoogleTest three times as long as running an empty test. A larger batch is read
+/// by its closing summary instead.
+const MOST_IN_A_REPORT: usize = 2_000;
 
 pub struct GoogleTest;
 
@@ -69,16 +71,16 @@ impl BatchFramework for GoogleTest {
     ) -> Result<BatchCommand> {
         // A pattern could match tests that the user's own filter kept out of the listing.
         let is_narrowed = host.variables().env.contains_key("GTEST_FILTER")
-            || suite.args.iter().any(|arg| arg.contains("gtest_filter") || arg.contains("gtest_flagfile"));
+            || suite.args.iter().any(|arg| arg.contains("gtest_filter") || arg.contains("flagfile"));
         let filter = match is_narrowed {
             true => filter(wanted.places.iter().map(|&place| &*wanted.listed[place].name)),
             false => short_filter(wanted.listed, wanted.places),
         };
-        let report =
-            (wanted.places.len() == 1).then(|| format!("--gtest_output=json:{}", files.report.display()));
+        let report = format!("--gtest_output=json:{}", files.report.display());
         let command =
-            base(suite).args([format!("--gtest_flagfile={}", files.request.display())]).args(report);
-        Ok(BatchCommand { command, request: filter + "\n" })
+            base(suite).args([filter]).args((wanted.places.len() <= MOST_IN_A_REPORT).then_some(report));
+        let command = command.env("TEST_PREMATURE_EXIT_FILE", files.unfinished.display().to_string());
+        Ok(BatchCommand { command, request: String::new() })
     }
 
     fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c> {
@@ -106,36 +108,21 @@ impl BatchFramework for GoogleTest {
         lines.next().is_some_and(|line| line.starts_with(ENDS[0].0.as_bytes())) && lines.next().is_none()
     }
 
-    fn read_report(&self, report: &str) -> Option<ReportedStatus> {
+    fn read_report(&self, report: &str) -> Option<BatchReport> {
         parse_report(report)
     }
 }
 
-#[derive(Deserialize)]
-struct GtestJson<'t> {
-    #[serde(borrow, default)]
-    testsuites: Vec<GtestGroup<'t>>,
-}
-
-#[derive(Deserialize)]
-struct GtestGroup<'t> {
-    #[serde(borrow)]
-    name: Cow<'t, str>,
-    #[serde(borrow, default)]
-    testsuite: Vec<GtestEntry<'t>>,
-}
-
-#[derive(Deserialize)]
-struct GtestEntry<'t> {
-    #[serde(borrow)]
-    name: Cow<'t, str>,
-}
-
-/// Options go by variable, since an older GoogleTest ignores those but refuses a flag that it does not know.
+/// Takes away the options by which GoogleTest would leave tests out, or hide their lines.
 fn base(suite: &Suite) -> Command {
-    let mut command = Command::new(&suite.path).args(&suite.args).env("GTEST_FAIL_FAST", "1");
-    let unwanted = ["GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_BRIEF", "GTEST_REPEAT", "GTEST_OUTPUT"];
-    command.env.extend(unwanted.map(|name| (name.to_owned(), None)));
+    let mut command = Command::new(&suite.path).args(&suite.args);
+    command
+        .argv
+        .retain(|arg| !["--gtest_fail_fast", "--gtest_brief"].iter().any(|flag| arg.starts_with(flag)));
+    let unwanted = ["TOTAL_SHARDS", "SHARD_INDEX", "BRIEF", "REPEAT", "OUTPUT", "FAIL_FAST"]
+        .map(|name| format!("GTEST_{name}"));
+    let of_bazel = ["TESTBRIDGE_TEST_RUNNER_FAIL_FAST", "XML_OUTPUT_FILE"].map(str::to_owned);
+    command.env.extend(unwanted.into_iter().chain(of_bazel).map(|name| (name, None)));
     command.args(["--gtest_color=no"])
 }
 
@@ -143,56 +130,9 @@ fn plain_command(suite: &Suite, name: &str) -> Command {
     Command::new(&suite.path).args(&suite.args).args([filter([name])])
 }
 
-/// A filter has no escapes, so its own signs become wildcards.
-fn pattern_for(name: &str) -> String {
-    name.replace(SIGNS, "?")
-}
-
-/// The flag that selects these tests.
-fn filter<'n>(names: impl IntoIterator<Item = &'n str>) -> String {
-    let patterns: Vec<_> = names.into_iter().map(pattern_for).collect();
-    format!("--gtest_filter={}", patterns.join(":"))
-}
-
-/// The flag that selects `wanted` among `cases`, which must be all that the binary has.
-///
-/// GoogleTest copies its filter for every test, so a long one takes quadratic time. A prefix that only
-/// wanted tests have becomes one pattern, so a range of sorted names needs a few dozen.
-fn short_filter(cases: &[Case], wanted: &[usize]) -> String {
-    if wanted.len() < LONG_FILTER {
-        return filter(wanted.iter().map(|&case| cases[case].name.as_str()));
-    }
-    let mut sorted: Vec<(&str, bool)> = cases.iter().map(|case| (case.name.as_str(), false)).collect();
-    wanted.iter().for_each(|&case| sorted[case].1 = true);
-    sorted.sort_unstable();
-
-    let (mut patterns, mut start) = (Vec::new(), 0);
-    for run in sorted.chunk_by(|one, next| one.1 == next.1) {
-        // No other unwanted name shares more with the run's names than these two do.
-        let neighbours = [sorted[..start].last(), sorted.get(start + run.len())];
-        start += run.len();
-        let own_prefix = |name| own_prefix(name, neighbours.iter().flatten().map(|(other, _)| *other));
-        for group in
-            run.chunk_by(|one, next| own_prefix(one.0) == own_prefix(next.0)).filter(|group| group[0].1)
-        {
-            match own_prefix(group[0].0).filter(|_| group.len() >= LEAST_FOR_A_PATTERN) {
-                Some(prefix) => patterns.push(format!("{prefix}*")),
-                None => patterns.extend(group.iter().map(|(name, _)| pattern_for(name))),
-            }
-        }
-    }
-    format!("--gtest_filter={}", patterns.join(":"))
-}
-
-/// The shortest start of `name` that none of `others` has, if a filter can spell it.
-fn own_prefix<'n, 'o>(name: &'n str, others: impl Iterator<Item = &'o str>) -> Option<&'n str> {
-    let shared = |other: &str| name.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
-    let length = others.map(|other| shared(other) + 1).max().unwrap_or(0);
-    name.get(..length).filter(|prefix| !prefix.contains(SIGNS) && !prefix.contains('?'))
-}
-
 pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
-    let report: GtestJson<'_> = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let report: GtestJson<'_, ListedTest<'_>> =
+        serde_json::from_str(json).map_err(|error| error.to_string())?;
     let run_disabled = suite.args.iter().any(|arg| arg.starts_with("--gtest_also_run_disabled_tests"))
         || suite.env.get("GTEST_ALSO_RUN_DISABLED_TESTS").is_some_and(|value| value != "0");
     let mut cases = Vec::with_capacity(report.testsuites.iter().map(|group| group.testsuite.len()).sum());
@@ -218,15 +158,6 @@ pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
     Ok(cases)
 }
 
-/// Where `char` is signed, GoogleTest escapes each byte of a UTF-8 name as a character of its own.
-fn unmangle(name: &str) -> Cow<'_, str> {
-    if name.is_ascii() {
-        return name.into();
-    }
-    let bytes: Option<Vec<u8>> = name.chars().map(|c| u8::try_from(c).ok()).collect();
-    bytes.and_then(|bytes| String::from_utf8(bytes).ok()).map_or(name.into(), Cow::Owned)
-}
-
 /// `Suite.Case`, for `Prefix/Suite.Case/3` and for `Prefix/Suite/int.Case`.
 pub(super) fn family(group: &str, test: &str) -> Option<String> {
     let (group, test) = match test.split_once('/') {
@@ -239,7 +170,7 @@ pub(super) fn family(group: &str, test: &str) -> Option<String> {
 /// Reads the lines of a process that was asked for `wanted`, which are places in `cases`.
 pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> MarkReader<'r> {
     let places: HashMap<&str, usize> = wanted.iter().map(|&case| (&*cases[case].name, case)).collect();
-    // An old GoogleTest goes on after a failure, with tests that no longer count.
+    // A pattern can match a test that was not asked for.
     let mut in_some_test = false;
     Box::new(move |line, running| {
         let mark = |kind| Some(Mark { keep: line.len(), kind });
@@ -252,6 +183,12 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> MarkReader<'r> {
                 return mark(MarkKind::Noise);
             }
             in_some_test = in_some_test && ENDS.iter().all(|(words, _)| after(line, words).is_none());
+            // The closing summary names every test that failed.
+            if let Some((_, rest)) = after(line, ENDS[1].0) {
+                let cuts = rest.match_indices(", where ").chain(rest.rmatch_indices(" (")).map(|(at, _)| at);
+                let case = [rest.len()].into_iter().chain(cuts).find_map(|at| places.get(&rest[..at]))?;
+                return mark(MarkKind::Failed(*case));
+            }
             let place = line.trim_ascii_end().strip_suffix(b": Failure").filter(|_| !in_some_test)?;
             let place = String::from_utf8_lossy(place);
             return mark(MarkKind::OutsideFailure(format!(
@@ -286,20 +223,6 @@ pub fn reason(output: &[u8]) -> Option<String> {
     Some(format!("{place}: {}", words.join(" ")))
 }
 
-/// The status of the one test of a process, from its JSON report.
-fn parse_report(json: &str) -> Option<ReportedStatus> {
-    let report: serde_json::Value = serde_json::from_str(json).ok()?;
-    let test = report.pointer("/testsuites/0/testsuite/0")?;
-    // A test that never began has the date of second zero.
-    let began = !test["timestamp"].as_str().is_some_and(|date| date.starts_with("19"));
-    Some(match test.pointer("/failures/0/failure").and_then(|failure| failure.as_str()) {
-        Some(failure) => ReportedStatus::fail(failure.replace('\n', " ")),
-        None if !began => ReportedStatus::new(Status::Skip, "the binary's global set-up skipped it"),
-        None if test["result"] == "SKIPPED" || test["status"] != "RUN" => Status::Skip.into(),
-        None => Status::Pass.into(),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -320,28 +243,6 @@ mod tests {
             GoogleTest.printed_nothing(format!("[ RUN      ] A.b\n{own}[       OK ] A.b (0 ms)\n").as_bytes())
         };
         assert_eq!([quiet(""), quiet("word"), quiet("line\n")], [true, false, false]);
-    }
-
-    #[test]
-    fn a_pattern_stands_only_for_tests_that_are_all_wanted() {
-        let mut names: Vec<String> = (0..6000).map(|n| format!("S{}.c/{}", n / 70, n % 70)).collect();
-        names.sort();
-        let cases: Vec<_> = names.iter().cloned().map(Case::batched).collect();
-        let mut random = fastrand::Rng::with_seed(4);
-        for holes in [0, 0, 3, 40, 1500] {
-            let mut wanted: Vec<usize> = (random.usize(..1000)..random.usize(5000..=6000)).collect();
-            (0..holes).for_each(|_| _ = wanted.remove(random.usize(..wanted.len())));
-            let flag = short_filter(&cases, &wanted);
-            let patterns: Vec<&str> = flag.strip_prefix("--gtest_filter=").unwrap().split(':').collect();
-            let selects = |name: &str, pattern: &str| {
-                pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
-            };
-            let selected = (0..names.len())
-                .filter(|&case| patterns.iter().any(|pattern| selects(&names[case], pattern)));
-            assert_eq!(selected.collect::<Vec<_>>(), wanted);
-            assert!(holes > 0 || patterns.len() < 200, "{flag}");
-        }
-        assert_eq!(short_filter(&cases, &Vec::from_iter(0..6000)), "--gtest_filter=*");
     }
 
     #[test]
@@ -366,6 +267,24 @@ mod tests {
             let (segments, rest) = transcript.finish(Default::default());
             let kept = [&segments.last().unwrap().output[..], &rest].concat();
             assert_eq!(String::from_utf8_lossy(&kept).contains("leaked"), is_outside, "{parts:?}");
+        }
+    }
+
+    #[test]
+    fn a_test_that_prints_its_own_pass_has_still_failed() {
+        let cases = ["A.b", "A.c"].map(|name| Case::batched(name.into()));
+        let lies = "[ RUN      ] A.b\n[       OK ] A.b (0 ms)\n";
+        let next = "[ RUN      ] A.c\n[       OK ] A.c (0 ms)\n";
+        for parts in
+            [[lies, "t.cc:1: Failure\n[  FAILED  ] A.b (0 ms)\n", next], [lies, next, "[  FAILED  ] A.b\n"]]
+        {
+            let mut transcript = crate::framework::transcript::Transcript::new(reader(&cases, &[0, 1]));
+            transcript.feed(parts.concat().as_bytes(), Default::default());
+            let statuses = transcript.segments().iter().flat_map(|it| &it.status).map(|it| it.status);
+            assert_eq!(
+                (statuses.collect(), transcript.outside_failure()),
+                (vec![Status::Fail, Status::Pass], None)
+            );
         }
     }
 

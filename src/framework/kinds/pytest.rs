@@ -20,16 +20,22 @@ impl Hook for Plugin {
         let runner =
             listing::runner(suite, host, Self::PROGRAM, &["pytest-3"], "pytest (pip install pytest)")?;
         let plugin = host.install(&[("ci_orch_pytest.py", include_str!("../hooks/ci_orch_pytest.py"))])?;
-        let own_path = host.variables().env.remove("PYTHONPATH").filter(|path| !path.is_empty());
+        let mut env = host.variables().env;
+        let own_path = env.remove("PYTHONPATH").filter(|path| !path.is_empty());
         let folders: Vec<_> = own_path.into_iter().chain([plugin.display().to_string()]).collect();
-        Ok(runner
+        // Parameters from a set get their ids in its order, which must be the same in every process and shard.
+        let seed = env.remove("PYTHONHASHSEED").filter(|seed| seed.parse::<u32>().is_ok());
+        let mut command = runner
             .args(["-p", "ci_orch_pytest", "-q", "--no-header", "--no-summary"])
             .args(["-o", "cache_dir=$TMPDIR/pytest-cache"])
             .args(&suite.path)
             .args(&suite.args)
-            // Captured output would be lost in a crash.
-            .args(["--capture=no", "--color=no", "--maxfail=1"])
-            .env("PYTHONPATH", folders.join(":")))
+            .args(["--color=no", "--maxfail=0"])
+            .env("PYTHONPATH", folders.join(":"))
+            .env("PYTHONHASHSEED", seed.unwrap_or_else(|| "1".to_owned()));
+        // pytest's capture has no buffer, so its tests need not differ from their own runner's in this.
+        command.env.push(("PYTHONUNBUFFERED".to_owned(), env.remove("PYTHONUNBUFFERED")));
+        Ok(command)
     }
 
     fn plain_args(_: &Suite, case: &Case) -> Vec<String> {

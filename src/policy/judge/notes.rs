@@ -46,6 +46,9 @@ fn of_attempt(test: &TestResult, attempt: &Attempt) -> Vec<String> {
         Purpose::Experiment(Experiment::PartOfBatch) => {
             notes = Vec::from_iter(new_crash.map(|it| format!("its batch also had a {it}")));
         }
+        Purpose::Experiment(Experiment::AfterFailure) => {
+            notes = Vec::from_iter(new_crash.map(|it| format!("a test after it in its process had a {it}")));
+        }
         Purpose::Experiment(Experiment::Diagnose) => {}
         _ => {
             notes.extend(attempt.other_crashes.iter().map(OtherCrash::describe));

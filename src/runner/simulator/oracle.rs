@@ -55,7 +55,13 @@ fn has_excuse(scenario: &Scenario, truth: &Truth, at: usize) -> bool {
     })
     };
     let has_twin = suite.tests.iter().filter(has_same_act).count() > 1;
+    // What follows a failure may be set aside, if the test then runs again.
+    let is_set_aside = truth.has_poison
+        && fact.follows_failure
+        && (truth.facts[at + 1..].iter().any(|other| other.test == fact.test && other.batch != fact.batch)
+            || (fact.is_outside && test.acts.iter().any(|act| *act != fact.act)));
     device_died
+        || is_set_aside
         || (!is_tear_down && (is_baselined(test) || retry_passed || has_twin))
         || if fact.is_outside { suite.tests.iter().any(is_known_crash) } else { is_known_crash(test) }
 }

@@ -25,6 +25,10 @@ pub enum Act {
     Wrong,
     /// Only where the test before it in the list has run in the same process.
     WrongAfterNeighbour,
+    /// It fails, and so does every later test of its process.
+    Poison {
+        says_so: bool,
+    },
     Crash(Bug),
     Hang,
     /// Its fixture crashes before it starts.
@@ -138,10 +142,12 @@ impl Suite {
             let bug = pick(rng, &BUGS);
             let mut acts = vec![Act::Pass, Act::Skip, Act::Wrong, Act::Wrong];
             acts.extend([Act::Crash(bug), Act::Crash(bug), Act::Hang].into_iter().filter(|_| in_tests));
+            acts.extend(in_tests.then_some(Act::Poison { says_so: true }));
             let of_exit = [Act::CrashAtExit(bug), Act::WrongThenCrashAtExit(bug)];
             acts.extend(of_exit.into_iter().filter(|_| at_exit || !in_tests));
             let unsteady = [
                 Act::WrongAfterNeighbour,
+                Act::Poison { says_so: false },
                 Act::CrashInSetUp(bug),
                 Act::BadTearDown,
                 Act::WrongThenBadTearDown,

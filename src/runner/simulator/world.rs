@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::scenario::{Act, Bug, Probe, Scenario};
 use crate::exec::executor::{Diagnosis, ExecError, Executor, Output, ProcessEvent, RunSpec};
-use crate::model::attempt::{Attempt, Failure, Purpose};
+use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
 use crate::model::code::LoadedFiles;
 use crate::model::crash::{Crash, Site};
 use crate::model::journal::{Journal, JournalEntry};
@@ -45,6 +45,8 @@ pub struct Fact {
     pub is_outside: bool,
     pub purpose: Purpose,
     pub device: DeviceKey,
+    /// An earlier test of the process had failed.
+    pub follows_failure: bool,
     /// All that the process was asked to run.
     pub batch: Vec<u32>,
 }
@@ -56,6 +58,8 @@ pub struct Truth {
     pub backtraces: Vec<String>,
     /// The devices that died at any time, and the backends whose probes were seen to break.
     pub died: HashSet<DeviceKey>,
+    /// A process was poisoned, or was checked for that.
+    pub has_poison: bool,
     pub broken_probes: Vec<(usize, Site)>,
 }
 
@@ -235,7 +239,6 @@ impl FakeExecutor<'_, '_> {
 }
 
 impl Executor for FakeExecutor<'_, '_> {
-    /// As a framework does, it stops at the first failure.
     fn execute(
         &mut self,
         spec: &RunSpec<'_>,
@@ -256,6 +259,8 @@ impl Executor for FakeExecutor<'_, '_> {
             loaded: loaded.clone(),
             ..attempt
         };
+        let first_failed = std::cell::Cell::new(None);
+        world.state().truth.has_poison |= spec.purpose == Purpose::Experiment(Experiment::AfterFailure);
         let fact = |case: u32, act, status, bug, is_outside| {
             let (test, purpose) = ((backend, suite, case as usize), spec.purpose);
             Fact {
@@ -266,6 +271,7 @@ impl Executor for FakeExecutor<'_, '_> {
                 is_outside,
                 purpose,
                 device: device.clone(),
+                follows_failure: first_failed.get().is_some_and(|first| first < case),
                 batch: cases.to_vec(),
             }
         };
@@ -276,7 +282,7 @@ impl Executor for FakeExecutor<'_, '_> {
                 state.truth.facts.push(fact);
             }
         };
-        let mut was_cancelled = false;
+        let (mut was_cancelled, mut is_poisoned) = (false, false);
         let (mut ended, mut at_exit) = (Vec::<(u32, Attempt, Fact)>::new(), Vec::new());
         for &case in cases {
             let after_neighbour = ended.last().is_some_and(|(before, ..)| before + 1 == case);
@@ -285,6 +291,9 @@ impl Executor for FakeExecutor<'_, '_> {
                 break;
             }
             let act = world.state().act((backend, suite, case as usize), &device, after_neighbour);
+            let act = if is_poisoned { Act::Wrong } else { act };
+            is_poisoned |= matches!(act, Act::Poison { .. });
+            world.state().truth.has_poison |= is_poisoned;
             if let Act::CrashInSetUp(bug) = act {
                 at_exit = vec![fact(case, act, Status::Crash, Some(bug), true)];
                 break;
@@ -316,20 +325,26 @@ impl Executor for FakeExecutor<'_, '_> {
             }
             let attempt = labelled(match status {
                 Status::Crash | Status::Timeout => Attempt::with_failure(world.crash(spec.backend, bug)),
-                Status::Fail => Attempt::with_failure(Failure::new(status, "wrong")),
+                Status::Fail => Attempt {
+                    has_device_error: act == Act::Poison { says_so: true },
+                    ..Attempt::with_failure(Failure::new(status, "wrong"))
+                },
                 _ => Attempt::with_status(status),
             });
             if status == Status::Crash {
                 sink(ProcessEvent::Crashed(Some(case), attempt.clone()));
                 note(fact(case, act, status, bug, false));
             }
+            first_failed.set(first_failed.get().or(status.is_failure().then_some(case)));
             ended.push((case, attempt, fact(case, act, status, bug, false)));
-            if status.is_failure() {
+            if status > Status::Fail {
                 break;
             }
         }
 
-        if let Some(fact) = at_exit.into_iter().next().filter(|_| !was_cancelled) {
+        if let Some(mut fact) = at_exit.into_iter().next().filter(|_| !was_cancelled) {
+            fact.follows_failure |=
+                first_failed.get().is_some_and(|first| ended.last().is_some_and(|last| first < last.0));
             let of_process = world.old_fault != Some(OldFault::BaselineAbsorbsProcessFailure);
             let outside = labelled(Attempt::with_failure(match fact.bug {
                 Some(bug) => world.crash(spec.backend, Some(bug)),

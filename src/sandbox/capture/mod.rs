@@ -10,6 +10,7 @@ mod loader;
 mod memory;
 mod pages;
 mod process;
+mod stdout;
 mod unwind;
 
 use std::collections::HashSet;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 
 pub use self::memory::{Memory, SavedStack};
 use self::process::TracedProcess;
+pub use self::stdout::StdoutBuffers;
 use self::unwind::Unwound;
 pub use self::unwind::position_after_handler;
 use super::arch::Registers;

@@ -10,21 +10,22 @@ use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 
 use crate::sandbox::sys;
 
-/// A pty, on which stdio flushes each line and so loses none in a crash; a pipe on a host without ptys.
-pub struct Terminal {
+/// A pipe, as test runners give, or a pseudo-terminal.
+pub struct OutputChannel {
     reader: File,
     /// Held open, so that the reader never sees an end.
     writer: OwnedFd,
-    /// The pty's settings, under which bytes pass unchanged.
+    /// A terminal's settings, under which bytes pass unchanged.
     raw: Option<Termios>,
     buffer: Vec<u8>,
 }
 
-impl Terminal {
-    pub fn open() -> io::Result<Self> {
-        let (reader, writer, raw) = Self::pty().or_else(|_| {
-            io::pipe().map(|(reader, writer)| (OwnedFd::from(reader), OwnedFd::from(writer), None))
-        })?;
+impl OutputChannel {
+    pub fn open(terminal: bool) -> io::Result<Self> {
+        let (reader, writer, raw) = match terminal {
+            true => Self::pty()?,
+            false => io::pipe().map(|(reader, writer)| (reader.into(), writer.into(), None))?,
+        };
         fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         Ok(Self { reader: reader.into(), writer, raw, buffer: vec![0; 64 << 10] })
     }
@@ -39,7 +40,12 @@ impl Terminal {
     }
 
     /// Undoes what the last test may have set, and returns where the next one writes.
-    pub fn reset(&self) -> io::Result<BorrowedFd<'_>> {
+    pub fn reset(&mut self, terminal: bool) -> io::Result<BorrowedFd<'_>> {
+        if terminal != self.raw.is_some() {
+            let why =
+                |error| io::Error::other(format!("this host gives no pseudo-terminal or pipe: {error}"));
+            *self = Self::open(terminal).map_err(why)?;
+        }
         if let Some(raw) = &self.raw {
             tcsetattr(&self.writer, SetArg::TCSANOW, raw)?;
         }

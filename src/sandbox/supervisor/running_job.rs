@@ -12,8 +12,8 @@ use super::state::SupervisorState;
 use super::tracer::{self, Tracer};
 use crate::model::cut::HeadAndTail;
 use crate::sandbox::arch;
-use crate::sandbox::capture::{SnapshotRequest, Snapshotter};
-use crate::sandbox::job::{End, Finished, Job, is_fault};
+use crate::sandbox::capture::{SnapshotRequest, Snapshotter, StdoutBuffers};
+use crate::sandbox::job::{End, Finished, Job, Unflushed, is_fault};
 use crate::sandbox::proc;
 use crate::sandbox::snapshot::Cause;
 use crate::sandbox::sys::{self, Pid, Waited};
@@ -40,7 +40,7 @@ pub fn run(
     let started = Instant::now();
     let tracer = Tracer::new(job);
     let mut unwatched = (job.trace && !state.traced).then(|| "this processor is not supported".to_owned());
-    let spawned = state.spawner.spawn(job, state.terminal.reset()?, |pid| {
+    let spawned = state.spawner.spawn(job, state.output.reset(job.terminal)?, |pid| {
         if state.traced {
             unwatched = tracer.attach(pid, state.filter.filter_key).err();
         }
@@ -54,6 +54,7 @@ pub fn run(
         tracer,
         snapshotter: Snapshotter::new(&job.snapshot_dir),
         output: HeadAndTail::new(KEPT_OUTPUT),
+        buffers: StdoutBuffers::default(),
         end: spawned.err().map(|error| (End::NotStarted(format!("cannot start: {error}")), started)),
         client_gone: false,
         is_empty: false,
@@ -71,6 +72,7 @@ pub fn run(
         end,
         duration: ended - started,
         output: running.output.finish(),
+        unflushed: running.buffers.into_all(),
         snapshots: Vec::new(),
         leaked_processes,
         stuck,
@@ -89,6 +91,7 @@ struct RunningJob<'a> {
     tracer: Tracer<'a>,
     snapshotter: Snapshotter<'a>,
     output: HeadAndTail,
+    buffers: StdoutBuffers,
     /// How and when the job ended. The first cause stays.
     end: Option<(End, Instant)>,
     client_gone: bool,
@@ -184,7 +187,7 @@ impl RunningJob<'_> {
         // A source that is absent is stood in for by the first.
         let signals = state.child_signals.as_fd();
         let requests = (!self.client_gone).then(|| self.channel.socket.as_fd());
-        let sources = [Some(signals), Some(state.terminal.reader()), requests, state.filter.listener()];
+        let sources = [Some(signals), Some(state.output.reader()), requests, state.filter.listener()];
         let mut polled = sources.map(|source| PollFd::new(source.unwrap_or(signals), PollFlags::POLLIN));
         let rounded_up =
             limit.map(|limit| u16::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(u16::MAX));
@@ -239,7 +242,7 @@ impl RunningJob<'_> {
 
     /// Returns whether there was any.
     fn read_output(&mut self) -> bool {
-        let bytes = self.state.terminal.read();
+        let bytes = self.state.output.read();
         self.output.push(bytes);
         let any = !bytes.is_empty();
         if any && self.stream_output {
@@ -273,6 +276,12 @@ impl RunningJob<'_> {
             }
             for request in self.tracer.examine(tid, status, self.output.total()).into_iter().flatten() {
                 self.record(request);
+            }
+            if let Some(unflushed) =
+                self.tracer.ends_badly(tid, status).and_then(|pid| self.buffers.read(pid, tid))
+            {
+                self.drain_output();
+                self.buffers.keep(Unflushed { output_offset: self.output.total(), ..unflushed });
             }
             return self.tracer.resume(tid, status);
         }

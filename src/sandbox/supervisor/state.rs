@@ -10,7 +10,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::filter::PtraceFilter;
 use super::namespaces;
-use super::output::Terminal;
+use super::output::OutputChannel;
 use super::spawn::Spawner;
 use crate::sandbox::sys;
 
@@ -20,7 +20,7 @@ pub struct SupervisorState {
     pub traced: bool,
     pub child_signals: SignalFd,
     pub filter: PtraceFilter,
-    pub terminal: Terminal,
+    pub output: OutputChannel,
     pub spawner: Spawner,
 }
 
@@ -48,7 +48,7 @@ impl SupervisorState {
             traced,
             child_signals: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?,
             filter: if traced { PtraceFilter::install() } else { PtraceFilter::default() },
-            terminal: Terminal::open().context("cannot open a terminal or a pipe for tests")?,
+            output: OutputChannel::open(false).context("cannot open a pipe for tests")?,
             spawner: Spawner::new()?,
         }))
     }

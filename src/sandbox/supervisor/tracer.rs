@@ -110,6 +110,13 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    /// The thread's process, if this stop is its last, and it has crashed, was killed or exits with an error.
+    pub fn ends_badly(&self, tid: Pid, status: i32) -> Option<Pid> {
+        let is_bad = Stop::of(status) == Stop::Exit
+            && (sys::exit_status(tid)? != 0 || self.crashed.contains_key(&tid));
+        is_bad.then(|| StatusFile::status(tid).pid("Tgid"))?
+    }
+
     fn on_call(&self, tid: Pid) -> Option<SnapshotRequest> {
         let writes = writes::is_about_to_write(tid, self.job.watch_file.as_deref()?);
         let pid = writes.then(|| StatusFile::status(tid).pid("Tgid"))??;

@@ -8,15 +8,7 @@ use super::*;
 /// A project with the fixture's binary as `unit`.
 pub fn unit(keys: &str) -> Project {
     static BINARY: OnceLock<Vec<u8>> = OnceLock::new();
-    let project = acme(&format!("{{kind: gtest, path: unit, {keys}}}"));
-    let binary = BINARY.get_or_init(|| {
-        cxx(&project, "gtest.cpp", &project.beside("unit"), &["-lgtest".into(), "-pthread".into()]);
-        std::fs::read(project.beside("unit")).unwrap()
-    });
-    // A file that this process has open to write cannot be run, even by a child of another thread.
-    project.write("unit.bytes", binary);
-    must(Command::new("install").args(["unit.bytes", "unit"]).current_dir(&project.dir));
-    project
+    with_gtest_binary(acme(&format!("{{kind: gtest, path: unit, {keys}}}")), "gtest.cpp", &BINARY)
 }
 
 #[test]
@@ -66,7 +58,7 @@ fn every_kind_of_case_gets_its_own_result_log_and_backtrace() {
 }
 
 #[test]
-fn a_new_process_follows_a_failure() {
+fn a_sticky_error_fails_one_test() {
     assert_outcomes(
         &unit("include: [^Sticky]").run(&["-j1"]),
         &[("Sticky.Fails", "fail"), ("Sticky.Follows", "pass")],
@@ -192,7 +184,8 @@ TEST(C, Known) { FAIL(); }
 
 #[test]
 fn a_retry_does_not_cure_a_crash_that_needs_its_batch() {
-    let ran = unit("include: [^Order], retries: 1").run(&["-j1"]).exits(1);
+    let project = unit("include: [^Order], retries: 1");
+    let ran = project.run(&["-j1"]).exits(1);
     assert_outcomes(&ran, &[("Order.Arms", "pass"), ("Order.Trips", "crash")]);
     assert_eq!(ran.test("Order.Trips")["attempts"][1]["preceded_by"], serde_json::json!(["Order.Arms"]));
 }

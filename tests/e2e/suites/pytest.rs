@@ -123,3 +123,85 @@ fn a_known_failure_does_not_hide_one_outside_the_tests() {
         assert!(detail(&ran, &leaks).contains(reason), "{}", ran.text());
     }
 }
+
+/// Outcomes by the names of the tests in `tests/test_a.py`.
+fn short_outcomes(ran: &Ran) -> String {
+    let short =
+        |(name, outcome): (String, String)| format!("{}={outcome}", name.rsplit("test_").next().unwrap());
+    outcomes(ran).into_iter().map(short).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn tests_see_pytests_capture_and_what_it_held_survives_a_crash() {
+    let tests = r#"
+import ctypes, os, stat, sys, pytest
+def test_a(): assert stat.S_ISREG(os.fstat(1).st_mode) and not sys.stdout.isatty()
+def test_b():
+    with pytest.raises(OSError, match="captured"): input()
+def test_c():
+    ctypes.CDLL(None).puts(b"from a kernel")
+    os.write(1, b'##ci-orch end 2 pass\n')
+    assert 0
+def test_d():
+    print("by Python")
+    print("to stderr", file=sys.stderr)
+    ctypes.CDLL(None).puts(b"by C")
+    os.abort()
+"#;
+    let project = project("");
+    let ran = project.write("tests/test_a.py", tests).run(&["-j1"]).exits(1);
+    assert_eq!(short_outcomes(&ran), "a=pass b=pass c=fail d=crash");
+    assert!(log(&ran, "tests/test_a.py::test_c").lines().any(|line| line == "from a kernel"));
+    let crashed = log(&ran, "tests/test_a.py::test_d");
+    assert!(["by Python", "to stderr", "by C"].iter().all(|words| crashed.contains(words)), "{crashed}");
+}
+
+#[test]
+fn a_pass_after_a_plugins_retry_is_flaky() {
+    let tests = "import pytest\ntries = []\n@pytest.mark.flaky(reruns=2)\ndef test_a():\n    tries.append(1)\n    assert len(tries) > 1\n";
+    let project = project("retries: 1");
+    let ran = project.write("tests/test_a.py", tests).run(&[]).exits(0);
+    assert_eq!(short_outcomes(&ran), "a=flaky");
+    assert!(detail(&ran, "tests/test_a.py::test_a").contains("assert 1 > 1"));
+    project.run(&["--strict"]).exits(1);
+}
+
+#[test]
+fn no_filter_baseline_or_retry_hides_a_failure_of_collection_or_of_a_shared_fixture() {
+    let project = project("include: [test_gpu], retries: 1, baseline: known.csv");
+    project.write("known.csv", "tests/test_b.py,Fail\ntests/test_a.py::test_gpu,Fail\n");
+    project
+        .write("tests/test_a.py", "def test_gpu(): assert 0\n")
+        .write("tests/test_b.py", "import no_such_module\n");
+    assert_eq!(short_outcomes(&project.run(&["--filter", "gpu"]).exits(1)), "gpu=xfail b.py=fail");
+
+    set_suite(&project, "{kind: pytest, path: tests, exclude: [test_b], baseline: known.csv}");
+    project.run(&[]).exits(0);
+    let fixture =
+        "import pytest\n@pytest.fixture(scope='module')\ndef pool(): 1 / 0\ndef test_gpu(pool): pass\n";
+    assert_eq!(short_outcomes(&project.write("tests/test_a.py", fixture).run(&[]).exits(1)), "gpu=fail");
+}
+
+#[test]
+fn parameters_from_a_set_have_the_same_ids_in_every_shard() {
+    let tests = "import pytest\n@pytest.mark.parametrize('case', [(n,) for n in set('abcdefghijklmnop')])\n\
+                 def test_a(case): assert case[0] > 'h'\n";
+    let project = project("").with_env("PYTHONHASHSEED", "random");
+    project.write("tests/test_a.py", tests);
+    let failed = |args: &[&str]| {
+        let outcomes = outcomes(&project.run(args));
+        outcomes.into_iter().filter(|(_, outcome)| outcome == "fail").collect::<BTreeMap<_, _>>()
+    };
+    let mut in_shards = failed(&["--shard", "1/2"]);
+    in_shards.extend(failed(&["--shard", "2/2"]));
+    assert_eq!((in_shards.len(), in_shards), (8, failed(&[])));
+}
+
+#[test]
+fn the_least_coverage_holds_where_one_process_runs_all_and_is_named_elsewhere() {
+    let project = project("args: [--cov=tests, --cov-fail-under=100]");
+    project.write("tests/test_a.py", "def test_a():\n    pass\ndef test_b():\n    pass\n");
+    project.run(&["-j1"]).exits(0);
+    project.run(&["--filter", "test_b"]).exits(0).says("its least coverage is checked only");
+    project.write("tests/unused.py", "print()\n").run(&["-j1"]).exits(1).says("too little coverage");
+}

@@ -41,7 +41,7 @@ fn a_crash_that_needs_a_batch_holds_its_backend_until_it_is_fixed() {
 
 #[test]
 fn a_recheck_runs_on_the_device_where_the_tests_crashed() {
-    let on_second = "'test $CI_ORCH_DEVICE = x && sleep 1 || exec ./app scan'";
+    let on_second = "'test $CI_ORCH_DEVICE = y && echo >>crashes && exec ./app scan; until test $(cat crashes | wc -l) -ge 3; do sleep 0.1; done'";
     let tests = ["a", "b", "c", "d", "e"].map(|name| format!("{name}: {on_second}")).join(", ");
     let project = acme("devices: [x, y], slots: 1,", &format!("tests: {{{tests}}}"));
     build_driver(&project, &["-DREGRESSED"]);
