@@ -21,6 +21,8 @@ sys.path.append(str(DIFFERENTIAL))
 
 from frameworks import ctest, pytest
 
+SHOWN = 50
+
 Outcomes = list[tuple[str, str]]
 # The framework's own runner, the keys that give ci-orch the same tests, and a reader of what the first said.
 Setup = tuple[Runner, dict[str, object], Callable[[], Outcomes]]
@@ -115,7 +117,7 @@ def compare(options: argparse.Namespace, bench: Bench) -> bool:
     figures = race([own, ours], options.rounds)
 
     found = sorted({line for pair in zip(*rounds.values()) for line in differences(*pair)})
-    for line in found:
+    for line in found[:SHOWN]:
         print(line)
     for name, one in figures.items():
         totals = collections.Counter(outcome for _, outcome in rounds[name][-1])

@@ -27,7 +27,8 @@ DIFFERENCES = [
     Difference(Trait.CRASH_IS_EXPECTED, ANY, {"crash"}, "A program crashes under `XFAIL`"),
     Difference(Trait.MUST_FAIL, "pass", {"xfail"}, "`WILL_FAIL`"),
     Difference(Trait.MUST_FAIL, "fail", {"xpass"}, "`[!shouldfail]`"),
-    Difference(Trait.RETRIED, "pass", {"flaky"}, "`flaky`"),
+    Difference(Trait.RETRIED, "pass", {"flaky"}, "`--repeat`, `--stop-on-failure`"),
+    Difference(Trait.HOOK, "nothing", {"pass"}, "with the result `(set-up)`"),
 ]
 
 
@@ -57,7 +58,8 @@ def disagreements(project: Project, own: Verdicts, ours: Verdicts, baseline: lis
             {"xfail"} if name in baseline else allowed(project, name, outcome)
         )
     for name, outcome in ours.tests:
-        got.setdefault(key(name), []).append(outcome)
+        if key(name) in said or outcome not in allowed(project, name, "nothing"):
+            got.setdefault(key(name), []).append(outcome)
 
     found = []
     for name in sorted(expected.keys() | got.keys()):

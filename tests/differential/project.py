@@ -27,6 +27,7 @@ class Trait(enum.Enum):
     CRASH_IS_EXPECTED = enum.auto()
     MUST_FAIL = enum.auto()
     RETRIED = enum.auto()
+    HOOK = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Project:
     # The suite's keys in the matrix.
     path: str = ""
     args: list[str] = field(default_factory=list)
+    retries: int = 0
     traits: dict[str, set[Trait]] = field(default_factory=dict)
     traits_of_all: set[Trait] = field(default_factory=set)
     # Starts of names that do not tell their tests apart. Such tests are compared as a group.

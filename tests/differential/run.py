@@ -48,7 +48,7 @@ def choose_baseline(project: Project, own: Verdicts) -> list[str]:
 
 def run_ci_orch(binary: Path, kind: str, project: Project, baseline: list[str]) -> Verdicts:
     suite: dict[str, object] = {"kind": kind, "path": project.path, "args": project.args, "timeout": "2m"}
-    suite |= {"batch": project.chance(0.9), "retries": int(project.chance(0.2))}
+    suite |= {"batch": project.chance(0.9), "retries": max(project.retries, int(project.chance(0.2)))}
     flags = ["-j", str(project.random.randint(1, 4))]
     selection = project.selection
     if selection.word and not selection.in_args:

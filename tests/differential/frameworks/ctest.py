@@ -156,7 +156,7 @@ def generate(project: Project) -> None:
             add_test(project, project.random.choice([".", "one", "two"]), name, recipe, words, extra)
             words["PREVIOUS"] = name
             if recipe.trait == Trait.RETRIED:
-                options["--repeat"] = "until-pass:2"
+                options["--repeat"], project.retries = "until-pass:2", 1
             if "RESOURCE_GROUPS" in recipe.properties:
                 options["--resource-spec-file"] = str(project.dir / "resources.json")
     project.args += [word for option in options.items() for word in option]
@@ -176,6 +176,7 @@ def generate(project: Project) -> None:
             "build/CTestCustom.cmake", f"set(CTEST_CUSTOM_PRE_TEST {quoted(str(project.dir / 'prepare'))})"
         )
         add_test(project, ".", f"prepared-{project.word()}", Recipe("has-file @"), words)
+        project.note("(set-up)", Trait.HOOK)
     if project.chance(0.1):
         project.write("build/CTestCustom.cmake", "set(CTEST_CUSTOM_TESTS_IGNORE ignored)")
         add_test(project, ".", "ignored", Recipe("fail"), words)
