@@ -64,6 +64,9 @@ impl Environment {
         if let Some(path) = library_path(backend, installed, caller) {
             set.insert("LD_LIBRARY_PATH".into(), path);
         }
+        if let Some(path) = installed.search_path(set.get("PATH").or(caller.get("PATH"))) {
+            set.insert("PATH".into(), path);
+        }
 
         Ok(Self {
             kind: backend.kind,

@@ -43,7 +43,7 @@ enum PinsAction {
     Lock {
         /// The pins to lock [default: all that a backend uses]
         names: Vec<String>,
-        /// Download again, and accept a file that has changed
+        /// Download again, and accept a file that has changed; solve dependencies anew
         #[arg(long)]
         update: bool,
     },
@@ -162,7 +162,11 @@ impl PinsCommand<'_> {
             }
             rewrite(pins_file, |text| with_checksum(text, &pin.name, &checksum))
                 .with_context(|| format!("cannot change {}", shown(pins_file)))?;
-            Ok(format!("{} its sha256", if pin.sha256.is_some() { "replaced" } else { "added" }))
+            let verb = if pin.sha256.is_some() { "replaced" } else { "added" };
+            Ok(match checksum.files() {
+                packages @ 2.. if pin.dependencies => format!("{verb} the sha256 of its {packages} packages"),
+                _ => format!("{verb} its sha256"),
+            })
         };
         let results: Vec<_> = chosen.map(|pin| (&*pin.name, lock(pin))).collect();
         if results.is_empty() {

@@ -1,5 +1,6 @@
 //! The pin file, `dependencies.json`: which version of each runtime to use, and where it comes from.
 
+mod closure;
 mod entry;
 mod file;
 mod requirement;
@@ -9,6 +10,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::closure::{Ecosystem, PackageFile};
 pub use self::entry::{Checksum, Pin, Source};
 pub use self::file::{MAX_FILE_BYTES, with_checksum};
 pub use self::requirement::satisfies;

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
@@ -25,44 +26,48 @@ const MAX_UNPACKED: u64 = 64 << 30;
 const MAX_HEADER: u64 = MIB;
 const MAX_XZ_MEMORY_KIB: u32 = 1 << 20;
 
-impl Installer<'_> {
-    /// The files that `archive` adds to `prefix`. Their content goes into `scratch`.
-    pub(super) fn unpack(&self, pin: &Pin, archive: &Path, scratch: &Path, prefix: &Path) -> Result<Tree> {
-        let mut file = File::open(archive)?;
-        let size = file.metadata()?.len();
-        let usual = size.saturating_mul(MAX_RATIO).clamp(ALWAYS_ALLOWED, MAX_UNPACKED);
-        let mut reader = Unpacker {
-            installer: self,
-            bar: self.bar(format!("unpacking {}", pin.label())),
-            scratch,
-            limit: pin.max_unpacked_mib.map_or(usual, |mib| mib.saturating_mul(MIB)),
-            bytes: 0,
-            entries: 0,
-            tree: Tree::default(),
+/// How many archives may lie one within another.
+const MAX_NESTING: usize = 3;
+const PACKED_ENDINGS: [&str; 10] =
+    [".deb", ".conda", ".whl", ".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.zst", ".tar.bz2"];
+
+/// The unpacking of one pin's archives, which several threads may share.
+pub struct Unpacking<'a> {
+    installer: &'a Installer<'a>,
+    pin: &'a Pin,
+    /// Where the files' content goes.
+    scratch: &'a Path,
+    prefix: &'a Path,
+    exclude: Vec<Glob>,
+    bar: TransferBar<'a>,
+    bytes: AtomicU64,
+}
+
+impl<'a> Unpacking<'a> {
+    pub fn new(
+        installer: &'a Installer<'a>,
+        pin: &'a Pin,
+        scratch: &'a Path,
+        prefix: &'a Path,
+    ) -> Result<Self> {
+        let glob = |glob: &String| {
+            Glob::parse(glob.replace("{version}", &pin.shown_version()).trim_end_matches('/'))
         };
-        let head = head_of(&mut file)?;
-        let is_deb = head.starts_with(b"!<arch>\n");
-        match &head[..] {
-            [b'P', b'K', ..] => reader.zip(file)?,
-            _ if is_deb => reader.deb(Cursor::new(head).chain(file))?,
-            _ => reader.tar(&mut Cursor::new(head).chain(file))?,
-        }
-        let tree = reader.tree;
-        ensure!(!tree.0.is_empty(), "it holds no files");
-        let tree = match pin.strip {
-            Some(folders) => tree.stripped(folders)?,
-            None if is_deb => tree,
-            None if tree.has("info/index.json") => conda::placed(tree, prefix)?,
-            None if tree.0.keys().any(|path| is_wheel_mark(path)) => tree.without_wheel_data()?,
-            None => tree.unwrapped()?,
-        };
-        let exclude = pin
-            .exclude
-            .iter()
-            .map(|glob| Glob::parse(glob.replace("{version}", &pin.shown_version()).trim_end_matches('/')));
-        tree.without(&exclude.collect::<Result<Vec<_>, _>>().map_err(anyhow::Error::msg)?)
-            .with_links_confined()
+        let exclude = pin.exclude.iter().map(glob).collect::<Result<_, _>>().map_err(anyhow::Error::msg)?;
+        let bar = installer.bar(format!("unpacking {}", pin.label()));
+        Ok(Self { installer, pin, scratch, prefix, exclude, bar, bytes: AtomicU64::new(0) })
     }
+
+    /// The files that `archive` adds to the prefix.
+    pub fn unpack(&self, archive: &Path) -> Result<Tree> {
+        let usual = archive.metadata()?.len().saturating_mul(MAX_RATIO).clamp(ALWAYS_ALLOWED, MAX_UNPACKED);
+        let limit = self.pin.max_unpacked_mib.map_or(usual, |mib| mib.saturating_mul(MIB));
+        Unpacker { job: self, limit, bytes: 0, entries: 0, tree: Tree::default() }.laid_out(archive, 1)
+    }
+}
+
+pub fn is_packed(path: &Path) -> bool {
+    PACKED_ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
 }
 
 fn is_wheel_mark(path: &Path) -> bool {
@@ -112,10 +117,9 @@ impl<R: Read> Read for LimitedReader<'_, R> {
     }
 }
 
+/// Reads one archive and those within it, which all count against its limits.
 struct Unpacker<'a> {
-    installer: &'a Installer<'a>,
-    bar: TransferBar<'a>,
-    scratch: &'a Path,
+    job: &'a Unpacking<'a>,
     limit: u64,
     bytes: u64,
     entries: usize,
@@ -123,10 +127,52 @@ struct Unpacker<'a> {
 }
 
 impl Unpacker<'_> {
+    fn laid_out(&mut self, archive: &Path, depth: usize) -> Result<Tree> {
+        let Unpacking { pin, prefix, exclude, .. } = self.job;
+        let mut file = File::open(archive)?;
+        let head = head_of(&mut file)?;
+        let is_deb = head.starts_with(b"!<arch>\n");
+        match &head[..] {
+            [b'P', b'K', ..] => self.zip(file)?,
+            _ if is_deb => self.deb(Cursor::new(head).chain(file))?,
+            _ => self.tar(&mut Cursor::new(head).chain(file))?,
+        }
+        let tree = std::mem::take(&mut self.tree);
+        // A package may be there only to need others.
+        ensure!(!tree.0.is_empty() || pin.dependencies || depth > 1, "it holds no files");
+        let tree = match pin.strip {
+            Some(folders) => tree.stripped(folders)?,
+            None if is_deb => tree,
+            None if tree.has("info/index.json") => conda::placed(tree, prefix)?,
+            None if tree.0.keys().any(|path| is_wheel_mark(path)) => tree.without_wheel_data()?,
+            None if tree.has_layout() => tree.unwrapped()?,
+            None => self.with_inner_archives(tree.unwrapped()?.without(exclude), depth)?,
+        };
+        tree.without(exclude).with_links_confined()
+    }
+
+    /// Replaces each archive in `tree` by what it holds, laid out as if it had been pinned itself.
+    fn with_inner_archives(&mut self, mut tree: Tree, depth: usize) -> Result<Tree> {
+        let inner = tree.files().filter(|(name, _)| is_packed(name));
+        let inner: Vec<(PathBuf, PathBuf)> =
+            inner.map(|(name, blob)| (name.clone(), blob.path.clone())).collect();
+        for (name, path) in inner {
+            ensure!(
+                depth < MAX_NESTING,
+                "{name:?} is past the limit of {MAX_NESTING} archives, one within another"
+            );
+            tree.0.remove(&name);
+            self.laid_out(&path, depth + 1).and_then(|files| tree.merge_package(files)).with_context(
+                || format!("in {name:?} (`exclude` leaves it out, and `\"strip\": 0` leaves it packed)"),
+            )?;
+        }
+        Ok(tree)
+    }
+
     /// Counts an entry by its stated size, before any of it is written.
     fn admit(&mut self, size: u64) -> Result<()> {
-        self.installer.cancel.check()?;
-        self.bar.show(self.bytes, None);
+        self.job.installer.cancel.check()?;
+        self.job.bar.show(self.job.bytes.fetch_add(size, Ordering::Relaxed), None);
         self.entries += 1;
         self.bytes = self.bytes.saturating_add(size);
         ensure!(
@@ -142,7 +188,7 @@ impl Unpacker<'_> {
     }
 
     fn file(&mut self, name: &str, content: &mut dyn Read, size: u64, mode: u32) -> Result<TreeNode> {
-        let (mut file, path) = tempfile::NamedTempFile::new_in(self.scratch)?.keep()?;
+        let (mut file, path) = tempfile::NamedTempFile::new_in(self.job.scratch)?.keep()?;
         let (sha256, length) =
             copy_hashing(&mut content.take(size + 1), &mut file).with_context(|| format!("at {name:?}"))?;
         ensure!(length == size, "{name:?} is not of its stated size; the archive is damaged or cut short");

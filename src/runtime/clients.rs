@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::installer::Installer;
 use crate::model::secrets::Secrets;
@@ -14,6 +15,8 @@ use crate::sys::{run_helper_until, which};
 
 /// Enough for gigabytes on a slow line.
 const TIME_LIMIT: Duration = Duration::from_secs(6 * 3600);
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Installer<'_> {
     pub(super) fn pip(&self, package: &str, version: &str, work: &Path, what: &str) -> Result<PathBuf> {
@@ -46,9 +49,7 @@ impl Installer<'_> {
         work: &Path,
         what: &str,
     ) -> Result<PathBuf> {
-        let mut apt = self.client(&["apt-get"]).context(
-            "`deb` needs apt-get, which is not on PATH; on other systems give the package's `url`",
-        )?;
+        let mut apt = self.apt_client()?;
         let spec = version.map_or_else(|| package.to_owned(), |version| format!("{package}={version}"));
         self.run(apt.args(["download", "-qq", &spec]).current_dir(work), work, what).with_context(|| {
             format!("apt-get cannot download {spec} (after `apt-get update`, `apt-cache madison {package}` lists its versions)")
@@ -63,19 +64,28 @@ impl Installer<'_> {
         work: &Path,
         what: &str,
     ) -> Result<PathBuf> {
-        let mut conda = self.client(&["micromamba", "mamba", "conda"]).context(
-            "`conda` needs micromamba, mamba or conda on PATH; install one, or give the package's `url`",
-        )?;
-        let spec = match version {
-            Some(with_build) if with_build.contains('=') => format!("{package}={with_build}"),
-            Some(version) => format!("{package}=={version}"),
-            None => package.to_owned(),
-        };
+        let (mut conda, spec) = (self.conda_client(&work.join("pkgs"))?, conda_spec(package, version));
         conda.args(["create", "--download-only", "--no-deps", "--yes", "--quiet", "--prefix"]);
-        conda.arg(work.join("env")).arg(&spec).env("CONDA_PKGS_DIRS", work.join("pkgs"));
+        conda.arg(work.join("env")).arg(&spec);
         self.run(&mut conda, work, what).with_context(|| format!("conda cannot download {spec}"))?;
         let name = package.rsplit(':').next().unwrap_or(package);
         downloaded(work, &format!("{name}-"), &[".conda", ".tar.bz2"])
+    }
+
+    pub(super) fn apt_client(&self) -> Result<Command> {
+        self.client(&["apt-get"])
+            .context("`deb` needs apt-get, which is not on PATH; on other systems give the package's `url`")
+    }
+
+    /// `packages` becomes its package cache.
+    pub(super) fn conda_client(&self, packages: &Path) -> Result<Command> {
+        let mut conda = self.client(&["micromamba", "mamba", "conda"]).context(
+            "`conda` needs micromamba, mamba or conda on PATH; install one, or give the package's `url`",
+        )?;
+        // Else every scratch folder would stay in the user's list of environments.
+        conda.env("CONDA_PKGS_DIRS", packages).env("CONDA_REGISTER_ENVS", "false");
+        conda.env("MAMBA_REGISTER_ENVS", "false");
+        Ok(conda)
     }
 
     /// The first of these programs that is on `PATH`.
@@ -85,32 +95,74 @@ impl Installer<'_> {
         Some(command)
     }
 
-    /// An error holds the client's last words.
     fn run(&self, client: &mut Command, work: &Path, what: &str) -> Result<()> {
-        let (bar, start) = (self.bar(format!("downloading {what}")), Instant::now());
+        self.succeed(client, work, &self.watch(format!("downloading {what}"), work)).map(drop)
+    }
+
+    /// Shows, when it is called, how much a client has downloaded into `folder`.
+    pub(super) fn watch(&self, what: String, folder: &Path) -> impl Fn() + Sync {
+        let (bar, folder, shown) = (self.waiting(what), folder.to_owned(), Mutex::new(Instant::now()));
+        move || {
+            if let Some(mut shown) = shown.try_lock().ok().filter(|at| at.elapsed() > PROGRESS_INTERVAL) {
+                bar.show(files_in(&folder).flat_map(fs::metadata).map(|meta| meta.len()).sum(), None);
+                *shown = Instant::now();
+            }
+        }
+    }
+
+    /// Runs a client to its end, calling `tick` meanwhile. Its temporary files go into `work`.
+    pub(super) fn output(&self, client: &mut Command, work: &Path, tick: &dyn Fn()) -> Result<Output> {
+        let start = Instant::now();
         let stop = || {
-            // With its temporary files here too, this folder's size is its progress.
-            bar.show(files_in(work).flat_map(fs::metadata).map(|meta| meta.len()).max().unwrap_or(0), None);
+            tick();
             self.cancel.signal().is_some() || start.elapsed() > TIME_LIMIT
         };
         let output = run_helper_until(client.env("TMPDIR", work), stop)
             .with_context(|| format!("cannot start {:?}", client.get_program()))?;
         self.cancel.check()?;
-        let Output { status, stdout, stderr } =
-            output.with_context(|| format!("it did not end within {}", span(TIME_LIMIT)))?;
-        if status.success() {
-            return Ok(());
-        }
-        let log = Secrets::from_env(self.env).mask_bytes([stdout, stderr].join(&b'\n'));
-        let log = String::from_utf8_lossy(&log);
-        let lines: Vec<&str> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        output.with_context(|| format!("it did not end within {}", span(TIME_LIMIT)))
+    }
+
+    /// What the client printed. An error holds its last words.
+    pub(super) fn succeed(&self, client: &mut Command, work: &Path, tick: &dyn Fn()) -> Result<Vec<u8>> {
+        let output = self.output(client, work, tick)?;
+        ensure!(output.status.success(), "{} ({})", self.last_words(&output), output.status);
+        Ok(output.stdout)
+    }
+
+    pub(super) fn last_words(&self, Output { stdout, stderr, .. }: &Output) -> String {
+        let log = self.masked(&String::from_utf8_lossy(&[&stdout[..], stderr].join(&b'\n')));
+        // apt says these whether or not anything is wrong.
+        let is_chatter = |line: &str| {
+            ["W: Download is performed unsandboxed", "Reading ", "Building dependency"]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        let lines: Vec<&str> =
+            log.lines().map(str::trim).filter(|it| !it.is_empty() && !is_chatter(it)).collect();
         let last = lines[lines.len().saturating_sub(3)..].iter().map(|line| line.chars().take(600).collect());
-        bail!("{} ({status})", last.collect::<Vec<String>>().join("; "))
+        last.collect::<Vec<String>>().join("; ")
+    }
+
+    pub(super) fn masked(&self, text: &str) -> String {
+        Secrets::from_env(self.env).mask(text).into_owned()
     }
 }
 
-fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = walkdir::WalkDir::new(folder).max_depth(8).into_iter().flatten();
+pub fn conda_spec(package: &str, version: Option<&str>) -> String {
+    match version {
+        Some(with_build) if with_build.contains('=') => format!("{package}={with_build}"),
+        Some(version) => format!("{package}=={version}"),
+        None => package.to_owned(),
+    }
+}
+
+/// The files below `folder`, but for those that conda has unpacked.
+pub fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_unpacked = |path: &Path| path.join("info/index.json").exists();
+    let entries = walkdir::WalkDir::new(folder).max_depth(24).into_iter();
+    let entries =
+        entries.filter_entry(move |it| !(it.file_type().is_dir() && is_unpacked(it.path()))).flatten();
     entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path())
 }
 

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use regex::bytes::{Captures, NoExpand, Regex};
 use serde::Deserialize;
 
-use super::manifest::sha256_of;
 use super::tree::{Tree, TreeNode};
 
 #[derive(Deserialize)]
@@ -36,10 +35,7 @@ pub fn placed(mut tree: Tree, prefix: &Path) -> Result<Tree> {
             };
             let binary = file.file_mode.as_deref() == Some("binary");
             let content = replace(&fs::read(&blob.path)?, old, prefix.as_os_str().as_bytes(), binary)?;
-            // A new file, since a hard link may share the old one.
-            blob.path.as_mut_os_string().push(format!("-{}", fastrand::u64(..)));
-            fs::write(&blob.path, content)?;
-            blob.sha256 = sha256_of(&blob.path)?;
+            *blob = blob.with_content(&content)?;
         }
     }
     tree.rearranged(|path| (!path.starts_with("info")).then(|| path.to_owned()))

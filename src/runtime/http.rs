@@ -53,6 +53,8 @@ pub struct Downloader<'a> {
     installer: &'a Installer<'a>,
     client: Client,
     runner: RequestRunner,
+    /// Sent with downloads. A redirect to another server drops it.
+    token: Option<String>,
 }
 
 /// A URL without its login and query, which may be secret.
@@ -88,7 +90,11 @@ impl<'a> Downloader<'a> {
             .read_timeout(STALL_TIMEOUT)
             .build()
             .context("cannot set up downloads; install ca-certificates, or set SSL_CERT_FILE")?;
-        Ok(Self { installer, client, runner: RequestRunner::new(installer.cancel)? })
+        Ok(Self { installer, client, runner: RequestRunner::new(installer.cancel)?, token: None })
+    }
+
+    pub fn with_token(self, token: Option<String>) -> Self {
+        Self { token, ..self }
     }
 
     fn wait<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
@@ -175,7 +181,7 @@ impl<'a> Downloader<'a> {
         let cache = &self.installer.cache;
         let mut file = File::options().append(true).open(cache.path(PARTIAL, key))?;
         let mut done = file.metadata()?.len();
-        let mut request = self.client.get(url);
+        let mut request = self.token.iter().fold(self.client.get(url), RequestBuilder::bearer_auth);
         if done > 0 {
             request = request.header(RANGE, format!("bytes={done}-"));
             request = remote.validator.iter().fold(request, |request, value| request.header(IF_RANGE, value));

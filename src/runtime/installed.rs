@@ -1,5 +1,6 @@
 //! Where a backend's pins lie on this host.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 /// Where packages keep their shared libraries, below a prefix or root.
@@ -14,7 +15,13 @@ const LIBRARY_FOLDERS: &[&str] = &[
     "usr/lib",
     "usr/lib/x86_64-linux-gnu",
     "usr/lib/aarch64-linux-gnu",
+    "lib/x86_64-linux-gnu",
+    "lib/aarch64-linux-gnu",
 ];
+
+const PROGRAM_FOLDERS: [&str; 3] = ["bin", "usr/local/bin", "usr/bin"];
+/// What is searched where `PATH` is unset.
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Clone, Debug, Default)]
 pub struct InstalledRuntime {
@@ -30,6 +37,16 @@ pub struct InstalledRuntime {
 impl InstalledRuntime {
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         std::iter::once(&self.prefix).chain(&self.roots).filter(|folder| folder.is_absolute())
+    }
+
+    /// `PATH` with the pins' programs before `rest`. `None` where they bring none.
+    pub fn search_path(&self, rest: Option<&String>) -> Option<String> {
+        let all = self.folders().flat_map(|top| PROGRAM_FOLDERS.map(|folder| top.join(folder)));
+        let mut seen = BTreeSet::new();
+        let own = all.filter(|folder| folder.is_dir() && seen.insert(folder.clone()));
+        let own: Vec<_> = own.map(|folder| folder.display().to_string()).collect();
+        let rest = rest.map(String::as_str).filter(|it| !it.is_empty()).unwrap_or(USUAL_PATH);
+        (!own.is_empty()).then(|| format!("{}:{rest}", own.join(":")))
     }
 
     /// The folders that belong on the library path.

@@ -51,6 +51,13 @@ impl<'a> Installer<'a> {
     pub(super) fn bar(&self, what: String) -> TransferBar<'a> {
         TransferBar { what, observer: self.observer }
     }
+
+    /// A bar for work whose progress cannot be seen.
+    pub(super) fn waiting(&self, what: String) -> TransferBar<'a> {
+        let bar = self.bar(what);
+        bar.show(0, None);
+        bar
+    }
 }
 
 /// A progress bar, which ends when it is dropped.

@@ -11,12 +11,12 @@ use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
 use super::cache::{PREFIXES, WHOLE_CACHE};
-use super::host;
 use super::installed::InstalledRuntime;
 use super::installer::Installer;
 use super::manifest::{Depth, FileStamp, Manifest, ManifestEntry, sha256_of};
 use super::sources::{PackedPin, SourceRecord};
 use super::tree::{Blob, Tree, TreeNode, enclosed};
+use super::{debian, host, parallel};
 use crate::config::pins::{Pins, Source};
 use crate::model::text::short_hash;
 use crate::sys::LockMode;
@@ -33,7 +33,8 @@ impl Recipe<'_> {
     pub fn key(&self, records: &[SourceRecord]) -> String {
         let packed = self.packed.iter().zip(records).map(|(PackedPin { pin, .. }, record)| {
             let digests: Vec<_> = record.archives.iter().map(|archive| &archive.sha256).collect();
-            serde_json::json!([digests, pin.exclude, pin.strip]).to_string()
+            let closure = if pin.dependencies { pin.package().rsplit("::").next() } else { None };
+            serde_json::json!([digests, pin.exclude, pin.strip]).to_string() + closure.unwrap_or_default()
         });
         let roots = self.roots.iter().map(|root| host::state_of(root));
         short_hash(packed.chain(roots).chain([serde_json::json!(Vec::from_iter(self.files)).to_string()]))
@@ -90,7 +91,7 @@ impl Installer<'_> {
         let _unpruned = self.lock(WHOLE_CACHE, LockMode::Shared, "prunes the cache").ok();
         let record =
             |it| self.known(it).map_or_else(|| self.fetch(it), Ok).with_context(|| cannot_install(it));
-        let key = recipe.key(&recipe.packed.iter().map(record).collect::<Result<Vec<_>>>()?);
+        let key = recipe.key(&parallel::try_map(&recipe.packed, parallel::DOWNLOADS, record)?);
         let lease = self.lock(&lease_name(&key), LockMode::Shared, "prunes the cache").ok();
         if let Some(lease) = &lease {
             let _ = lease.set_modified(SystemTime::now());
@@ -110,6 +111,7 @@ impl Installer<'_> {
             }
         }
         let prefix = self.cache.path(PREFIXES, &key);
+        debian::link_aliases(&prefix).with_context(|| format!("cannot install {}", recipe.label()))?;
         tracing::debug!("using the prefix {}, of [{}]", prefix.display(), recipe.label());
         Ok((prefix, lease))
     }
@@ -118,10 +120,15 @@ impl Installer<'_> {
         let (work, prefix) = (self.cache.scratch()?, self.cache.area(PREFIXES)?.join(key));
         tracing::debug!("installing [{}] into {}", recipe.label(), prefix.display());
         let (mut tree, mut archives) = (Tree::default(), Vec::new());
-        for packed in &recipe.packed {
-            let record = self.fetch(packed).with_context(|| cannot_install(packed))?;
+        let fetch = |packed| self.fetch(packed).with_context(|| cannot_install(packed));
+        let records = parallel::try_map(&recipe.packed, parallel::DOWNLOADS, fetch)?;
+        for (packed, record) in recipe.packed.iter().zip(records) {
             self.unpack_all(packed, &record, work.path(), &prefix)
-                .and_then(|files| tree.merge(files))
+                .and_then(
+                    |files| {
+                        if packed.pin.dependencies { tree.merge_package(files) } else { tree.merge(files) }
+                    },
+                )
                 .with_context(|| cannot_install(packed))?;
             archives.extend(record.archives.into_iter().map(|archive| archive.sha256));
         }

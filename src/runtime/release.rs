@@ -1,4 +1,4 @@
-//! Finds the assets of a GitHub release.
+//! Finds the assets of a GitHub release, and the token for an Actions artifact.
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -68,6 +68,23 @@ impl ReleaseApi {
             .with_context(|| format!("the reply for release `{tag}` is not GitHub's"))?;
         choose(release.assets, globs).with_context(|| format!("release `{tag}` of {repo}"))
     }
+}
+
+pub fn is_artifact(url: &str) -> bool {
+    let parts: Vec<&str> = url.split('/').collect();
+    matches!(parts[..], [.., "repos", _, _, "actions", "artifacts", _, "zip"])
+}
+
+/// The token goes only to the API that it was given for. GitHub gives no artifact without one.
+pub fn artifact_token(url: &str, env: &Env) -> Result<Option<String>> {
+    let var = |name: &str| env.get(name).map(|value| value.trim_end_matches('/')).filter(|it| !it.is_empty());
+    let is_at = |api: &str| url.strip_prefix(api).is_some_and(|rest| rest.starts_with("/repos/"));
+    let token = var("GITHUB_TOKEN").filter(|_| is_at(var("GITHUB_API_URL").unwrap_or(GITHUB_API)));
+    ensure!(
+        token.is_some() || !is_at(GITHUB_API),
+        "its `url` is an Actions artifact, which needs a login; set GITHUB_TOKEN, or point `url` at a copy"
+    );
+    Ok(token.map(str::to_owned))
 }
 
 fn choose(mut assets: Vec<Asset>, globs: &[String]) -> Result<Vec<Asset>> {

@@ -1,18 +1,21 @@
 //! From a pin to verified archives in the cache. Each source's hashes are remembered.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::archive::Unpacking;
 use super::cache::{ARCHIVES, SOURCES};
 use super::http::{self, Downloader};
 use super::installer::Installer;
 use super::manifest::{FileStamp, sha256_of};
-use super::release::ReleaseApi;
+use super::release::{ReleaseApi, artifact_token, is_artifact};
 use super::tree::Tree;
-use crate::config::pins::{Checksum, Pin, Source};
+use super::{debian, parallel};
+use crate::config::pins::{Checksum, Ecosystem, PackageFile, Pin, Source};
 use crate::model::text::{shell_word, short_hash};
 use crate::sys::LockMode;
 
@@ -35,9 +38,10 @@ pub struct SourceRecord {
 }
 
 impl SourceRecord {
-    pub fn checksum(&self) -> Checksum {
+    /// A closure's files are always named, since nothing else tells which they are.
+    pub fn checksum(&self, pin: &Pin) -> Checksum {
         match &self.archives[..] {
-            [only] => Checksum::One(only.sha256.clone()),
+            [only] if !pin.dependencies => Checksum::One(only.sha256.clone()),
             all => Checksum::Each(all.iter().map(|it| (it.name.clone(), it.sha256.clone())).collect()),
         }
     }
@@ -85,12 +89,30 @@ impl Installer<'_> {
             Source::Deb { package, .. } => format!("deb {package}"),
             Source::Conda { package, .. } => format!("conda {package}"),
         };
+        let place = if pin.dependencies { format!("{place} with dependencies") } else { place };
+        if let Some(file) = pin.locked_packages().iter().find(|it| it.is_foreign_to(std::env::consts::ARCH)) {
+            bail!(
+                "it is locked for {}, which this host is not; give each processor a pin of its own",
+                file.platform
+            );
+        }
         let key = short_hash([&place, pin.version.as_deref().unwrap_or_default(), std::env::consts::ARCH]);
         Ok(Some(PackedPin { pin, source, key, local }))
     }
 
     /// What the pin stands for, where that is known without fetching it.
     pub(super) fn known(&self, packed: &PackedPin<'_>) -> Option<SourceRecord> {
+        // A closure's lock says it all, so projects with different locks can share a cache that is read-only.
+        if let (true, Some(Checksum::Each(digests))) = (packed.pin.dependencies, &packed.pin.sha256) {
+            let archives =
+                digests.clone().into_iter().map(|(name, sha256)| Archive { name, sha256 }).collect();
+            return Some(SourceRecord {
+                version: packed.pin.version.clone(),
+                archives,
+                stamp: None,
+                untried: false,
+            });
+        }
         self.cache.load(SOURCES, &packed.key).filter(|record: &SourceRecord| match &packed.pin.sha256 {
             Some(checksum) => record.agrees_with(checksum),
             None => packed.stamp().is_none_or(|stamp| record.stamp == Some(stamp)),
@@ -122,7 +144,7 @@ impl Installer<'_> {
 
     fn expected(&self, packed: &PackedPin<'_>) -> Option<Checksum> {
         let remembered =
-            || self.cache.load(SOURCES, &packed.key).map(|record: SourceRecord| record.checksum());
+            || self.cache.load(SOURCES, &packed.key).map(|record: SourceRecord| record.checksum(packed.pin));
         packed.pin.sha256.clone().or_else(remembered)
     }
 
@@ -149,7 +171,8 @@ impl Installer<'_> {
             version: packed.pin.version.clone(),
             archives: Vec::new(),
             stamp,
-            untried: expected.is_none(),
+            // The index that a solver read vouches for a closure.
+            untried: expected.is_none() && !packed.pin.dependencies,
         };
         for (name, path) in &files {
             let sha256 = sha256_of(path)?;
@@ -174,13 +197,9 @@ impl Installer<'_> {
         work: &Path,
         prefix: &Path,
     ) -> Result<Tree> {
-        let mut tree = Tree::default();
-        let unpacked = record.archives.iter().try_for_each(|Archive { name, sha256 }| {
-            let files = self.unpack(packed.pin, &self.cache.path(ARCHIVES, sha256), work, prefix);
-            files.and_then(|files| tree.merge(files)).with_context(|| format!("cannot unpack {name}"))
-        });
+        let unpacked = self.unpack_each(packed.pin, &record.archives, work, prefix);
         match unpacked {
-            Ok(()) if record.untried => {
+            Ok(_) if record.untried => {
                 self.cache.save(SOURCES, &packed.key, &SourceRecord { untried: false, ..record.clone() })?
             }
             Err(_) if record.untried && self.cancel.check().is_ok() => {
@@ -188,7 +207,34 @@ impl Installer<'_> {
             }
             _ => {}
         }
-        unpacked.map(|()| tree)
+        unpacked
+    }
+
+    fn unpack_each(&self, pin: &Pin, archives: &[Archive], work: &Path, prefix: &Path) -> Result<Tree> {
+        let job = Unpacking::new(self, pin, work, prefix)?;
+        let mut archives: Vec<_> =
+            archives.iter().map(|it| (&it.name, self.cache.path(ARCHIVES, &it.sha256))).enumerate().collect();
+        // The largest first, so that no processor is left alone with it at the end.
+        archives.sort_by_cached_key(|(_, (_, path))| Reverse(fs::metadata(path).map_or(0, |it| it.len())));
+        let mut trees = parallel::try_map(&archives, parallel::processors(), |(at, (name, path))| {
+            Ok((at, name, job.unpack(path).with_context(|| format!("cannot unpack {name}"))?))
+        })?;
+        // Where two of a closure hold one file, the pinned package's wins.
+        let is_pinned = |name: &str| {
+            pin.ecosystem()
+                .and_then(|it| PackageFile::parse(it, name))
+                .is_some_and(|it| it.is(pin.package(), None))
+        };
+        trees.sort_by_key(|(at, name, _)| (is_pinned(name), **at));
+        let mut tree = Tree::default();
+        for (_, name, files) in trees {
+            let merged = if pin.dependencies { tree.merge_package(files) } else { tree.merge(files) };
+            merged.with_context(|| format!("cannot unpack {name}"))?;
+        }
+        match pin.ecosystem() {
+            Some(Ecosystem::Deb) => debian::relocated(tree, prefix),
+            _ => Ok(tree),
+        }
     }
 
     /// Sees that a hash which is about to be locked is that of an archive.
@@ -206,6 +252,9 @@ impl Installer<'_> {
         expected: Option<&Checksum>,
         work: &Path,
     ) -> Result<Vec<(String, PathBuf)>> {
+        if let Some(ecosystem) = packed.pin.ecosystem() {
+            return self.closure(packed.pin, ecosystem, expected, work);
+        }
         let what = &packed.label();
         let from_client = |path: PathBuf| Ok(vec![(last_part(&path.to_string_lossy()), path)]);
         let get = |http: &Downloader<'_>, name: String, url: &str| {
@@ -213,6 +262,13 @@ impl Installer<'_> {
             http.download(url, expected.and_then(|it| it.of(&name)), &to, &name).map(|()| (name, to))
         };
         match &packed.source {
+            Source::Http(url) if is_artifact(url) => {
+                let http = Downloader::new(self)?.with_token(artifact_token(url, self.env)?);
+                let file = get(&http, last_part(url), url);
+                Ok(vec![
+                    file.context("an Actions artifact expires, and needs a GITHUB_TOKEN that may read it")?,
+                ])
+            }
             Source::Http(url) => Ok(vec![get(&Downloader::new(self)?, last_part(url), url)?]),
             Source::Release { origin, repo, tag, assets, link } => {
                 let (http, api) = (Downloader::new(self)?, ReleaseApi::of(origin, self.env));
@@ -220,10 +276,9 @@ impl Installer<'_> {
                 if let Some(link) = link.as_ref().filter(|_| !api.is_mirror) {
                     return Ok(vec![get(&http, last_part(link), link)?]);
                 }
-                api.assets(&http, repo, tag, assets)?
-                    .into_iter()
-                    .map(|it| get(&http, it.name, &it.url))
-                    .collect()
+                parallel::try_map(&api.assets(&http, repo, tag, assets)?, parallel::DOWNLOADS, |it| {
+                    get(&Downloader::new(self)?, it.name.clone(), &it.url)
+                })
             }
             Source::Pypi { package, version } => from_client(self.pip(package, version, work, what)?),
             Source::Deb { package, version } => {

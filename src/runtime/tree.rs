@@ -4,14 +4,18 @@
 //! only at its start and no higher than the prefix.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use sha2::{Digest, Sha256};
 
 use crate::config::values::Glob;
 
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_DEPTH: usize = 64;
+/// As many as Linux follows in one path.
+const MAX_LINKS: usize = 40;
 
 /// A lone top folder of one of these names is part of the layout, not a wrapper.
 const LAYOUT_FOLDERS: [&str; 11] =
@@ -23,6 +27,16 @@ pub struct Blob {
     pub path: PathBuf,
     pub sha256: String,
     pub executable: bool,
+}
+
+impl Blob {
+    /// A new file, since a hard link may share this one.
+    pub fn with_content(&self, content: &[u8]) -> Result<Self> {
+        let mut path = self.path.clone();
+        path.as_mut_os_string().push(format!("-{}", fastrand::u64(..)));
+        std::fs::write(&path, content)?;
+        Ok(Self { path, sha256: hex::encode(Sha256::digest(content)), executable: self.executable })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +87,66 @@ impl Tree {
 
     pub fn merge(&mut self, later: Self) -> Result<()> {
         later.0.into_iter().try_for_each(|(path, node)| self.add(path, node))
+    }
+
+    /// Merges as a package manager does: a link to a folder is followed, and a folder is never replaced by a link.
+    pub fn merge_package(&mut self, later: Self) -> Result<()> {
+        let mut moved = false;
+        for (path, node) in later.0 {
+            let (folder, name) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default());
+            let place = self.resolved(folder).map_or_else(|| path.clone(), |folder| folder.join(name));
+            moved |= place != path;
+            match (self.0.get(&place), &node) {
+                (Some(TreeNode::Link(_)), TreeNode::Folder) | (Some(TreeNode::Folder), TreeNode::Link(_)) => {
+                }
+                _ => self.add(place, node)?,
+            }
+        }
+        // A link that lies elsewhere than it was packed may climb too high there.
+        if moved {
+            *self = std::mem::take(self).with_links_confined()?;
+        }
+        Ok(())
+    }
+
+    /// Where `path` leads once links are followed, whether or not anything is there.
+    /// `None` for a loop, or a way out.
+    pub fn resolved(&self, path: &Path) -> Option<PathBuf> {
+        let (mut at, mut links) = (PathBuf::new(), 0);
+        let mut rest: Vec<_> = path.components().rev().collect();
+        while let Some(part) = rest.pop() {
+            match part {
+                Component::Normal(name) => at.push(name),
+                Component::CurDir => continue,
+                Component::ParentDir if at.pop() => continue,
+                _ => return None,
+            }
+            if let Some(TreeNode::Link(target)) = self.0.get(&at) {
+                links += 1;
+                (links <= MAX_LINKS).then_some(())?;
+                at.pop();
+                rest.extend(target.components().rev());
+            }
+        }
+        Some(at)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&PathBuf, &Blob)> {
+        self.0.iter().filter_map(|(path, node)| match node {
+            TreeNode::File(blob) => Some((path, blob)),
+            _ => None,
+        })
+    }
+
+    pub fn has_below(&self, folder: &Path) -> bool {
+        let mut after = self.0.range::<Path, _>((Bound::Excluded(folder), Bound::Unbounded));
+        after.next().is_some_and(|(path, _)| path.starts_with(folder))
+    }
+
+    /// Whether it has a folder such as `lib` anywhere, as a runtime does and a bundle of packages does not.
+    pub fn has_layout(&self) -> bool {
+        let is_usual = |path: &Path| LAYOUT_FOLDERS.iter().any(|name| path.ends_with(name));
+        self.0.iter().any(|(path, node)| *node == TreeNode::Folder && is_usual(path))
     }
 
     pub fn has(&self, path: &str) -> bool {
@@ -197,6 +271,18 @@ mod tests {
     fn links_become_relative() {
         let links = tree(&["usr/lib/a>/usr/share/a", "usr/lib/b>./c/../d", "e>/"]).unwrap();
         assert_eq!(shown(links.with_links_confined()), ["e>.", "usr/lib/a>../share/a", "usr/lib/b>d"]);
+    }
+
+    #[test]
+    fn a_package_follows_the_links_of_another() {
+        let merged = |first: &[&str], later: &[&str]| {
+            let mut all = tree(first)?;
+            all.merge_package(tree(later)?).map(|()| all)
+        };
+        assert_eq!(shown(merged(&["lib/a", "lib64>lib"], &["lib64/b/c"])), ["lib/a", "lib/b/c", "lib64>lib"]);
+        assert_eq!(shown(merged(&["doc/a/x"], &["doc/a>b"])), ["doc/a/x"]);
+        assert!(merged(&["a/b>.."], &["a/b/up>../../x"]).is_err());
+        assert!(merged(&["a>b", "b>a"], &["a/x"]).is_err());
     }
 
     #[test]

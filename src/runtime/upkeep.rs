@@ -5,10 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indexmap::IndexMap;
 
 use super::cache::{ARCHIVES, LOCKS, PARTIAL, PREFIXES, SOURCES, WHOLE_CACHE};
+use super::debian;
 use super::installer::Installer;
 use super::manifest::{Depth, Manifest};
 use super::prefix::{Recipe, lease_name};
@@ -53,6 +54,11 @@ impl Installer<'_> {
     /// The checksum to write into a pin; `None` for one that is on the host already.
     /// With `update`, whatever the source gives now is accepted.
     pub fn checksum(&self, pin: &Pin, update: bool) -> Result<Option<Checksum>> {
+        // A closure's old lock says nothing of the new one. The package's own hash still holds.
+        let own =
+            pin.sha256.as_ref().filter(|it| !update && pin.dependencies && matches!(it, Checksum::One(_)));
+        let starts_anew = pin.dependencies && (update || pin.has_stale_lock());
+        let pin = &Pin { sha256: pin.sha256.clone().filter(|_| !starts_anew), ..pin.clone() };
         let Some(packed) = self.packed(pin)? else { return Ok(None) };
         let _unpruned = self.lock(WHOLE_CACHE, LockMode::Shared, "prunes the cache")?;
         // After a bump, the pin still holds the hash of the version before.
@@ -69,7 +75,11 @@ impl Installer<'_> {
             Some(record) => record,
             None => self.fetch(&packed)?,
         };
-        let checksum = record.checksum();
+        ensure!(
+            own.is_none_or(|own| record.archives.iter().any(|it| own.of(&it.name) == Some(&it.sha256))),
+            "none of its packages has the sha256 that the pin gives. If the change is meant, add `--update`"
+        );
+        let checksum = record.checksum(pin);
         let pin = Pin { sha256: Some(checksum.clone()), ..pin.clone() };
         self.packed(&pin)?.iter().try_for_each(|packed| self.check_unpacks(packed, &record))?;
         Ok(Some(checksum))
@@ -135,6 +145,7 @@ impl Installer<'_> {
             ));
             if !dry_run {
                 self.cache.forget(PREFIXES, &key);
+                debian::unlink_aliases(&self.cache.path(PREFIXES, &key));
             }
         }
         let records = self

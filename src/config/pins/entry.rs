@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::closure::{Ecosystem, PackageFile, is_client_word};
 use super::requirement;
-use crate::model::text::short_hash;
+use crate::model::text::{shell_word, short_hash};
 
 /// An entry of the pin file. It is stored in this form, in the database and in issues.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +28,9 @@ pub struct Pin {
     pub deb: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conda: Option<String>,
+    /// Whether all that the `conda` or `deb` package needs comes with it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dependencies: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub root: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -52,7 +56,7 @@ pub struct Pin {
 #[serde(untagged)]
 pub enum Checksum {
     One(String),
-    /// By file name, for a release with several assets.
+    /// By file name, for a release with several assets or a pin with `dependencies`.
     Each(BTreeMap<String, String>),
 }
 
@@ -126,6 +130,7 @@ impl Pin {
                 "it has several sources; keep one of `url`, `pypi`, `deb`, `conda` and `system`".into()
             );
         }
+        self.check_dependencies()?;
         let version = || self.version.as_deref().map(|version| client_word("version", version)).transpose();
         if let Some(url) = &self.url {
             self.url_source(&self.fill(url)?)
@@ -144,6 +149,58 @@ impl Pin {
         } else {
             Err("it has no source; add one of `url`, `pypi`, `deb`, `conda`, `root` and `system`".into())
         }
+    }
+
+    /// Whose solver finds this pin's closure. `None` without `dependencies`.
+    pub fn ecosystem(&self) -> Option<Ecosystem> {
+        let named =
+            self.conda.as_ref().map(|_| Ecosystem::Conda).or(self.deb.as_ref().map(|_| Ecosystem::Deb));
+        named.filter(|_| self.dependencies)
+    }
+
+    /// The name in `conda` or `deb`.
+    pub fn package(&self) -> &str {
+        self.conda.as_ref().or(self.deb.as_ref()).map_or("", String::as_str)
+    }
+
+    /// The closure that `sha256` lists.
+    pub fn locked_packages(&self) -> Vec<PackageFile> {
+        let (Some(ecosystem), Some(Checksum::Each(digests))) = (self.ecosystem(), &self.sha256) else {
+            return Vec::new();
+        };
+        digests.keys().filter_map(|name| PackageFile::parse(ecosystem, name)).collect()
+    }
+
+    /// Whether `sha256` is left from another version or package, or from before `dependencies` was set.
+    pub fn has_stale_lock(&self) -> bool {
+        let is_own = |file: &PackageFile| file.is(self.package(), self.version.as_deref());
+        self.ecosystem().is_some() && self.sha256.is_some() && !self.locked_packages().iter().any(is_own)
+    }
+
+    fn check_dependencies(&self) -> Result<(), String> {
+        let Some(ecosystem) = self.ecosystem() else {
+            let only = "`dependencies` works only with `conda` and `deb`; remove it, and pin each package";
+            return if self.dependencies { Err(only.into()) } else { Ok(()) };
+        };
+        let name = shell_word(&self.name);
+        if self.strip.is_some() {
+            return Err("packages that need each other keep their layout; remove `strip`".into());
+        }
+        if let Some(Checksum::Each(digests)) = &self.sha256
+            && let Some(odd) = digests.keys().find(|it| PackageFile::parse(ecosystem, it).is_none())
+        {
+            return Err(format!(
+                "its `sha256` lists {odd:?}, which is no package; run `ci-orch pins lock --update {name}`"
+            ));
+        }
+        if self.has_stale_lock() {
+            let wanted = [self.package(), self.version.as_deref().unwrap_or_default()].join(" ");
+            return Err(format!(
+                "its `sha256` is not that of {} and its dependencies; run `ci-orch pins lock {name}`",
+                wanted.trim_end()
+            ));
+        }
+        Ok(())
     }
 
     fn fill(&self, template: &str) -> Result<String, String> {
@@ -172,9 +229,6 @@ impl Pin {
                 // intel/llvm's script reads the tag alone, so the tag wins over a stale link.
                 let link = (*in_url == tag && self.assets.is_empty()).then(|| url.to_owned());
                 (host, owner, name, tag, link)
-            }
-            ([host, .., "artifacts", _, "zip"], _) if host.ends_with("github.com") => {
-                return Err("its `url` is an Actions artifact, which expires; point `url` at a copy".into());
             }
             _ => return Ok(Source::Http(url.to_owned())),
         };
@@ -258,10 +312,8 @@ fn respell(text: &str, old: &str, new: &str) -> String {
     result + &text[done..]
 }
 
-/// A package client must not take the word for an option, a path or a URL.
 fn client_word(field: &str, word: &str) -> Result<String, String> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "._-+~:!=".contains(c);
-    if word.starts_with(|c: char| c.is_ascii_alphanumeric()) && word.chars().all(plain) {
+    if is_client_word(word) {
         Ok(word.to_owned())
     } else {
         let wanted = if field == "version" { "one exact version" } else { "a package's name" };
@@ -290,7 +342,14 @@ mod tests {
             (json!({"url": "a-{version}.tgz"}), "add a `version`"),
             (json!({"url": "ftp://example.com/a"}), "not supported"),
             (json!({"url": "https://example.com/o/r/releases/tag/v1"}), "\"assets\""),
-            (json!({"url": "https://api.github.com/repos/o/r/actions/artifacts/1/zip"}), "expires"),
+            (json!({"pypi": "a", "version": "1", "dependencies": true}), "only with `conda` and `deb`"),
+            (json!({"deb": "a", "dependencies": true, "strip": 1}), "remove `strip`"),
+            (json!({"deb": "a", "dependencies": true, "sha256": "ab"}), "not that of a and its"),
+            (json!({"deb": "a", "dependencies": true, "sha256": {"-a": "ab"}}), "no package"),
+            (
+                json!({"deb": "a", "version": "2", "dependencies": true, "sha256": {"a_1_all.deb": "ab"}}),
+                "of a 2",
+            ),
             (json!({"system": true, "version": "new"}), ">=580"),
         ] {
             let error = pin(entry).source().unwrap_err();

@@ -143,6 +143,7 @@ fn read_field(pin: &mut Pin, key: &str, raw: &str) -> Result<(), &'static str> {
         "assets" => pin.assets = globs()?,
         "exclude" => pin.exclude = globs()?,
         "system" => pin.system = read(raw, "true or false")?,
+        "dependencies" => pin.dependencies = read(raw, "true or false")?,
         "strip" => pin.strip = read(raw, "a whole number")?,
         "max_unpacked_mib" => pin.max_unpacked_mib = read(raw, "a whole number")?,
         "sha256" => {
@@ -171,9 +172,17 @@ pub fn with_checksum(text: &str, name: &str, checksum: &Checksum) -> Option<Stri
     let fields = Members::of(entry).ok()?;
     // What stands before the entry's first key shows its style: a line each, or all in one.
     let lead = &entry[1..entry.find('"')?];
-    let (gap, value) = match lead.contains('\n') {
-        true => (lead, serde_json::to_string_pretty(checksum).ok()?.replace('\n', lead)),
-        false => (" ", serde_json::to_string(checksum).ok()?),
+    let spread =
+        |line_start: &str| Some(serde_json::to_string_pretty(checksum).ok()?.replace('\n', line_start));
+    let before = &text[..offset(text, entry)];
+    let (gap, value) = match before.rfind('\n') {
+        _ if lead.contains('\n') => (lead, spread(lead)?),
+        // Even so each file gets a line, so that a review shows which of them changed.
+        Some(at) => {
+            let indent = before[at + 1..].len() - before[at + 1..].trim_start().len();
+            (" ", spread(&before[before[..at].trim_end_matches('\r').len()..at + 1 + indent])?)
+        }
+        None => (" ", serde_json::to_string(checksum).ok()?),
     };
     let splice = |at: usize, length: usize, new: &str| [&text[..at], new, &text[at + length..]].concat();
     if let Some(old) = fields.get("sha256") {
@@ -220,6 +229,14 @@ mod tests {
         assert_eq!(after, before.replace("\t\"root", "\t\"sha256\": \"ab\",\r\n\t\"root"));
         let again = with_checksum(&after, "a", &Checksum::One("cd".into())).unwrap();
         assert_eq!(again, after.replace("\"ab\"", "\"cd\""));
+    }
+
+    #[test]
+    fn each_file_of_a_lock_gets_a_line() {
+        let before = "{\"linux\": {\r\n  \"a\": {\"deb\": \"a\", \"dependencies\": true}\r\n}}";
+        let lock = Checksum::Each([("a".into(), "1".into()), ("b".into(), "2".into())].into());
+        let added = "\"sha256\": {\r\n    \"a\": \"1\",\r\n    \"b\": \"2\"\r\n  }, \"dependencies";
+        assert_eq!(with_checksum(before, "a", &lock).unwrap(), before.replace("\"dependencies", added));
     }
 
     proptest! {
