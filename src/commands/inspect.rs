@@ -9,7 +9,7 @@ use crate::config::suite::Suite;
 use crate::exec::build::Builds;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::local::{ReadyBackend, SuiteListing};
-use crate::exec::probe::Survey;
+use crate::exec::probe::{OnFailure, Survey};
 use crate::exec::process::{ExecContext, Worker, file_id};
 use crate::exec::{fingerprint, probe};
 use crate::model::attempt::Attempt;
@@ -94,7 +94,7 @@ impl<'a> Lister<'a> {
 }
 
 pub fn survey(context: &ExecContext<'_>, installed: &InstalledBackend) -> Result<Survey> {
-    probe::survey(&mut Worker::new(context)?, installed, &[])
+    probe::survey(&mut Worker::new(context)?, installed, &[], OnFailure::Report)
 }
 
 /// What differs now from `healthy`. Libraries that only tests load are looked at where they lay then.

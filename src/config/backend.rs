@@ -64,6 +64,10 @@ pub struct Backend {
     pub probe: Option<CommandLine>,
     /// How long a probe may take: by default 60s for the built-in one, and 30s for `probe`.
     pub probe_timeout: Option<Span>,
+    /// Runs with the device held alone when its probe fails, once for each failure. The probe then runs again.
+    pub recover: Option<CommandLine>,
+    /// How long `recover` may take: by default 5m.
+    pub recover_timeout: Option<Span>,
     /// More error strings and kernel-log lines to watch for, tried before the built-in ones.
     #[serde(default)]
     pub health: HealthSignals,

@@ -21,6 +21,7 @@ pub fn backend(backend: &Backend, variables: &Variables<'_>) -> Result<Backend, 
     each(&mut backend.library_path, |text| variables.path(text))?;
     each(backend.env.values_mut().chain(&mut backend.devices), |text| variables.text(text))?;
     backend.probe = backend.probe.map(|probe| variables.command(&probe)).transpose()?;
+    backend.recover = backend.recover.map(|recover| variables.command(&recover)).transpose()?;
     Ok(backend)
 }
 

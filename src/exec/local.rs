@@ -12,7 +12,7 @@ use super::build::Builds;
 use super::diagnose;
 use super::executor::{Diagnosis, ExecError, Executor, Output, ProcessEvent, RunSpec};
 use super::installed_backend::InstalledBackend;
-use super::probe::Prober;
+use super::probe::{self, Prober};
 use super::process::Worker;
 use super::slot::Slot;
 use super::test_list::TestList;
@@ -21,7 +21,7 @@ use crate::config::suite::Suite;
 use crate::model::attempt::{Attempt, Conditions};
 use crate::model::case::Wrapper;
 use crate::model::event::Observer;
-use crate::model::probe::Health;
+use crate::model::probe::{Health, ProbeResult};
 use crate::model::report::OtherAttempt;
 use crate::policy::baseline::{self, Baseline};
 use crate::project::read_text;
@@ -162,11 +162,13 @@ impl Executor for LocalExecutor<'_, '_> {
 
     fn try_probe(&mut self, backend: &str, device: Option<&Arc<str>>) -> Result<Health, ExecError> {
         let (context, installed) = (self.worker.context, &self.backend(backend)?.installed);
-        let device = device_with(device);
-        let slot = Slot::new(context.project, installed, device.as_ref(), false);
-        slot.take(&context.cancel)?;
-        let health = Prober::new(self.worker, installed).check(device.as_ref())?;
+        let health = probe::try_once(&mut Prober::new(self.worker, installed), device_with(device).as_ref())?;
         context.cancel.check().map_or(Err(ExecError::Cancelled), |()| Ok(health))
+    }
+
+    fn probe(&mut self, backend: &str, device: Option<&Arc<str>>) -> Result<ProbeResult, ExecError> {
+        let installed = &self.backend(backend)?.installed;
+        Ok(probe::mid_run(&mut Prober::new(self.worker, installed), device_with(device).as_ref())?)
     }
 
     fn diagnose(&mut self, spec: &RunSpec<'_>, failed: &Attempt) -> Diagnosis {

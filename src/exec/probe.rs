@@ -3,9 +3,11 @@
 //! A [`Prober`] makes single tries. A [`Survey`] is what they add up to before any test.
 
 mod prober;
+mod recovery;
 mod set_up;
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 pub use self::prober::{BackendFacts, Prober};
 use super::installed_backend::InstalledBackend;
@@ -15,6 +17,7 @@ use crate::backend::protocol::ChildTask;
 use crate::backend::{Device, is_gpu};
 use crate::model::probe::{Health, ProbeResult, ProbeTime};
 use crate::model::quarantine::ListedEntry;
+use crate::model::report::OtherAttempt;
 use crate::policy::probe::decide;
 
 /// What the probe found before any test.
@@ -30,10 +33,42 @@ pub struct Survey {
     pub facts: BackendFacts,
 }
 
+/// Only a run calls `recover`. Other commands look, and change nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnFailure {
+    Recover,
+    Report,
+}
+
+/// One try, with a place on the device.
+pub fn try_once(prober: &mut Prober, device: Option<&Device>) -> Result<Health> {
+    let slot = Slot::new(prober.context().project, prober.installed, device, false);
+    slot.take(&prober.context().cancel)?;
+    let health = prober.check(device)?;
+    if health.is_healthy() {
+        recovery::record_pass(prober, device);
+    }
+    Ok(health)
+}
+
+/// Probes a device that tests have run on, as often as it takes to decide, and tries to recover it.
+pub fn mid_run(prober: &mut Prober, device: Option<&Device>) -> Result<ProbeResult> {
+    let (began, cancel) = (Timestamp::now(), &prober.context().cancel);
+    let result = decide(ProbeTime::MidRun, || {
+        try_once(prober, device).and_then(|health| Ok(cancel.check().map(|()| health)?))
+    })?;
+    recovery::follow_up(prober, device, (began, result), |prober| prober.check(device))
+}
+
 /// Finds the devices and probes each that none of `entries` names, as often as it takes to decide.
 /// It waits for a place on each device, as a test would.
-pub fn survey(worker: &mut Worker, installed: &InstalledBackend, entries: &[ListedEntry]) -> Result<Survey> {
-    let project = worker.context.project;
+pub fn survey(
+    worker: &mut Worker,
+    installed: &InstalledBackend,
+    entries: &[ListedEntry],
+    on_failure: OnFailure,
+) -> Result<Survey> {
+    let context = worker.context;
     let mut prober = Prober::new(worker, installed);
     let is_listed = !installed.backend.devices.is_empty();
     let mut survey = Survey { hardware: is_gpu(&installed.backend) || is_listed, ..Survey::default() };
@@ -41,10 +76,18 @@ pub fn survey(worker: &mut Worker, installed: &InstalledBackend, entries: &[List
     let mut devices = installed.listed_devices();
     if !is_listed {
         let skip: Vec<String> = entries.iter().filter_map(|entry| entry.device_name().cloned()).collect();
+        let began = Timestamp::now();
         survey.whole = decide(ProbeTime::BeforeTests, || {
-            let task = ChildTask::Survey { skip: &skip, busy: anyone_is_testing(project) };
+            let task = ChildTask::Survey { skip: &skip, busy: anyone_is_testing(context.project) };
+            let slot = Slot::new(context.project, installed, None, false);
+            slot.take(&context.cancel)?;
             list(&mut prober, task, &mut first_check)
         })?;
+        if on_failure == OnFailure::Recover {
+            let again =
+                |prober: &mut Prober| list(prober, ChildTask::Survey { skip: &skip, busy: true }, &mut None);
+            survey.whole = recovery::follow_up(&mut prober, None, (began, survey.whole), again)?;
+        }
         devices = prober.hardware();
         survey.hardware |= !devices.is_empty();
         devices.retain(|_| survey.whole.health.is_healthy());
@@ -52,8 +95,10 @@ pub fn survey(worker: &mut Worker, installed: &InstalledBackend, entries: &[List
         let masks = installed.environment.inherited_masks();
         survey.whole.health = Health::Absent(format!("none of its devices lies within {masks}"));
     }
+    // A device that fails straight after a recovery shows the same failure.
+    let on_failure = if survey.whole.recovery.is_some() { OnFailure::Report } else { on_failure };
     for device in devices {
-        add_device(&mut survey, &mut prober, device, entries, first_check.take())?;
+        add_device(&mut survey, &mut prober, device, entries, first_check.take(), on_failure)?;
     }
     if let Some(health) = shared_trouble(&survey) {
         survey.whole.health = health;
@@ -69,8 +114,9 @@ fn add_device(
     mut device: Device,
     entries: &[ListedEntry],
     mut first_check: Option<Health>,
+    on_failure: OnFailure,
 ) -> Result<()> {
-    let (installed, context) = (prober.installed, prober.context());
+    let (installed, context, began) = (prober.installed, prober.context(), Timestamp::now());
     let entry_of = |device: &Device| {
         let identity = installed.known_devices.identity(device);
         entries.iter().find(|it| it.names(&installed.backend.name, &device.id, identity.as_ref())).cloned()
@@ -89,7 +135,7 @@ fn add_device(
         survey.skipped.push((device, entry));
         return Ok(());
     }
-    let result = decide(ProbeTime::BeforeTests, || match first_check.take() {
+    let mut result = decide(ProbeTime::BeforeTests, || match first_check.take() {
         Some(built_in) if installed.backend.probe.is_none() => Ok(built_in),
         built_in => {
             let slot = Slot::new(context.project, installed, Some(&device), false);
@@ -101,10 +147,20 @@ fn add_device(
         }
     })?;
     // The matrix's own probe says only now which device this is.
-    match entry_of(&device).filter(|_| result.health.is_healthy() && result.other_try.is_none()) {
-        Some(entry) => survey.skipped.push((device, entry)),
-        None => survey.devices.push((device, result)),
+    if let Some(entry) = entry_of(&device).filter(|_| !matches!(result.health, Health::ProjectCrash(_))) {
+        let subject = format!("probe of device {}", device.id);
+        result
+            .attempts()
+            .for_each(|it| context.keep(OtherAttempt::new(&installed.backend.name, &subject, it.clone())));
+        survey.skipped.push((device, entry));
+        return Ok(());
     }
+    if on_failure == OnFailure::Recover {
+        result = recovery::follow_up(prober, Some(&device), (began, result), |prober| {
+            prober.check(Some(&device))
+        })?;
+    }
+    survey.devices.push((device, result));
     Ok(())
 }
 

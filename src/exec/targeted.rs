@@ -13,7 +13,7 @@ use super::build::Builds;
 use super::executor::{Executor, RunSpec};
 use super::installed_backend::InstalledBackend;
 use super::local::{LocalExecutor, ReadyBackend, SuiteListing, device_with, read_baseline};
-use super::probe::{self, Prober};
+use super::probe::{self, OnFailure, Prober};
 use super::process::{ExecContext, Worker};
 use super::test_list::TestList;
 use crate::backend::is_gpu;
@@ -69,7 +69,7 @@ impl<'c> Targeted<'c> {
             devices.extend(installed.listed_devices().iter().map(|device| device.id.as_str().into()));
         }
         if devices.is_empty() && is_gpu(&installed.backend) {
-            let mut found = probe::survey(&mut worker, &installed, &[])?.devices;
+            let mut found = probe::survey(&mut worker, &installed, &[], OnFailure::Report)?.devices;
             found.sort_by_key(|(_, result)| !result.health.is_healthy());
             devices.extend(found.iter().map(|(device, _)| device.id.as_str().into()));
         }

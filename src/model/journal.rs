@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt::{Attempt, Purpose};
 use super::code::{CodeFingerprint, Provenance};
 use super::probe::{ProbeResult, ProbeTime};
+use super::recovery::RecoveryRecord;
 use super::report::OtherAttempt;
 use super::test_result::TestResult;
 
@@ -70,6 +71,11 @@ pub enum JournalEntry {
         device: Option<Arc<str>>,
         time: ProbeTime,
         result: ProbeResult,
+    },
+    /// `recover` starts. The record counts if no `Probe` comes to tell how it ended.
+    Recovering {
+        backend: String,
+        record: Box<RecoveryRecord>,
     },
 
     /// A crash of any process, as soon as its stack is on disk.

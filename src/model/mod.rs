@@ -18,6 +18,7 @@ pub mod masking;
 pub mod outcome;
 pub mod probe;
 pub mod quarantine;
+pub mod recovery;
 pub mod report;
 pub mod resources;
 pub mod secrets;

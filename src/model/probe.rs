@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
+use super::recovery::RecoveryRecord;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -39,11 +40,20 @@ pub struct ProbeResult {
     pub health: Health,
     /// A try that broke, beside the one in `health`.
     pub other_try: Option<Box<Attempt>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Box<RecoveryRecord>>,
+}
+
+impl ProbeResult {
+    /// The tries that broke, but for those that `recovery` holds.
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.health.attempt().into_iter().chain(self.other_try.as_deref())
+    }
 }
 
 impl From<Health> for ProbeResult {
     fn from(health: Health) -> Self {
-        Self { health, other_try: None }
+        Self { health, ..Self::default() }
     }
 }
 

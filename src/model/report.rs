@@ -9,6 +9,7 @@ use super::attempt::Attempt;
 use super::crash::Crash;
 use super::fingerprint::{Change, Fingerprint};
 use super::quarantine::{Finding, QuarantineNews};
+use super::recovery::Recovery;
 use super::test_result::TestResult;
 
 pub const SCHEMA: u32 = 1;
@@ -173,6 +174,9 @@ pub struct BackendReport {
     pub log: Option<String>,
     /// Error strings and kernel-log lines seen during the run.
     pub health: Vec<String>,
+    /// Each failure of the probe for which `recover` was called on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recoveries: Vec<Recovery>,
     pub fingerprint: Option<Fingerprint>,
     /// The last healthy run, and what differs from it.
     pub last_healthy: Option<String>,

@@ -15,7 +15,7 @@ use std::sync::{LazyLock, OnceLock};
 use regex::bytes::Regex;
 use serde_json::Value;
 
-pub use self::names::is_withheld;
+pub use self::names::{is_secret, is_withheld};
 use super::case::Env;
 
 pub const MASK: &str = "***";

@@ -6,6 +6,7 @@ use super::attempt::Attempt;
 use super::crash::Crash;
 use super::journal::JournalEntry;
 use super::probe::{Health, ProbeResult};
+use super::recovery::{Recovery, RecoveryRecord};
 use super::report::{BackendReport, OtherAttempt, Report};
 use super::test_result::TestResult;
 
@@ -76,8 +77,26 @@ impl Visit for TestResult {
     }
 }
 
+impl Visit for Recovery {
+    fn visit(&mut self, v: Visitor<'_>) {
+        texts(v, [&mut self.reason]);
+        if let Some(command) = &mut self.command {
+            texts(v, [&mut command.line, &mut command.end]);
+            path(v, &mut command.log);
+        }
+    }
+}
+
+impl Visit for RecoveryRecord {
+    fn visit(&mut self, v: Visitor<'_>) {
+        self.recovery.visit(v);
+        self.before.iter_mut().chain(&mut self.after).for_each(|attempt| attempt.visit(v));
+    }
+}
+
 impl Visit for BackendReport {
     fn visit(&mut self, v: Visitor<'_>) {
+        self.recoveries.iter_mut().for_each(|recovery| recovery.visit(v));
         let Self { reason, platform, vendor, device, driver, .. } = self;
         texts(v, [reason, platform, vendor, device, driver].into_iter().flatten().chain(&mut self.health));
         texts(
@@ -122,6 +141,7 @@ impl Visit for ProbeResult {
             }
         }
         self.other_try.iter_mut().for_each(|attempt| attempt.visit(v));
+        self.recovery.iter_mut().for_each(|record| record.visit(v));
     }
 }
 
@@ -131,6 +151,7 @@ impl Visit for JournalEntry {
             Self::Seen { seen: one, .. } | Self::Passed(one) => one.attempt.visit(v),
             Self::Ended { attempts, .. } => attempts.iter_mut().for_each(|one| one.attempt.visit(v)),
             Self::Probe { result, .. } => result.visit(v),
+            Self::Recovering { record, .. } => record.visit(v),
             Self::Crash(other) => other.visit(v),
             Self::Result(test) | Self::Finished(test, _) => test.visit(v),
             Self::Inputs { .. }

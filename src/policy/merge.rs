@@ -120,6 +120,7 @@ fn join_backend(known: &mut BackendReport, mut other: BackendReport) -> Option<S
         (known.crash, known.log) = (other.crash, other.log);
     }
     extend_new(&mut known.health, other.health);
+    known.recoveries.append(&mut other.recoveries);
     extend_new(&mut known.changes, other.changes);
     known.last_healthy = known.last_healthy.take().or(other.last_healthy);
     known.project_changed |= other.project_changed;

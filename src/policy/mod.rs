@@ -17,6 +17,7 @@ pub mod next_step;
 pub mod poison;
 pub mod probe;
 pub mod quarantine;
+pub mod recovery;
 pub mod schedule;
 pub mod select;
 pub mod verdict;

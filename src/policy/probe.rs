@@ -5,7 +5,7 @@ use crate::model::outcome::Status;
 use crate::model::probe::{Health, ProbeResult, ProbeTime};
 
 /// A crash may be sporadic, so one pass after it proves little.
-const TRIES_AFTER_A_CRASH: u32 = 20;
+pub const TRIES_AFTER_A_CRASH: u32 = 20;
 
 /// Tries until the health is known. `probe` says what one try shows, taken alone.
 pub fn decide<E>(time: ProbeTime, mut probe: impl FnMut() -> Result<Health, E>) -> Result<ProbeResult, E> {
@@ -17,16 +17,20 @@ pub fn decide<E>(time: ProbeTime, mut probe: impl FnMut() -> Result<Health, E>) 
     for tries in 2..=more + 1 {
         match as_breakage(probe()?, true) {
             Err(Health::Healthy) => {}
-            Err(health) => return Ok(ProbeResult { health, other_try: Some(first) }),
+            Err(health) => return Ok(ProbeResult { health, other_try: Some(first), recovery: None }),
             Ok(next) => {
                 // A crash says more than a failure, and one with a signature more than one without.
                 let shows = |attempt: &Attempt| attempt.crash().map(|crash| crash.signature.is_some());
                 let (shown, other) = if shows(&next) > shows(&first) { (next, first) } else { (first, next) };
-                return Ok(ProbeResult { health: broken(shown, 2, tries), other_try: Some(other) });
+                return Ok(ProbeResult {
+                    health: broken(shown, 2, tries),
+                    other_try: Some(other),
+                    recovery: None,
+                });
             }
         }
     }
-    Ok(ProbeResult { health: Health::Healthy, other_try: Some(first) })
+    Ok(ProbeResult { health: Health::Healthy, other_try: Some(first), recovery: None })
 }
 
 fn as_breakage(health: Health, device_was_there: bool) -> Result<Box<Attempt>, Health> {
@@ -72,7 +76,7 @@ mod tests {
     /// Plays `script` (crash, hang, fail, absent, unavailable, project; then passes) and counts the tries.
     fn play(moment: ProbeTime, script: &str) -> (String, usize) {
         let mut tries = 0;
-        let ProbeResult { health, other_try: lone } = decide(moment, || {
+        let ProbeResult { health, other_try: lone, .. } = decide(moment, || {
             tries += 1;
             Ok::<_, ()>(match script.chars().nth(tries - 1) {
                 Some('c') => broken(try_of("crash"), 1, 1),

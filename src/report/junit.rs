@@ -31,6 +31,16 @@ pub fn write(report: &Report, read: ReadFile<'_>, sink: impl Write) -> anyhow::R
         if let Some(case) = backend_case(backend, &mut evidence) {
             suites.entry((&backend.name, "(backend)")).or_default().push(case);
         }
+        for (n, recovery) in backend.recoveries.iter().enumerate() {
+            // It tested nothing, and a failure that outlasts it has a case of its own.
+            let mut case = TestCase::success(&format!("recover {}", n + 1), Duration::ZERO);
+            case.result = judged(Kind::Skipped, "recover", &recovery.describe(&backend.name), None);
+            case.system_out = evidence
+                .file(recovery.command.as_ref().and_then(|it| it.log.as_deref()))
+                .as_deref()
+                .map(cdata);
+            suites.entry((&backend.name, "(backend)")).or_default().push(case);
+        }
     }
     let mut errors = report.errors.clone();
     let red =

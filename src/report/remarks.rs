@@ -45,7 +45,17 @@ pub fn of_run(report: &Report) -> Vec<Remark<'_>> {
         what: describe(&it.attempt),
         file: evidence(&it.attempt),
     });
-    of_suites.chain(of_others).collect()
+    let of_recoveries = report.backends.iter().flat_map(|backend| {
+        backend.recoveries.iter().filter_map(|it| {
+            let command = it.command.as_ref()?;
+            Some(Remark {
+                who: format!("`recover` for {}", it.subject(&backend.name)),
+                what: command.end.clone(),
+                file: command.log.as_deref(),
+            })
+        })
+    });
+    of_recoveries.chain(of_suites).chain(of_others).collect()
 }
 
 /// What a test left behind, and what was noticed about it.

@@ -8,6 +8,7 @@ use crate::model::attempt::Attempt;
 use crate::model::code::{CodeFingerprint, LoadedFiles, Provenance};
 use crate::model::journal::TestKey;
 use crate::model::probe::{Health, ProbeResult, ProbeTime};
+use crate::model::recovery::RecoveryRecord;
 use crate::model::report::OtherAttempt;
 use crate::policy::backend::{BackendHealth, Loss};
 use crate::policy::device::{DeviceState, TestId};
@@ -119,12 +120,13 @@ impl BackendRun {
         recorder: &mut RunRecorder<'_>,
         id: Option<&Arc<str>>,
         time: ProbeTime,
-        ProbeResult { health, other_try }: &ProbeResult,
+        ProbeResult { health, other_try, recovery }: &ProbeResult,
     ) -> Vec<TestId> {
         let subject = id.map_or_else(|| "probe".to_owned(), |id| format!("probe of device {id}"));
         for attempt in health.attempt().into_iter().chain(other_try.as_deref()) {
             recorder.report.other_attempts.push(OtherAttempt::new(&self.name, &subject, attempt.clone()));
         }
+        recovery.iter().for_each(|record| self.add_recovery(recorder, record));
         if let Some(warning) =
             other_try.as_ref().and_then(|attempt| self.health.record_other_try(attempt, health))
         {
@@ -158,6 +160,24 @@ impl BackendRun {
             }
         }
         self.blame_device(suspects)
+    }
+
+    /// A recovery excuses nothing: a device that works again explains no test's failure.
+    pub fn add_recovery(
+        &mut self,
+        recorder: &mut RunRecorder<'_>,
+        RecoveryRecord { recovery, before, after }: &RecoveryRecord,
+    ) {
+        let probe =
+            recovery.device.as_ref().map_or_else(|| "probe".to_owned(), |id| format!("probe of device {id}"));
+        for (when, attempt) in
+            before.iter().map(|it| ("before", it)).chain(after.iter().map(|it| ("after", it)))
+        {
+            let subject = format!("{probe}, {when} `recover`");
+            recorder.report.other_attempts.push(OtherAttempt::new(&self.name, subject, attempt.clone()));
+        }
+        recorder.warn(recovery.describe(&self.name));
+        self.health.report.recoveries.push(recovery.clone());
     }
 
     /// Marks one failed attempt for each time that a test is named, from its last back.

@@ -6,7 +6,7 @@ use super::backend_plan::BackendPlan;
 use super::prepare::Preparer;
 use super::record::RunRecord;
 use super::recorder::RunRecorder;
-use super::restore::{Surroundings, restore};
+use super::restore::{Surroundings, restore, tried_recoveries};
 use super::state::RunState;
 use super::task::RunTask;
 use super::workers::Workers;
@@ -16,6 +16,7 @@ use crate::exec::local::{LocalExecutor, ReadyBackend};
 use crate::exec::process::{ExecContext, Worker, file_id};
 use crate::model::attempt::{Attempt, Failure};
 use crate::model::journal::TestKey;
+use crate::model::lock::lock;
 use crate::model::outcome::Status;
 use crate::model::test_result::STRAYS;
 use crate::runtime;
@@ -25,6 +26,10 @@ pub fn run(task: &RunTask<'_>, journal: &JournalFile, plans: Vec<BackendPlan>) -
     let (context, project) = (task.context, task.context.project);
     let mut state =
         RunState::new(RunRecorder::new(journal, task.observer), task.options, &project.matrix.quarantine);
+    // A host that restarts may lose what its lock folder knew. A job may go on with another host's devices.
+    if !context.in_job && project.matrix.backends().any(|backend| backend.recover.is_some()) {
+        *lock(&context.tried_recoveries) = tried_recoveries(journal.earlier_entries()?);
+    }
     let (mut worker, mut backends) = (Worker::new(context)?, Vec::new());
     let mut preparer = Preparer { task, state: &mut state, worker: &mut worker, builds: Builds::default() };
     for plan in plans {

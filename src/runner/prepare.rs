@@ -17,7 +17,7 @@ use crate::exec::build::Builds;
 use crate::exec::executor::Executor;
 use crate::exec::fingerprint;
 use crate::exec::local::{LocalExecutor, ReadyBackend, SuiteListing, read_baseline};
-use crate::exec::probe::{self, Survey};
+use crate::exec::probe::{self, OnFailure, Survey};
 use crate::exec::process::{Worker, file_id};
 use crate::exec::slot::slots_per_device;
 use crate::model::code::quick_hash;
@@ -97,7 +97,7 @@ impl Preparer<'_, '_, '_> {
         let is_here = |entry: &&ListedEntry| entry.host.as_ref().is_none_or(|host| *host == project.host);
         let entries: Vec<ListedEntry> = plan.devices.iter().filter(is_here).cloned().collect();
         let Survey { whole, devices, skipped, hardware, facts } =
-            probe::survey(self.worker, &ready.installed, &entries)?;
+            probe::survey(self.worker, &ready.installed, &entries, OnFailure::Recover)?;
         let known = &ready.installed.known_devices;
         if known.has_gpu() {
             ready.signals.watch_gpu(backend);

@@ -14,6 +14,7 @@ use crate::model::fingerprint::FileIds;
 use crate::model::journal::{JournalEntry, TestAttempt, TestKey};
 use crate::model::outcome::Status;
 use crate::model::probe::{Health, ProbeTime};
+use crate::model::recovery::RecoveryRecord;
 use crate::model::report::OtherAttempt;
 use crate::model::test_result::{LISTING, TestResult};
 use crate::policy::device::{DeviceState, TestId};
@@ -41,10 +42,18 @@ pub fn restore(
     // An earlier job ran on other devices, or on these before they were probed again. Its submitter knows of them.
     let hidden = state.backends.iter_mut().filter(|_| surroundings.in_job);
     let hidden: Vec<_> = hidden.map(|backend| std::mem::take(&mut backend.devices)).collect();
-    let mut restorer =
-        Restorer { state, surroundings, journalled: Journalled::default(), open: Open::default() };
+    let mut restorer = Restorer {
+        state,
+        surroundings,
+        journalled: Journalled::default(),
+        open: Open::default(),
+        recovering: Vec::new(),
+    };
     entries.for_each(|entry| restorer.take(entry));
     restorer.close_open_tests();
+    for (at, record) in std::mem::take(&mut restorer.recovering) {
+        state.backends[at].add_recovery(&mut state.recorder, &record);
+    }
     state.backends.iter_mut().zip(hidden).for_each(|(backend, devices)| backend.devices = devices);
     for backend in &mut state.backends {
         // The probe that began this part of the run answers for what was waiting for one.
@@ -69,11 +78,28 @@ pub fn restore(
     }
 }
 
+/// The backends and devices for which `recover` was started, and whose probes have not passed since.
+pub fn tried_recoveries(entries: impl Iterator<Item = JournalEntry>) -> HashSet<(String, Option<String>)> {
+    let mut tried = HashSet::new();
+    for entry in entries {
+        match entry {
+            JournalEntry::Recovering { backend, record } => tried.insert((backend, record.recovery.device)),
+            JournalEntry::Probe { backend, device, result, .. } if result.health.is_healthy() => {
+                tried.remove(&(backend, device.map(|id| id.to_string())))
+            }
+            _ => continue,
+        };
+    }
+    tried
+}
+
 struct Restorer<'r, 'a> {
     state: &'r mut RunState<'a>,
     surroundings: &'r Surroundings<'r>,
     journalled: Journalled,
     open: Open,
+    /// The recoveries whose end the journal has yet to tell, each with its backend.
+    recovering: Vec<(usize, Box<RecoveryRecord>)>,
 }
 
 #[derive(Default)]
@@ -134,8 +160,17 @@ impl Restorer<'_, '_> {
                 attempts.into_iter().for_each(|one| self.add(one));
             }
             JournalEntry::Lost(test) => self.open.lost.push(test),
+            JournalEntry::Recovering { backend, record } => {
+                self.recovering.extend(self.backend(&backend).map(|at| (at, record)))
+            }
             JournalEntry::Probe { backend, device, time, result } => {
                 let Some(at) = self.backend(&backend) else { return };
+                if result.recovery.as_ref().is_some_and(|it| it.recovery.command.is_some()) {
+                    let is_it = |(other, it): &(usize, Box<RecoveryRecord>)| {
+                        *other == at && it.recovery.device.as_deref() == device.as_deref()
+                    };
+                    self.recovering.iter().rposition(is_it).map(|index| self.recovering.remove(index));
+                }
                 let backend = &mut self.state.backends[at];
                 if !self.surroundings.in_job
                     || matches!(result.health, Health::Healthy | Health::ProjectCrash(_))

@@ -71,7 +71,7 @@ impl<'a> RunState<'a> {
     ) {
         let run = &mut self.backends[backend];
         // A resumed run finds a missing device or a mistake in the set-up for itself.
-        if time == ProbeTime::MidRun || result.health.attempt().is_some() || result.other_try.is_some() {
+        if time == ProbeTime::MidRun || result.attempts().next().is_some() || result.recovery.is_some() {
             let (backend, device, result) = (run.name.to_string(), device.cloned(), result.clone());
             self.recorder.journal.append(&JournalEntry::Probe { backend, device, time, result });
         }

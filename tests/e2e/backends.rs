@@ -7,6 +7,7 @@ mod gpus;
 mod identity;
 mod probe;
 mod real;
+mod recover;
 mod set_up;
 
 use serde_json::Value;

@@ -1,5 +1,6 @@
 //! What the workers of one run share.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
@@ -34,6 +35,8 @@ pub struct ExecContext<'p> {
     /// The stacks that have written `watch_file`.
     pub writers: Mutex<Vec<Crash>>,
     pub strays: StrayTracker,
+    /// The backends and devices that `recover` did not cure in an earlier part of this run.
+    pub tried_recoveries: Mutex<HashSet<(String, Option<String>)>>,
     pub(super) debugger: Debugger,
     pub(super) temp: TempRoot,
     pub(super) file_ids: FileIdCache,
@@ -57,6 +60,7 @@ impl<'p> ExecContext<'p> {
             in_job: false,
             watch_file: None,
             writers: Mutex::default(),
+            tried_recoveries: Mutex::default(),
             strays: StrayTracker::new(&[&out, &project.state_dir, &project.cache_dir, temp.path()]),
             debugger: Debugger::new().cancelled_by(cancel),
             file_ids: FileIdCache::default(),

@@ -34,7 +34,7 @@ pub fn is_withheld(name: &str) -> bool {
     COMMAND_FILES.contains(&name) || has_word(name, &TOKEN_WORDS)
 }
 
-fn is_secret(name: &str, value: &str, env: &Env) -> bool {
+pub fn is_secret(name: &str, value: &str, env: &Env) -> bool {
     // A path only says where a secret is.
     if name == "PWD" || (value.starts_with('/') && has_word(name, &FILE_WORDS)) {
         return false;
