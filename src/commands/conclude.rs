@@ -96,7 +96,8 @@ fn add_replay_commands(report: &mut Report) {
         words.extend(report.run.matrix.iter().flat_map(|file| ["--matrix", file]));
         words.extend(["--backend", &test.backend]);
         words.extend(test.device.iter().flat_map(|device| ["--device", device]));
-        let command = format!("{} {}", shell_line(&words), shell_word(&test.id()));
+        let id = format!("{}/{}", test.suite, test.subtest_of().unwrap_or(&test.name));
+        let command = format!("{} {}", shell_line(&words), shell_word(&id));
         test.detail_mut().replay.get_or_insert(command);
     }
 }

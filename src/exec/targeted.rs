@@ -21,7 +21,7 @@ use crate::config::resolve;
 use crate::config::suite::Suite;
 use crate::model::attempt::{Attempt, Conditions, Purpose};
 use crate::model::event::Silent;
-use crate::model::outcome::{Outcome, Status};
+use crate::model::outcome::Status;
 use crate::model::probe::Health;
 use crate::model::report::OtherAttempt;
 use crate::model::test_result::{LISTING, TestResult};
@@ -161,21 +161,14 @@ impl<'c> Targeted<'c> {
             }
             Located::Missing => return Ok(None),
         };
-        let target = Some(self.judged(&suite.into(), LISTING, vec![attempt], &[]));
-        Ok(Some(TargetRun { target, failed_others: Vec::new() }))
+        let mut target = self.unjudged(&suite.into(), LISTING, vec![attempt]);
+        judge(&mut target, Known::default());
+        Ok(Some(TargetRun { target: Some(target), failed_others: Vec::new() }))
     }
 
-    fn judged(
-        &self,
-        suite: &Arc<str>,
-        name: &str,
-        attempts: Vec<Attempt>,
-        baseline: &[Outcome],
-    ) -> TestResult {
+    fn unjudged(&self, suite: &Arc<str>, name: &str, attempts: Vec<Attempt>) -> TestResult {
         let backend = self.backend.installed.backend.name.as_str().into();
-        let mut result = TestResult { attempts, ..TestResult::new(&backend, suite, name) };
-        judge(&mut result, Known { baseline, entries: &[] });
-        result
+        TestResult { attempts, ..TestResult::new(&backend, suite, name) }
     }
 
     fn run(&mut self, listed: &ListedSuite, target: u32, before: &CrashConditions) -> Result<TargetRun> {
@@ -234,12 +227,9 @@ impl<'c> Targeted<'c> {
             let mut judged = |case: u32| {
                 let attempts =
                     result.attempts.extract_if(.., |(other, _)| *other == case).map(|(_, it)| it).collect();
-                self.judged(
-                    &tests.suite,
-                    tests.name(case),
-                    attempts,
-                    listed.baseline.expected(&tests.case(case).name),
-                )
+                let mut result = self.unjudged(&tests.suite, tests.name(case), attempts);
+                tests.judge(case, &mut result, (&listed.baseline, &[]), judge);
+                result
             };
             let (own, count) = (judged(case), cases.len());
             cases.retain(|&other| {

@@ -6,7 +6,11 @@ use std::sync::Arc;
 
 use crate::framework::Case;
 use crate::model::code::quick_hash;
+use crate::model::quarantine::ListedEntry;
 use crate::model::secrets::Secrets;
+use crate::model::test_result::TestResult;
+use crate::policy::baseline::Baseline;
+use crate::policy::judge::Known;
 
 /// A test is known by its place in `cases`.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +42,14 @@ impl TestList {
         self.masked_names.get(&case).unwrap_or(&self.case(case).name)
     }
 
+    pub fn into_names(mut self) -> Vec<String> {
+        let cases = std::mem::take(&mut self.cases);
+        let name = |(listed, case): (Case, u32)| self.masked_names.remove(&case).unwrap_or(listed.name);
+        let mut names: Vec<String> = cases.into_iter().zip(0..).map(name).collect();
+        names.shrink_to_fit();
+        names
+    }
+
     /// `SUITE/NAME`.
     pub fn id(&self, case: u32) -> String {
         format!("{}/{}", self.suite, self.name(case))
@@ -46,6 +58,22 @@ impl TestList {
     /// The names of tests that ran before another in a batch, where that can matter to it.
     pub fn as_predecessors(&self, cases: &[u32]) -> Vec<String> {
         cases.iter().filter(|_| self.shares_process).map(|&case| self.name(case).to_owned()).collect()
+    }
+
+    /// Judges a result of this test by `baseline`, under each name that the test may have there.
+    pub fn judge(
+        &self,
+        case: u32,
+        result: &mut TestResult,
+        (baseline, entries): (&Baseline, &[ListedEntry]),
+        judge: fn(&mut TestResult, Known<'_>),
+    ) {
+        let (listed, names) = (self.case(case), [&self.case(case).name, self.name(case)]);
+        let own = names.map(|name| baseline.expected(name)).into_iter().max().unwrap_or_default();
+        let shared = listed.plan().former_name.as_ref().map_or(&[][..], |name| baseline.expected(name));
+        let has_subtests = result.attempts.iter().any(|it| !it.subtests.is_empty());
+        let subtests = &if has_subtests { baseline.failing_subtests(&listed.name) } else { Vec::new() };
+        judge(result, Known { baseline: own, shared, subtests, entries });
     }
 
     /// Each test by both of its names.

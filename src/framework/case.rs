@@ -30,6 +30,8 @@ pub struct CasePlan {
     pub sources: Vec<PathBuf>,
     /// Its status, where the listing gives that and there is nothing to run.
     pub settled: Option<Box<ReportedStatus>>,
+    /// The name that it shares with others in baselines written for an earlier release.
+    pub former_name: Option<String>,
     /// It stands for tests that could not be listed, any of which a filter might have matched.
     pub hides_tests: bool,
     /// What else its framework needs to run and judge it, as a type of the framework's own.
@@ -51,6 +53,7 @@ static NO_PLAN: CasePlan = CasePlan {
     timeout: None,
     sources: Vec::new(),
     settled: None,
+    former_name: None,
     hides_tests: false,
     rules: None,
 };
@@ -73,6 +76,11 @@ impl Case {
 
     pub fn with_plan(self, plan: CasePlan) -> Self {
         Self { plan: Some(Box::new(plan)), ..self }
+    }
+
+    pub fn renamed(mut self, name: String) -> Self {
+        self.plan.get_or_insert_default().former_name = Some(std::mem::replace(&mut self.name, name));
+        self
     }
 
     pub fn set_sources(&mut self, sources: Vec<PathBuf>) {

@@ -103,17 +103,12 @@ fn no_output_excuses_a_bad_exit() {
         assert!(judge(1).is_failure());
         format!("{:?}", judge(0).status)
     });
-    let words = [
-        "\ntest cases: 1 |",
-        " 1 passed |",
-        " 1 failed |",
-        " 1 skipped |",
-        " 1 failed as expected |",
-        "FAILED:\n",
-    ];
+    let words =
+        [":test-result: PASS \n", ":test-result: SKIP \n", ":test-result: XFAIL \n", ":test-result: FAIL \n"];
     check(&words, &["Pass", "Skip", "XFail", "Fail"], |text| {
-        let judge = |code| catch2::Catch2.judge(&Case::default(), code, text.as_bytes());
-        assert!(judge(1).is_failure());
+        let judge = |code| catch2::Catch2.judge_by_report(&Case::default(), code, b"All tests passed", text);
+        // Only another test's failure explains a bad exit.
+        assert!(judge(1).is_failure() || text.split(":test-result: ").any(|it| it.trim().contains(' ')));
         format!("{:?}", judge(0).status)
     });
 }

@@ -1,7 +1,7 @@
 //! The traits that a kind of suite implements.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use super::host::{ListError, ListProcess, SuiteHost};
 use super::status::ReportedStatus;
 use super::transcript::MarkReader;
 use crate::config::suite::Suite;
+use crate::model::attempt::Subtest;
 use crate::model::case::Command;
 use crate::model::outcome::Status;
 
@@ -40,6 +41,16 @@ pub trait Framework {
             77 => Status::Skip.into(),
             _ => Status::Fail.into(),
         }
+    }
+
+    /// The arguments by which a test with its own process writes its verdict to `file`, if it can.
+    fn report_args(&self, _case: &Case, _file: &Path) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Takes the place of [`Self::judge`] where there are such arguments. A report that is missing is empty.
+    fn judge_by_report(&self, case: &Case, code: i32, output: &[u8], _report: &str) -> ReportedStatus {
+        self.judge(case, code, output)
     }
 
     /// For a test that is judged by all of its output, of which a log keeps only the start and the end.
@@ -77,6 +88,10 @@ pub trait Framework {
 pub trait StreamJudge {
     /// Returns the test's new time limit, where this output sets one.
     fn feed(&mut self, bytes: &[u8]) -> Option<Duration>;
+    /// Those that it has reported so far.
+    fn subtests(&self) -> Vec<Subtest> {
+        Vec::new()
+    }
     fn finish(self: Box<Self>, code: i32) -> ReportedStatus;
 }
 
@@ -175,6 +190,8 @@ pub struct BatchReport {
     pub statuses: HashMap<String, ReportedStatus>,
     /// A failure that is no one test's.
     pub outside_failure: Option<String>,
+    /// False for an old framework that leaves those out.
+    pub has_every_failure: bool,
 }
 
 pub struct BatchCommand {

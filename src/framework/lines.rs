@@ -37,6 +37,6 @@ impl Lines {
 /// Where `needle` last stands in `line`, and the rest of that line as text.
 pub(super) fn after<'l>(line: &'l [u8], needle: &str) -> Option<(usize, std::borrow::Cow<'l, str>)> {
     let needle = needle.as_bytes();
-    let at = line.windows(needle.len()).rposition(|window| window[0] == needle[0] && window == needle)?;
+    let at = memchr::memrchr_iter(needle[0], line).find(|&at| line[at..].starts_with(needle))?;
     Some((at, String::from_utf8_lossy(line[at + needle.len()..].trim_ascii_end())))
 }

@@ -130,6 +130,14 @@ impl OtherCrash {
     }
 }
 
+/// A part of a test that has a status of its own, and is known only once the test has run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subtest {
+    pub name: String,
+    #[serde(rename = "outcome")]
+    pub status: Status,
+}
+
 /// A line of output or of the kernel's log that may explain a failure.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HealthLine {
@@ -156,6 +164,8 @@ pub struct Attempt {
     /// Why it skipped, or failed as its framework expected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub subtests: Vec<Subtest>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_crashes: Vec<OtherCrash>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -65,6 +65,9 @@ pub struct Detail {
     pub actual: Option<Outcome>,
     /// The parameterised test that this is an instance of.
     pub family: Option<String>,
+    /// For a subtest, which has no process of its own: the name of its test.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subtest_of: Option<String>,
     /// It passed before, its own files are the same, and the backend's side is not.
     pub regressed: bool,
     /// It failed as its device broke, and no other device could take it.
@@ -80,6 +83,11 @@ impl TestResult {
     /// `SUITE/NAME`.
     pub fn id(&self) -> String {
         format!("{}/{}", self.suite, self.name)
+    }
+
+    /// The name of the listed test that gave this result, where that is another.
+    pub fn subtest_of(&self) -> Option<&str> {
+        self.detail.as_ref()?.subtest_of.as_deref()
     }
 
     /// Whether there is more to it than an outcome, a time and a log.

@@ -82,6 +82,14 @@ impl Baseline {
         entry.map_or(&[], |entry| &entry.outcomes)
     }
 
+    /// The subtests of this test that are known to fail. Their lines name them as `TEST@SUBTEST`.
+    pub fn failing_subtests(&self, test: &str) -> Vec<&str> {
+        let prefix = format!("{test}@");
+        let lines = self.entries.range(prefix.clone()..).map(|(name, _)| name);
+        let subtests = lines.map_while(|name| Some((name, name.strip_prefix(&prefix)?)));
+        subtests.filter(|(name, _)| !self.expected(name).is_empty()).map(|(_, subtest)| subtest).collect()
+    }
+
     /// Makes `kinds` the failures that are expected from now on. None at all stands for a pass.
     pub fn accept(&mut self, name: &str, kinds: &[Outcome]) {
         if !kinds.is_empty() {

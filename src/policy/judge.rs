@@ -17,6 +17,10 @@ use crate::model::test_result::{Detail, TestResult};
 pub struct Known<'a> {
     /// The kinds of failure that its baseline lists.
     pub baseline: &'a [Outcome],
+    /// Those of a line that stands for it and for other tests, so that its pass is not unexpected.
+    pub shared: &'a [Outcome],
+    /// Its subtests that the baseline lists, sorted. If there are any, no other's failure is expected.
+    pub subtests: &'a [&'a str],
     /// The quarantine's entries for it.
     pub entries: &'a [ListedEntry],
 }
@@ -28,9 +32,7 @@ pub fn judge(test: &mut TestResult, known: Known<'_>) {
     for attempt in test.attempts.iter_mut().rev().filter(|it| !it.purpose.is_experiment()) {
         excuse_all(attempt, later, known);
         later.ran_on_healthy_device |= !attempt.on_unhealthy_device && attempt.status != Status::Skip;
-        later.retry_passed |= attempt.purpose == Purpose::Retry
-            && attempt.status == Status::Pass
-            && attempt.failures.iter().all(|failure| failure.was_retried);
+        later.retry_passed |= attempt.purpose == Purpose::Retry && is_as_good_as_a_pass(attempt);
     }
     count(test);
     decide_outcome(test);
@@ -64,7 +66,7 @@ fn excuse(attempt: &Attempt, failure: &Failure, later: Later, known: Known<'_>) 
     let is_own = !failure.of_process && attempt.status != Status::Pass;
     if failure.was_retried {
         Some(Excuse::Retry)
-    } else if is_own && known.baseline.contains(&failure.kind.into()) {
+    } else if is_own && is_in_baseline(attempt, failure, known) {
         Some(Excuse::Baseline)
     } else if later.ran_on_healthy_device && device_may_explain(attempt, failure) {
         Some(Excuse::UnhealthyDevice)
@@ -72,6 +74,23 @@ fn excuse(attempt: &Attempt, failure: &Failure, later: Later, known: Known<'_>) 
         Some(Excuse::Retry)
     } else {
         known.entries.iter().any(|entry| is_quarantined_for(entry, failure)).then_some(Excuse::Quarantine)
+    }
+}
+
+fn is_in_baseline(attempt: &Attempt, failure: &Failure, known: Known<'_>) -> bool {
+    let mut failed = attempt.subtests.iter().filter(|subtest| subtest.status.is_failure()).peekable();
+    match failure.kind == Status::Fail && failed.peek().is_some() && !known.subtests.is_empty() {
+        true => failed.all(|subtest| known.subtests.binary_search(&subtest.name.as_str()).is_ok()),
+        false => known.baseline.iter().chain(known.shared).any(|&kind| kind == failure.kind.into()),
+    }
+}
+
+/// Whether it passed, or failed only in subtests that are known to.
+fn is_as_good_as_a_pass(attempt: &Attempt) -> bool {
+    match attempt.status {
+        Status::Pass => attempt.failures.iter().all(|failure| failure.was_retried),
+        Status::Fail => attempt.subtests.iter().any(|it| it.status.is_failure()) && !is_unexpected(attempt),
+        _ => false,
     }
 }
 
@@ -108,7 +127,9 @@ fn count(test: &mut TestResult) {
     strays.dedup();
     (test.stray_files, test.leaked_processes) = (strays, leaked);
     test.duration_ms = total_ms / u64::from(attempts).max(1);
-    let is_plain = |it: &Attempt| !it.has_failed() && it.message.is_none() && it.temp.is_none();
+    let is_plain = |it: &Attempt| {
+        !it.has_failed() && it.message.is_none() && it.temp.is_none() && it.subtests.is_empty()
+    };
     test.detail = (attempts > 1 || !test.attempts.iter().all(is_plain))
         .then(|| Box::new(Detail { attempts, failures, crashes, ..Detail::default() }));
 }

@@ -176,8 +176,11 @@ pub fn join(whole: &mut Report, mut part: Report) {
 pub fn check_tests(report: &Report) -> Vec<String> {
     let mut seen = HashSet::with_capacity(report.tests.len());
     let mut counts = BTreeMap::<(&str, &str), (usize, Option<&TestResult>)>::new();
-    for test in
-        report.tests.iter().filter(|test| ![LISTING, STRAYS, SET_UP, TEAR_DOWN].contains(&test.name.as_str()))
+    for test in report
+        .tests
+        .iter()
+        .filter(|test| test.subtest_of().is_none())
+        .filter(|test| ![LISTING, STRAYS, SET_UP, TEAR_DOWN].contains(&test.name.as_str()))
     {
         let (distinct, repeated) = counts.entry((&test.backend, &test.suite)).or_default();
         match seen.insert((&*test.backend, &*test.suite, &*test.name)) {

@@ -20,6 +20,7 @@ pub mod quarantine;
 pub mod recovery;
 pub mod schedule;
 pub mod select;
+pub mod subtests;
 pub mod verdict;
 
 #[cfg(test)]

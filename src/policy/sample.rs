@@ -69,6 +69,6 @@ fn attempt(word: &str) -> Attempt {
 pub fn judged(script: &str, baseline: &[Outcome], entries: &[ListedEntry]) -> TestResult {
     let mut test =
         TestResult { attempts: attempts(script), ..TestResult::new(&"b".into(), &"s".into(), "t") };
-    judge(&mut test, Known { baseline, entries });
+    judge(&mut test, Known { baseline, entries, ..Known::default() });
     test
 }

@@ -109,7 +109,8 @@ fn gaps(report: &Report) -> Vec<String> {
     let tested: Vec<_> = report.backends.iter().filter(|backend| backend.is_tested()).collect();
     for backend in &tested {
         let mine = report.tests.iter().filter(|test| *test.backend == backend.name);
-        let skipped = mine.filter(|test| test.outcome == Outcome::Skip).count();
+        let skipped =
+            mine.filter(|test| test.outcome == Outcome::Skip && test.subtest_of().is_none()).count();
         if skipped > 0 && skipped == selected(&backend.name) {
             gaps.push(format!(
                 "all {skipped} tests of {} skipped, so nothing was tested there",

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use anyhow::Context;
 use junit_report::{Duration, OffsetDateTime, TestCase, TestResult as CaseResult, TestSuite};
 
 use super::digest::{self, Digest};
@@ -19,13 +20,35 @@ use crate::model::test_result::TestResult;
 /// Bytes of each log and backtrace, and of all together: CI servers refuse huge files.
 const EACH: usize = 64 << 10;
 const ALL: usize = 16 << 20;
+/// junit-report holds a whole document in memory, so a larger suite is written as several of one name.
+const MOST_IN_A_SUITE: usize = 25_000;
 
 /// Writes a test suite for each suite on each backend. The file is red whenever the run is.
-pub fn write(report: &Report, read: ReadFile<'_>, sink: impl Write) -> anyhow::Result<()> {
+pub fn write(report: &Report, read: ReadFile<'_>, mut sink: impl Write) -> anyhow::Result<()> {
     let mut evidence = FileQuoter { read, room: ALL };
     let mut suites: BTreeMap<(&str, &str), Vec<TestCase>> = BTreeMap::new();
+    let (mut written, mut red) = (0, false);
+    let is_red = |case: &TestCase| case.is_error() || case.is_failure();
+    sink.write_all(br#"<?xml version="1.0" encoding="utf-8"?><testsuites>"#)?;
+    let mut write_suite = |(backend, suite): (&str, &str), cases| {
+        let (mut document, mut xml) = (junit_report::Report::new(), Vec::new());
+        document.add_testsuite(test_suite(report, &one_line(&format!("{backend}.{suite}")), cases));
+        document.write_xml(&mut xml)?;
+        let xml = String::from_utf8(xml)?;
+        let element =
+            xml.split_once(r#"<testsuite id="0""#).and_then(|(_, rest)| rest.rsplit_once("</testsuites>"));
+        write!(sink, r#"<testsuite id="{written}"{}"#, element.context("junit-report wrote no suite")?.0)?;
+        written += 1;
+        anyhow::Ok(())
+    };
     for test in &report.tests {
-        suites.entry((&test.backend, &test.suite)).or_default().push(test_case(report, test, &mut evidence));
+        let (key, case) = ((&*test.backend, &*test.suite), test_case(report, test, &mut evidence));
+        red |= is_red(&case);
+        let cases = suites.entry(key).or_default();
+        if cases.len() == MOST_IN_A_SUITE {
+            write_suite(key, std::mem::take(cases))?;
+        }
+        cases.push(case);
     }
     for backend in &report.backends {
         if let Some(case) = backend_case(backend, &mut evidence) {
@@ -43,8 +66,7 @@ pub fn write(report: &Report, read: ReadFile<'_>, sink: impl Write) -> anyhow::R
         }
     }
     let mut errors = report.errors.clone();
-    let red =
-        !errors.is_empty() || suites.values().flatten().any(|case| case.is_error() || case.is_failure());
+    red |= !errors.is_empty() || suites.values().flatten().any(is_red);
     if report.run.interrupted.is_some() || (report.exit_code != exit::OK && !red) {
         errors.push(format!("{}: {}", verdict::word(report.exit_code), verdict::cause(&Digest::of(report))));
     }
@@ -55,11 +77,8 @@ pub fn write(report: &Report, read: ReadFile<'_>, sink: impl Write) -> anyhow::R
         suites.entry(("ci-orch", "(run)")).or_default().push(case);
     }
 
-    let mut document = junit_report::Report::new();
-    for ((backend, suite), cases) in suites {
-        document.add_testsuite(test_suite(report, &one_line(&format!("{backend}.{suite}")), cases));
-    }
-    Ok(document.write_xml(sink)?)
+    suites.into_iter().try_for_each(|(key, cases)| write_suite(key, cases))?;
+    Ok(sink.write_all(b"</testsuites>")?)
 }
 
 fn test_suite(report: &Report, name: &str, mut testcases: Vec<TestCase>) -> TestSuite {

@@ -286,7 +286,9 @@ impl Restorer<'_, '_> {
         for attempt in result.attempts {
             self.add(TestAttempt { test: key.clone(), attempt, provenance });
         }
-        let record = self.state.backends[backend].suites[test.suite].records[test.case as usize].as_mut();
+        let record = self.state.backends[backend].suites[test.suite].records[test.case as usize]
+            .as_mut()
+            .map(Arc::make_mut);
         if let (Some(record), Some(then)) = (record, result.detail) {
             record.is_done = !then.on_unhealthy_device;
             let now = record.result.detail_mut();

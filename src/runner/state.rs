@@ -78,8 +78,8 @@ impl<'a> RunState<'a> {
         let suspects = run.add_probe(&mut self.recorder, device, time, &result);
         self.update_devices(backend);
         for test in suspects {
-            let suite = &mut self.backends[backend].suites[test.suite];
-            let record = suite.records[test.case as usize].as_mut().filter(|record| record.is_done);
+            let suite = &self.backends[backend].suites[test.suite];
+            let record = suite.record(test.case).filter(|record| record.is_done);
             if record.is_some_and(|record| next_attempt(&record.result, suite.policy.tries).is_some()) {
                 self.recorder.observer.event(Event::Planned { tests: 1 });
                 self.requeue(backend, test);
@@ -99,7 +99,7 @@ impl<'a> RunState<'a> {
         for (at, backend) in self.backends.iter_mut().enumerate() {
             for (suite, run) in backend.suites.iter_mut().enumerate() {
                 for (case, record) in (0..).zip(&mut run.records) {
-                    let Some(record) = record else { continue };
+                    let Some(record) = record.as_mut().map(Arc::make_mut) else { continue };
                     record.is_done |=
                         run.report.is_none() || next_attempt(&record.result, run.policy.tries).is_none();
                     done.extend(record.is_done.then_some((at, TestId { suite, case })));
@@ -146,6 +146,7 @@ impl<'a> RunState<'a> {
         if let Some(record) = self.backends[backend].suites[test.suite].record(test.case) {
             self.recorder.observer.event(Event::TestFinished(&record.result));
         }
+        self.backends[backend].suites[test.suite].share_if_plain(test.case);
     }
 
     /// Lets a test's result take effect on the rest of the run.
@@ -182,6 +183,9 @@ impl<'a> RunState<'a> {
             for (queue, mut suite) in backend.suites.into_iter().enumerate() {
                 let (items, tries) = (std::mem::take(&mut suite.items), suite.policy.tries);
                 for item in &items {
+                    if suite.record(item.case).is_some_and(|record| record.is_done) {
+                        continue;
+                    }
                     let need = self.scheduler.missing_need(at, queue, item.case);
                     let why =
                         need.map(|need| format!("it needs {}, which did not pass", suite.tests.name(need)));
@@ -208,14 +212,11 @@ impl<'a> RunState<'a> {
                         suite.tests.suite, backend.name
                     ));
                 }
-                record.report.suites.extend(suite.report);
-                drop(suite.tests);
+                record.report.suites.extend(suite.report.take());
                 record.report.tests.reserve_exact(items.len());
-                suite
-                    .records
-                    .into_iter()
-                    .flatten()
-                    .for_each(|test| record.push(test.result, test.provenance));
+                record.provenance.reserve_exact(items.len());
+                drop(items);
+                suite.into_results().for_each(|(result, provenance)| record.push(result, provenance));
             }
             backend.health.compare();
             record.report.backends.push(backend.health.report);

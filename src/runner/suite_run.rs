@@ -21,8 +21,14 @@ use crate::policy::judge::{Known, judge, judge_last};
 use crate::policy::next_step::{TestPolicy, Tries, next_attempt, predecessors};
 use crate::policy::schedule::{Item, Queue};
 use crate::policy::select::{self, Graph, ShardAssigner};
+use crate::policy::subtests;
+use crate::store::evidence::EMPTY_LOG;
+
+/// They are searched for each pass.
+const MOST_SHARED_PASSES: usize = 32;
 
 /// A test that has had an attempt, or will have none.
+#[derive(Clone)]
 pub struct TestRecord {
     pub result: TestResult,
     pub provenance: Option<Provenance>,
@@ -36,8 +42,9 @@ pub struct SuiteRun {
     pub report: Option<SuiteReport>,
     /// This run's tests, in the listed order.
     pub items: Vec<Item>,
-    /// By place in the list.
-    pub records: Vec<Option<Box<TestRecord>>>,
+    /// By place in the list. Plain passes that differ in nothing but their names share one, which has no name.
+    pub records: Vec<Option<Arc<TestRecord>>>,
+    shared_passes: Vec<Arc<TestRecord>>,
     pub policy: TestPolicy,
     /// A hash of what its attempts depend on, beside the files that they load.
     pub inputs: u32,
@@ -87,6 +94,7 @@ impl SuiteRun {
             report: None,
             items: Vec::new(),
             records: Vec::new(),
+            shared_passes: Vec::new(),
             policy: TestPolicy { tries: Tries::Retries(0), retry_cold: false },
             inputs: 0,
             skips_before: None,
@@ -134,7 +142,8 @@ impl SuiteRun {
         Ok(Self {
             report: Some(report),
             items: mine.iter().map(item).collect(),
-            records: std::iter::repeat_with(|| None).take(tests.cases.len()).collect(),
+            records: vec![None; tests.cases.len()],
+            shared_passes: Vec::new(),
             policy: TestPolicy {
                 tries: options.repeat.map_or(Tries::Retries(suite.retries), |runs| Tries::Repeat(runs.get())),
                 retry_cold: suite.retry_cold && suite.kernel_cache == KernelCache::Warm,
@@ -163,10 +172,34 @@ impl SuiteRun {
     }
 
     pub fn record_mut(&mut self, backend: &Arc<str>, case: u32) -> &mut TestRecord {
-        self.records[case as usize].get_or_insert_with(|| {
-            let result = TestResult::new(backend, &self.tests.suite, self.tests.name(case));
-            Box::new(TestRecord { result, provenance: None, is_done: false })
-        })
+        let record = Arc::make_mut(self.records[case as usize].get_or_insert_with(|| {
+            let result = TestResult::new(backend, &self.tests.suite, "");
+            Arc::new(TestRecord { result, provenance: None, is_done: false })
+        }));
+        if record.result.name.is_empty() {
+            record.result.name = self.tests.name(case).to_owned();
+        }
+        record
+    }
+
+    /// For a test that is done. It keeps 200,000 quick passes small.
+    pub fn share_if_plain(&mut self, case: u32) {
+        let is_plain = |it: &&mut Arc<TestRecord>| {
+            it.result.outcome == Outcome::Pass
+                && !it.result.has_more_to_say()
+                && it.result.log.as_deref() == Some(EMPTY_LOG)
+        };
+        let Some(record) = self.records[case as usize].as_mut().filter(is_plain) else { return };
+        let is_alike = |it: &&Arc<TestRecord>| {
+            (it.result.duration_ms, &it.result.device, it.provenance)
+                == (record.result.duration_ms, &record.result.device, record.provenance)
+        };
+        if let Some(shared) = self.shared_passes.iter().find(is_alike) {
+            *record = shared.clone();
+        } else if self.shared_passes.len() < MOST_SHARED_PASSES {
+            Arc::make_mut(record).result.name = String::new();
+            self.shared_passes.push(record.clone());
+        }
     }
 
     /// Judges a test by today's baseline and quarantine.
@@ -190,14 +223,28 @@ impl SuiteRun {
     }
 
     fn judge_with(&mut self, case: u32, judge: fn(&mut TestResult, Known<'_>)) {
-        let Some(record) = &mut self.records[case as usize] else { return };
-        let names = [&self.tests.case(case).name, self.tests.name(case)];
-        let baseline = names.map(|name| self.baseline.expected(name)).into_iter().max().unwrap_or_default();
+        let Some(record) = self.records[case as usize].as_mut().map(Arc::make_mut) else { return };
         let entries = self.entries.get(&case).map_or(&[][..], Vec::as_slice);
-        judge(&mut record.result, Known { baseline, entries });
+        self.tests.judge(case, &mut record.result, (&self.baseline, entries), judge);
         if record.result.failures().any(|(_, failure)| failure.crash.is_some()) {
             record.result.detail_mut().family = self.tests.case(case).family().map(str::to_owned);
         }
+    }
+
+    /// The results of its tests, each followed by those of its subtests.
+    pub fn into_results(self) -> impl Iterator<Item = (TestResult, Option<Provenance>)> {
+        let Self { records, baseline, entries, tests, .. } = self;
+        let mut names = Arc::unwrap_or_clone(tests).into_names();
+        crate::sandbox::release_memory();
+        (0..).zip(records).filter_map(|(case, record)| Some((case, record?))).flat_map(
+            move |(case, record)| {
+                let TestRecord { mut result, provenance, .. } = Arc::unwrap_or_clone(record);
+                result.name = std::mem::take(&mut names[case as usize]);
+                let subtests =
+                    subtests::results(&result, &baseline, entries.get(&case).map_or(&[], Vec::as_slice));
+                std::iter::once(result).chain(subtests).map(move |result| (result, provenance))
+            },
+        )
     }
 
     /// `targets`, which are sorted, and the tests that ran before them when they last failed.

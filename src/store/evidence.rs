@@ -13,7 +13,7 @@ use crate::model::text::{count, file_stem, short_hash};
 use crate::sys::write_atomically;
 
 /// The log of every test that printed nothing. A file each would cost more than such a test does.
-const EMPTY_LOG: &str = "logs/empty.txt";
+pub const EMPTY_LOG: &str = "logs/empty.txt";
 
 /// Its methods take and give paths relative to `out`.
 pub struct EvidenceFolder<'s> {

@@ -5,17 +5,20 @@ use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::model::journal::{Journal, JournalEntry};
+use crate::model::lock::lock;
 use crate::model::masking::masked;
 use crate::model::secrets::Secrets;
 
 const SYNC_EVERY: Duration = Duration::from_millis(250);
+
+const PASSES_AT_ONCE: usize = 64 << 10;
 
 pub struct JournalFile {
     pub path: PathBuf,
@@ -23,6 +26,8 @@ pub struct JournalFile {
     secrets: Secrets,
     /// Its length when it was claimed.
     earlier: u64,
+    /// Passes wait for the entry that ends their batch. One that a kill loses only runs again.
+    unwritten: Mutex<Vec<u8>>,
     error: OnceLock<io::Error>,
 }
 
@@ -65,15 +70,25 @@ impl JournalFile {
             shared,
             secrets: secrets.clone(),
             earlier,
+            unwritten: Mutex::default(),
             error: OnceLock::new(),
         }))
     }
 
     pub fn write_line(&self, line: &impl Serialize) -> io::Result<()> {
-        let mut bytes = serde_json::to_vec(line)?;
+        self.write_if(line, 0)
+    }
+
+    /// Writes the line and those that wait, unless they are shorter than `least`.
+    fn write_if(&self, line: &impl Serialize, least: usize) -> io::Result<()> {
+        let mut bytes = lock(&self.unwritten);
+        serde_json::to_writer(&mut *bytes, line)?;
         bytes.push(b'\n');
+        if bytes.len() < least {
+            return Ok(());
+        }
         self.shared.dirty.store(true, Ordering::Relaxed);
-        (&self.shared.file).write_all(&bytes)
+        (&self.shared.file).write_all(&std::mem::take(&mut *bytes))
     }
 
     /// What earlier parts of the run wrote.
@@ -92,7 +107,8 @@ impl JournalFile {
 
 impl Journal for JournalFile {
     fn append(&self, entry: &JournalEntry) {
-        if let Err(error) = self.write_line(&masked(&self.secrets, entry)) {
+        let least = if matches!(entry, JournalEntry::Passed(_)) { PASSES_AT_ONCE } else { 0 };
+        if let Err(error) = self.write_if(&masked(&self.secrets, entry), least) {
             // With an entry missing, a resumed run might not know of a failure.
             let _ = fs::remove_file(&self.path);
             self.error.get_or_init(|| error);

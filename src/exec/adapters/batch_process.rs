@@ -170,8 +170,13 @@ impl BatchProcess {
     }
 
     /// Lets the framework's report correct the marks, and stand in for those that never came.
-    fn apply(&mut self, work: &Work, BatchReport { mut statuses, outside_failure }: BatchReport) {
-        self.outside_failure = self.outside_failure.take().or(outside_failure);
+    fn apply(
+        &mut self,
+        work: &Work,
+        BatchReport { mut statuses, outside_failure, has_every_failure }: BatchReport,
+    ) {
+        let marked = self.outside_failure.take().filter(|_| outside_failure.is_some() || !has_every_failure);
+        self.outside_failure = marked.or(outside_failure);
         self.has_failed_test = statuses.values().any(ReportedStatus::is_failure);
         self.is_unmarked = self.ended.is_empty() && self.open.is_none();
         let name = |case: usize| &work.case(case as u32).name;

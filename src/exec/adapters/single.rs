@@ -1,11 +1,16 @@
 //! Runs a test that has a process of its own.
 
+use super::files;
 use super::work::Work;
 use crate::exec::executor::{ExecError, Output, ProcessEvent};
 use crate::exec::process::{Reader, Worker};
 use crate::framework::{ReportedStatus, TestCommand};
 use crate::model::case::Stage;
+use crate::model::text::shell_line;
 use crate::sandbox::{AfterOutput, End};
+
+/// The end of a longer one is read.
+const LONGEST_REPORT: u64 = 1 << 20;
 
 pub fn run(
     worker: &mut Worker,
@@ -23,6 +28,10 @@ pub fn run(
             return Ok(Output::Marked);
         }
     };
+    let report_file = worker.scratch_file("verdict");
+    let report_args = framework.report_args(work.case(case), &report_file);
+    let (plain_words, has_report) = (command.argv.len(), !report_args.is_empty());
+    let command = command.args(report_args);
     sink(ProcessEvent::Started(case));
     let mut stream_judge = framework.stream_judge(work.case(case));
     let mut read = stream_judge.as_mut().map(|judge| {
@@ -32,16 +41,26 @@ pub fn run(
     let mut on_crash = |crash| sink(ProcessEvent::Crashed(Some(case), work.crashed(crash)));
     let mut launched = worker.watch(&work.launch(case, &command), reader, &mut on_crash)?;
     launched.notes.extend(notes);
+    let report = has_report.then(|| {
+        launched.command = shell_line(&command.argv[..plain_words]);
+        let report = files::read_end(&report_file, LONGEST_REPORT).unwrap_or_default();
+        let _ = std::fs::remove_file(&report_file);
+        String::from_utf8_lossy(&report).into_owned()
+    });
+    let subtests = stream_judge.as_ref().map(|judge| judge.subtests()).unwrap_or_default();
     let mut attempt = launched.attempt(|code, output| {
-        let status = match stream_judge {
-            Some(judge) => judge.finish(code),
-            None => framework.judge(work.case(case), code, output),
+        let status = match (stream_judge, &report) {
+            (Some(judge), _) => judge.finish(code),
+            (None, Some(report)) => framework.judge_by_report(work.case(case), code, output, report),
+            (None, None) => framework.judge(work.case(case), code, output),
         };
         match framework.after_exit(work.case(case), &work.host()) {
             Err(why) if !status.is_failure() => ReportedStatus::fail(format!("{why:#}")),
             _ => status,
         }
     });
+    attempt.subtests = subtests;
+    launched.output.extend(report.filter(|_| attempt.has_failed()).unwrap_or_default().bytes());
     if work.case(case).constraints().stage != Stage::Test {
         attempt.failures.iter_mut().for_each(|failure| failure.of_process = true);
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use indexmap::IndexMap;
 
 use crate::config::suite::Suite;
 use crate::framework::case::{Case, CasePlan};
@@ -12,6 +13,7 @@ use crate::framework::interface::{FoundTests, Framework, StreamJudge};
 use crate::framework::lines::{Lines, after};
 use crate::framework::status::ReportedStatus;
 use crate::framework::xml;
+use crate::model::attempt::Subtest;
 use crate::model::case::{Command, Constraints};
 use crate::model::outcome::Status;
 use crate::model::text::unknown_name;
@@ -27,6 +29,9 @@ const INSTALLED: [&str; 4] = [
     "/usr/lib/piglit",
     "/usr/local/lib/piglit",
 ];
+
+/// Each gets a result. Any more share one.
+const MOST_SUBTESTS: usize = 100_000;
 
 pub struct Piglit;
 
@@ -146,6 +151,10 @@ impl StreamJudge for ResultJudge {
         None
     }
 
+    fn subtests(&self) -> Vec<Subtest> {
+        self.results.subtests.iter().map(|(name, &status)| Subtest { name: name.clone(), status }).collect()
+    }
+
     fn finish(mut self: Box<Self>, code: i32) -> ReportedStatus {
         self.results.line(&self.lines.rest());
         self.results.judge(code)
@@ -156,9 +165,7 @@ impl StreamJudge for ResultJudge {
 #[derive(Default)]
 struct PiglitResults {
     overall: Option<String>,
-    first_failed: Option<String>,
-    passed_subtest: bool,
-    skipped_subtest: bool,
+    subtests: IndexMap<String, Status>,
     warned: bool,
 }
 
@@ -167,8 +174,9 @@ impl PiglitResults {
         let Some((_, json)) = after(line, "PIGLIT: ") else { return };
         let Ok(said) = serde_json::from_str::<serde_json::Value>(&json) else {
             // Names are printed unescaped, so a quote in one spoils the JSON.
-            if json.ends_with("\"fail\"}}") {
-                self.first_failed.get_or_insert_with(|| json.into_owned());
+            let subtest = json.strip_prefix(r#"{"subtest": {""#).and_then(|rest| rest.strip_suffix(r#""}}"#));
+            if let Some((name, result)) = subtest.and_then(|it| it.rsplit_once(r#"" : ""#)) {
+                self.add_subtest(name, result);
             }
             return;
         };
@@ -177,18 +185,30 @@ impl PiglitResults {
             self.overall = Some(result.to_owned());
         }
         for (name, result) in said["subtest"].as_object().into_iter().flatten() {
-            match result.as_str().unwrap_or_default() {
-                "pass" => self.passed_subtest = true,
-                "warn" => self.warned = true,
-                "skip" | "notrun" => self.skipped_subtest = true,
-                _ => drop(self.first_failed.get_or_insert_with(|| name.clone())),
-            }
+            self.add_subtest(name, result.as_str().unwrap_or_default());
         }
+    }
+
+    /// Of two with one name, the worse counts.
+    fn add_subtest(&mut self, name: &str, result: &str) {
+        self.warned |= result == "warn";
+        let status = match result {
+            "pass" | "warn" => Status::Pass,
+            "skip" | "notrun" => Status::Skip,
+            _ => Status::Fail,
+        };
+        let name = if self.subtests.len() < MOST_SUBTESTS { name } else { "(further subtests)" };
+        let known = self.subtests.entry(name.to_owned()).or_insert(status);
+        *known = status.max(*known);
+    }
+
+    fn first(&self, status: Status) -> Option<&String> {
+        self.subtests.iter().find(|(_, it)| **it == status).map(|(name, _)| name)
     }
 
     /// The worst that the test, its subtests and its exit code say.
     fn judge(&self, code: i32) -> ReportedStatus {
-        if let Some(subtest) = &self.first_failed {
+        if let Some(subtest) = self.first(Status::Fail) {
             return ReportedStatus::fail(format!("the subtest `{subtest}` failed"));
         }
         match self.overall.as_deref() {
@@ -199,8 +219,8 @@ impl PiglitResults {
             Some("pass" | "warn" | "skip") if self.warned => {
                 ReportedStatus::new(Status::Pass, "piglit says `warn`")
             }
-            Some("pass" | "skip") if self.passed_subtest => Status::Pass.into(),
-            Some("pass") if !self.skipped_subtest => Status::Pass.into(),
+            Some("pass" | "skip") if self.first(Status::Pass).is_some() => Status::Pass.into(),
+            Some("pass") if self.subtests.is_empty() => Status::Pass.into(),
             Some("pass" | "skip") => Status::Skip.into(),
             Some(said) => ReportedStatus::fail(format!("piglit says `{said}`")),
         }
@@ -231,8 +251,9 @@ mod tests {
             (&["skip"], "pass", 0, Status::Skip),
         ] {
             let mut results = PiglitResults::default();
-            for subtest in subtests {
-                results.line(format!("PIGLIT: {{\"subtest\": {{\"s\" : \"{subtest}\"}}}}\n").as_bytes());
+            for (name, subtest) in subtests.iter().enumerate() {
+                results
+                    .line(format!("PIGLIT: {{\"subtest\": {{\"s\"{name}\" : \"{subtest}\"}}}}\n").as_bytes());
             }
             results.line(format!("PIGLIT: {{\"result\": \"{overall}\" }}\n").as_bytes());
             assert_eq!(results.judge(code).status, status, "{subtests:?} {overall} {code}");

@@ -137,7 +137,11 @@ impl Queue {
         self.started = true;
         self.running += 1;
         self.waiting_ms -= weight;
-        self.items.drain(position..position + length).collect()
+        let taken = self.items.drain(position..position + length).collect();
+        if self.items.len() < self.items.capacity() / 4 {
+            self.items.shrink_to_fit();
+        }
+        taken
     }
 
     pub(super) fn put_back(&mut self, items: impl DoubleEndedIterator<Item = Item>) {

@@ -26,6 +26,10 @@ const TERM_WAIT: Duration = Duration::from_secs(1);
 /// How long a process may outlast SIGKILL before it counts as stuck.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// After a little output, the next is left to gather this long. Waking for each line would cost a program of many
+/// quick tests more than they do.
+const GATHER_OUTPUT: Duration = Duration::from_millis(1);
+const LITTLE_OUTPUT: u64 = 16 << 10;
 /// The most processes of a hung tree whose stacks are taken.
 const HUNG_PROCESSES: usize = 64;
 /// Bytes kept of the start of a job's output, and again of its end.
@@ -56,6 +60,7 @@ pub fn run(
         output: HeadAndTail::new(KEPT_OUTPUT),
         buffers: StdoutBuffers::default(),
         end: spawned.err().map(|error| (End::NotStarted(format!("cannot start: {error}")), started)),
+        is_gathering: false,
         client_gone: false,
         is_empty: false,
     };
@@ -94,6 +99,7 @@ struct RunningJob<'a> {
     buffers: StdoutBuffers,
     /// How and when the job ended. The first cause stays.
     end: Option<(End, Instant)>,
+    is_gathering: bool,
     client_gone: bool,
     /// No child and no traced thread is left.
     is_empty: bool,
@@ -187,7 +193,14 @@ impl RunningJob<'_> {
         // A source that is absent is stood in for by the first.
         let signals = state.child_signals.as_fd();
         let requests = (!self.client_gone).then(|| self.channel.socket.as_fd());
-        let sources = [Some(signals), Some(state.output.reader()), requests, state.filter.listener()];
+        let is_gathering = std::mem::take(&mut self.is_gathering);
+        let limit = limit.into_iter().chain(is_gathering.then_some(GATHER_OUTPUT)).min();
+        let sources = [
+            Some(signals),
+            (!is_gathering).then(|| state.output.reader()),
+            requests,
+            state.filter.listener(),
+        ];
         let mut polled = sources.map(|source| PollFd::new(source.unwrap_or(signals), PollFlags::POLLIN));
         let rounded_up =
             limit.map(|limit| u16::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(u16::MAX));
@@ -195,7 +208,10 @@ impl RunningJob<'_> {
         let [children, output, requests, notices] =
             std::array::from_fn(|index| sources[index].is_some() && polled[index].any() == Some(true));
         if output {
+            let before = self.output.total();
             self.read_output();
+            // A terminal holds too little to wait.
+            self.is_gathering = !self.job.terminal && self.output.total() - before < LITTLE_OUTPUT;
         }
         if children
             && let Ok(Some(news)) = self.state.child_signals.read_signal()

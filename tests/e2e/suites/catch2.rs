@@ -32,6 +32,13 @@ fn every_kind_of_case_agrees_with_catch2() {
         ("~odd", "pass"),
         ("-odd", "pass"),
         ("exclude:odd", "pass"),
+        ("odd\\", "pass"),
+        ("fail*", "pass"),
+        ("*dden", "pass"),
+        ("FAILS", "pass"),
+        ("twin [one]", "pass"),
+        ("twin [two]", "fail"),
+        ("lies", "fail"),
     ];
     assert_outcomes(&ran, &[&same_alone[..], &others].concat());
     for (name, outcome) in same_alone {
@@ -48,4 +55,10 @@ fn every_kind_of_case_agrees_with_catch2() {
 
     set_suite(&project, "{kind: catch2, path: unit, args: ['[.]']}");
     assert_outcomes(&project.run(&[]), &[("hidden", "fail")]);
+    set_suite(
+        &project,
+        "{kind: catch2, path: unit, args: ['twin,passes', --order, rand, -r, junit], baseline: known.csv}",
+    );
+    let ran = project.write("known.csv", "twin,Fail\n").run(&[]).exits(0);
+    assert_outcomes(&ran, &[("passes", "pass"), ("twin [one]", "pass"), ("twin [two]", "xfail")]);
 }

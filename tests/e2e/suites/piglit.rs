@@ -43,11 +43,41 @@ fn the_result_line_is_not_the_last_word() {
 }
 
 #[test]
+fn each_subtest_has_a_result_and_a_line_in_the_baseline() {
+    let project = acme("{kind: piglit, path: piglit, baseline: known.csv, retries: 1}");
+    let test = r#"<Test type="cl" name="t"><option name="command" value="['run']"/></Test>"#;
+    project.write("piglit/tests/cl.xml", format!("<PiglitTestList>{test}</PiglitTestList>"));
+    let run = |known: &str, lines: &str| {
+        let say = r#"say() { echo "PIGLIT: {\"subtest\": {\"$1\" : \"$2\"}}"; }"#;
+        project.script(
+            "piglit/bin/run",
+            &format!("{say}; {lines}; echo 'PIGLIT: {{\"result\": \"fail\" }}'; exit 1"),
+        );
+        let ran = project.write("known.csv", known).run(&[]);
+        (ran.code.unwrap(), outcomes(&ran).into_values().collect::<Vec<_>>().join(" "))
+    };
+    let once = "say a fail; say b $(test -e seen && echo pass || echo fail); touch seen";
+    for (known, lines, code, expected) in [
+        ("t,Fail\nt@a,Fail", "say a fail; say b pass", 0, "xfail xfail pass"),
+        ("t@a,Fail", "say a fail; say b skip", 0, "xfail xfail skip"),
+        ("t,Fail\nt@a,Fail", "say a fail; say b fail", 1, "fail xfail fail"),
+        ("t,Fail\nt@a,Fail\nt@b,Fail", "say a fail; say b pass", 1, "xfail xfail xpass"),
+        ("t,Fail\nt@a,Fail", once, 0, "flaky xfail flaky"),
+        ("t,Crash\nt@a,Fail", "say a fail; say b fail; exec ./tool abort", 1, "xfail xfail fail"),
+        ("t,Fail", "say a fail; say b pass", 0, "xfail xfail pass"),
+    ] {
+        assert_eq!(run(known, lines), (code, expected.to_owned()), "{known}: {lines}");
+    }
+    project.ci(&["baseline", "update"]).exits(0).says("+ t@a,Fail");
+}
+
+#[test]
 fn the_real_piglit_passes_fails_and_crashes_on_the_real_runtime() {
     let filter = "api@(clgetplatformids|clcreatecontext|clenqueuefillimage)$|build@scalar-operators$";
     let (ran, _project) = example("piglit", &["--backend", "ocl-cpu", "--filter", filter]);
     let tests = ran.tests();
-    let mut found: Vec<_> = tests.iter().map(actual).collect();
+    let mut found: Vec<_> =
+        tests.iter().filter(|test| test["detail"]["subtest_of"].is_null()).map(actual).collect();
     found.sort_unstable();
     assert_eq!(found, ["crash", "fail", "pass", "pass"]);
     let crash = &ran.test("api@clenqueuefillimage")["crash"];

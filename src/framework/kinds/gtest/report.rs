@@ -35,6 +35,8 @@ struct EndedTest {
     status: String,
     result: String,
     timestamp: String,
+    /// From 1.12 on.
+    line: Option<i64>,
     failures: Vec<GtestFailure>,
 }
 
@@ -53,7 +55,9 @@ pub fn unmangle(name: &str) -> Cow<'_, str> {
 }
 
 pub fn parse_report(json: &str) -> Option<BatchReport> {
-    let json: GtestJson<'_, EndedTest> = serde_json::from_str(json).ok()?;
+    // GoogleTest 1.11 and 1.12 leave out the comma before the failures of the whole program.
+    let json = json.replace("\n    }    {\n", "},{");
+    let json: GtestJson<'_, EndedTest> = serde_json::from_str(&json).ok()?;
     let mut report = BatchReport::default();
     for (group, test) in
         json.testsuites.iter().flat_map(|group| group.testsuite.iter().map(move |it| (group, it)))
@@ -67,6 +71,7 @@ pub fn parse_report(json: &str) -> Option<BatchReport> {
             None if test.result == "SKIPPED" || test.status != "RUN" => Status::Skip.into(),
             None => Status::Pass.into(),
         };
+        report.has_every_failure |= test.line.is_some();
         if test.name.is_empty() {
             let why = status.message.as_ref().filter(|_| status.is_failure());
             let why = why.map(|why| format!("a set-up or tear-down failed outside any test: {why}"));
