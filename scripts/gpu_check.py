@@ -230,6 +230,20 @@ def overhead(host: Host) -> str:
     return figures
 
 
+def plain_failures(host: Host) -> str:
+    matrix = host.matrix("plain", {"kind": "gtest", "path": host.built("short_tests")})
+    passing, failing = [], []
+    for _ in range(ROUNDS):
+        passing.append(host.run(matrix, 0).seconds)
+        run = host.run(matrix, 1, WRONG="1")
+        require(run.outcomes() == {"pass": 475, "fail": 25}, str(run.outcomes()))
+        failing.append(run.seconds)
+    without, with_them = statistics.median(passing), statistics.median(failing)
+    figures = f"25 failures {with_them:.2f} s, none {without:.2f} s: {with_them / without:.2f} times as long"
+    require(with_them <= 2 * without, figures)
+    return figures
+
+
 def against_ctest(host: Host) -> str:
     _, ours, _ = batch_times(host, "ctest")
     ctest = must("ctest", "-j4", "--test-dir", host.built("."))
@@ -240,7 +254,10 @@ def against_ctest(host: Host) -> str:
 
 CHECKS: dict[str, Callable[[Host], str]] = {
     check.__name__: check
-    for check in (cuda, opencl, mask, pins, faults, core_dump, one_bad_test, pytorch, overhead, against_ctest)
+    for check in (
+        *(cuda, opencl, mask, pins, faults, core_dump, one_bad_test, pytorch),
+        *(overhead, plain_failures, against_ctest),
+    )
 }
 
 
