@@ -23,6 +23,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gpu_check_vulkan
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 FIXTURES = REPOSITORY / "tests/fixtures/gpu"
 ROUNDS = 7
@@ -259,6 +261,7 @@ CHECKS: dict[str, Callable[[Host], str]] = {
         *(overhead, plain_failures, against_ctest),
     )
 }
+CHECKS |= gpu_check_vulkan.checks(require, Skipped)
 
 
 def main() -> int:

@@ -9,8 +9,12 @@ use anyhow::{Context, Result};
 use crate::config::backend::Backend;
 use crate::model::case::Env;
 use crate::model::text::short_hash;
+use crate::runtime::InstalledRuntime;
 use crate::sys::write_atomically;
 
+/// The folder of the cache that holds the files which show a loader one driver.
+pub const DRIVER_LISTS: &str = "icd";
+pub const DEVICE_ID: &str = "${device.id}";
 pub const ICD_VENDORS: &str = "OCL_ICD_VENDORS";
 pub const ICD_FILE: &str = "backend.icd";
 pub const SYCL_SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
@@ -19,10 +23,16 @@ pub struct EnvChanges<'a> {
     pub backend: &'a Backend,
     /// The one driver to show, as a path or a bare name.
     pub driver: Option<&'a str>,
+    /// The `.icd` file or manifest that names it.
+    pub driver_file: Option<&'a Path>,
+    pub installed: &'a InstalledRuntime,
+    pub caller: &'a Env,
     /// The masks that ci-orch itself was started with.
     pub inherited: &'a Env,
     pub cache_dir: &'a Path,
     pub set: Env,
+    /// What a process with a device gets on top. Values may hold [`DEVICE_ID`].
+    pub per_device: Env,
     pub unset: Vec<&'static str>,
 }
 
@@ -43,7 +53,8 @@ impl EnvChanges<'_> {
 
 /// A folder that lists `icd` alone, or nothing. It is named by its content, so runs can share it.
 fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
-    let folder = cache_dir.join("icd").join(icd.map_or_else(|| "none".to_owned(), |icd| short_hash([icd])));
+    let folder =
+        cache_dir.join(DRIVER_LISTS).join(icd.map_or_else(|| "none".to_owned(), |icd| short_hash([icd])));
     let file = folder.join(ICD_FILE);
     let write = || -> Result<()> {
         fs::create_dir_all(&folder)?;

@@ -1,12 +1,13 @@
 //! The variables that show a process one backend, and one of its devices.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::device::Device;
-use super::env_changes::EnvChanges;
+use super::driver::{Driver, PinnedFiles, both_names};
+use super::env_changes::{DEVICE_ID, EnvChanges};
+
 use super::kinds::support_for;
 use super::vendors;
 use crate::config::backend::{Backend, BackendKind};
@@ -14,20 +15,18 @@ use crate::config::values::Glob;
 use crate::model::case::Env;
 use crate::runtime::InstalledRuntime;
 
-const DEVICE_ID: &str = "${device.id}";
-
 #[derive(Debug)]
 pub struct Environment {
     kind: BackendKind,
     set: Env,
     unset: Vec<&'static str>,
-    /// The matrix's variables that hold `${device.id}`.
+    /// What only a process with a device gets, with `${device.id}` not yet replaced.
     per_device: Env,
     /// The masks that ci-orch itself was started with.
     inherited: Env,
     /// The one driver on show.
     driver: Option<String>,
-    folders: Vec<PathBuf>,
+    pinned: PinnedFiles,
     files: Vec<PathBuf>,
     libraries: Vec<Glob>,
 }
@@ -40,21 +39,29 @@ impl Environment {
         caller: &Env,
         cache_dir: &Path,
     ) -> Result<Self> {
-        let driver = driver_of(backend, installed)?;
+        let pinned = PinnedFiles::new(installed);
+        let found = Driver::find(backend, installed, &pinned)?;
+        let (driver, driver_file) = found.map_or((None, None), |it| (Some(it.library), it.file));
         let inherited = vendors::masks_in(caller);
         let mut env_changes = EnvChanges {
             backend,
             driver: driver.as_deref(),
+            driver_file: driver_file.as_deref(),
+            installed,
+            caller,
             inherited: &inherited,
             cache_dir,
             set: Env::from([("CI_ORCH_BACKEND".to_owned(), backend.name.clone())]),
+            per_device: Env::new(),
             unset: vendors::gather(|facts| facts.hide_faults).collect(),
         };
         support_for(backend.kind).set_environment(&mut env_changes)?;
-        let EnvChanges { mut set, unset, .. } = env_changes;
+        let EnvChanges { mut set, mut per_device, unset, .. } = env_changes;
 
-        let (per_device, fixed): (Env, Env) =
+        per_device.retain(|name, _| !backend.env.contains_key(name));
+        let (with_id, fixed): (Env, Env) =
             backend.env.clone().into_iter().partition(|(_, value)| value.contains(DEVICE_ID));
+        per_device.extend(with_id);
         set.extend(fixed);
         for (name, allowed) in &inherited {
             if let Some(wanted) = set.get_mut(name) {
@@ -74,7 +81,8 @@ impl Environment {
             unset,
             per_device,
             inherited,
-            folders: installed.folders().flat_map(|folder| both_names(folder)).collect(),
+
+            pinned,
             files: driver.iter().flat_map(|driver| both_names(Path::new(driver))).collect(),
             driver,
             libraries: backend.libraries.clone(),
@@ -95,10 +103,21 @@ impl Environment {
         }
     }
 
+    /// The variables beside `TMPDIR` that name a launch's temporary `folder`.
+    pub fn temp_variables(&self, folder: &Path) -> Env {
+        let names = support_for(self.kind).temp_variables().iter();
+        names.map(|name| (name.to_string(), folder.display().to_string())).collect()
+    }
+
+    /// Why a probe that mapped the libraries in `loaded` did not run the pinned driver.
+    pub fn unpinned_driver(&self, loaded: &[PathBuf]) -> Option<String> {
+        self.pinned.wrong_driver(self.driver(), support_for(self.kind).driver_names(), loaded)
+    }
+
     /// Whether `library` is the backend's own code.
     pub fn owns(&self, library: &Path) -> bool {
         let text = library.to_string_lossy();
-        self.folders.iter().any(|folder| library.starts_with(folder))
+        self.pinned.holds(library)
             || self.files.iter().any(|file| is_version_of(library, file))
             || self.libraries.iter().any(|glob| glob.matches(&text))
             || vendors::is_vendor_library(&text)
@@ -121,7 +140,7 @@ impl Environment {
         self.inherited.iter().map(|(name, mask)| format!("{name}=`{mask}`")).collect::<Vec<_>>().join(" and ")
     }
 
-    /// Whether the matrix has variables that only a process with a device gets.
+    /// Whether a process with a device gets more than a mask.
     pub fn varies_by_device(&self) -> bool {
         !self.per_device.is_empty()
     }
@@ -135,28 +154,10 @@ fn lists(mask: &str, id: &str) -> bool {
     mask.split(',').any(|entry| entry.trim() == id.trim())
 }
 
-/// A path as written and as the kernel names it in a memory map.
-fn both_names(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let real = path.is_absolute().then(|| fs::canonicalize(path).ok()).flatten();
-    std::iter::once(path.to_owned()).chain(real)
-}
-
 /// `file` may be a bare name such as `libacme.so.1`, which stands for `/usr/lib/libacme.so.1.2`.
 fn is_version_of(library: &Path, file: &Path) -> bool {
     let name = library.file_name().unwrap_or_default().to_string_lossy();
     library == file || name.starts_with(&*file.to_string_lossy())
-}
-
-fn driver_of(backend: &Backend, installed: &InstalledRuntime) -> Result<Option<String>> {
-    match &backend.icd {
-        Some(icd) if icd.ends_with(".icd") && Path::new(icd).exists() => {
-            let text = fs::read_to_string(icd)
-                .with_context(|| format!("backend {}: cannot read its `icd`, {icd}", backend.name))?;
-            Ok(Some(text.lines().next().unwrap_or_default().trim().to_owned()))
-        }
-        Some(icd) => Ok(Some(icd.clone())),
-        None => Ok(support_for(backend.kind).default_driver(installed)),
-    }
 }
 
 /// The matrix's folders, then the pins', then what was there. An empty entry would mean the working folder.

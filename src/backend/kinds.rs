@@ -4,6 +4,7 @@ mod cuda;
 mod custom;
 mod level_zero;
 mod opencl;
+mod vulkan;
 
 use super::support::BackendSupport;
 use crate::config::backend::{Backend, BackendKind};
@@ -13,6 +14,7 @@ pub fn support_for(kind: BackendKind) -> &'static dyn BackendSupport {
         BackendKind::Opencl => &opencl::OpenCl,
         BackendKind::LevelZero => &level_zero::LevelZero,
         BackendKind::Cuda => &cuda::Cuda,
+        BackendKind::Vulkan => &vulkan::Vulkan,
         BackendKind::Custom => &custom::Custom,
     }
 }

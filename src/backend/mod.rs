@@ -18,6 +18,7 @@
 
 mod child;
 mod device;
+mod driver;
 mod env_changes;
 mod environment;
 mod fault_tools;
@@ -30,6 +31,7 @@ mod vendors;
 
 pub use child::{child_command, child_main, selftests};
 pub use device::{Device, KnownDevices};
+pub use env_changes::DRIVER_LISTS;
 pub use environment::Environment;
 pub use fault_tools::{DumpTrigger, FaultTools};
 pub use health::SignalScanner;

@@ -1,11 +1,14 @@
 //! The trait that each kind of backend implements.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::child::api::BuiltInProbe;
 use super::device::Device;
 use super::env_changes::EnvChanges;
 use super::fault_tools::FaultTools;
+
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::runtime::InstalledRuntime;
@@ -29,6 +32,23 @@ pub trait BackendSupport {
     /// The driver to show where the matrix names no `icd`.
     fn default_driver(&self, _installed: &InstalledRuntime) -> Option<String> {
         None
+    }
+
+    /// The library that `file` names, if it is the sort of file through which a loader finds a driver.
+    fn library_named_in(&self, file: &Path) -> Result<Option<String>> {
+        let is_icd = file.extension().is_some_and(|extension| extension == "icd");
+        let text = is_icd.then(|| std::fs::read_to_string(file)).transpose()?;
+        Ok(text.map(|text| text.lines().next().unwrap_or_default().trim().to_owned()))
+    }
+
+    /// The drivers that load with no `icd`, without their versions. Where the pins hold one, it must be the one to run.
+    fn driver_names(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Variables that name a launch's temporary folder, as `TMPDIR` does.
+    fn temp_variables(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// Whether the matrix's `probe` says what the device is, so that `expect` and `system` pins apply to it.

@@ -7,9 +7,10 @@ use anyhow::Result;
 
 use super::global::Global;
 use super::output::say;
+use crate::backend::support_for;
 use crate::commands::inspect;
 use crate::commands::inspect::{crash_note, evidence_folder};
-use crate::config::backend::Backend;
+use crate::config::backend::{Backend, BackendKind};
 use crate::config::resolve;
 use crate::exec::fingerprint::os_name;
 use crate::exec::installed_backend::InstalledBackend;
@@ -86,6 +87,12 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
         );
     }
     checklist.add("cache folder", writable(&cache_dir(&env), "CI_ORCH_CACHE_DIR"));
+
+    for &kind in BackendKind::ALL {
+        for driver in support_for(kind).host_backends() {
+            checklist.add("driver", CheckResult::Good(format!("{}, by {}", driver.what, driver.icd)));
+        }
+    }
 
     let Some(file) = global.matrix.clone().or_else(find_matrix) else {
         checklist.add(

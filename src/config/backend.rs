@@ -36,11 +36,15 @@ backend_kinds! {
     Opencl { name: "opencl", pins_without_icd: Some(OPENCL_NEEDS_ICD) },
     LevelZero { name: "level-zero", pins_without_icd: None },
     Cuda { name: "cuda", pins_without_icd: None },
+    Vulkan { name: "vulkan", pins_without_icd: Some(VULKAN_NEEDS_ICD) },
     Custom { name: "custom", pins_without_icd: None },
 }
 
 const OPENCL_NEEDS_ICD: &str =
     "an `opencl` backend with `runtimes` needs `icd`, the path or name of its one OpenCL library";
+
+const VULKAN_NEEDS_ICD: &str =
+    "a `vulkan` backend with `runtimes` needs `icd`, the manifest or library of its one driver";
 
 /// A runtime to test on.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -56,7 +60,7 @@ pub struct Backend {
     /// Pins, merged into one prefix.
     #[serde(default)]
     pub runtimes: Vec<String>,
-    /// The one OpenCL or Level-Zero driver library that this backend shows.
+    /// The one driver that this backend shows: its library, or the `.icd` file or Vulkan manifest that names it.
     pub icd: Option<String>,
     #[serde(default)]
     pub expect: Expect,

@@ -9,6 +9,10 @@ pub fn is_host_library(path: &str) -> bool {
     pattern!(r"^(/usr)?/lib(32|64)?/").is_match(path) && names::module(path).ends_with(".so")
 }
 
+pub fn is_vulkan_loader(path: &str) -> bool {
+    names::module(path) == "libvulkan.so"
+}
+
 fn module_is(frame: &Frame, pattern: &regex::Regex) -> bool {
     frame.module.as_deref().is_some_and(|path| pattern.is_match(names::file_name(path)))
 }
@@ -122,6 +126,13 @@ pub fn handles_crashes(frame: &Frame) -> bool {
 /// Whether a runtime calls compiled kernels from this function.
 pub fn runs_kernels(frame: &Frame) -> bool {
     pattern!(r"::(Kernel::RunGroup|NDRange::ExecuteIteration)$").is_match(frame.name())
+}
+
+/// Whether a frame is a shader that a software driver compiled and called. It has no name, and lies in no file.
+pub fn is_shader(frame: &Frame, caller: &Frame) -> bool {
+    // A call through a null pointer looks the same, but for its address.
+    let is_code = frame.is_unknown() && frame.address.is_some_and(|address| address > 0xffff);
+    is_code && module_is(caller, pattern!(r"^lib(vulkan_lvp|vk_swiftshader)\.so"))
 }
 
 pub fn is_named_as_kernel(frame: &Frame) -> bool {

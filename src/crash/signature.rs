@@ -85,6 +85,11 @@ fn site_of(owner: Owner) -> Site {
 
 /// A host library counts as the backend's where the backend called it.
 fn site(frames: &[&Frame], context: &CrashContext) -> Site {
+    // The loader's entry points only follow the handles that they are given, so no driver has run yet.
+    let in_loader = |frame: &Frame| frame.module.as_deref().is_some_and(rules::is_vulkan_loader);
+    if frames.iter().take_while(|frame| in_loader(frame)).any(|frame| rules::is_api_entry(frame)) {
+        return Site::Unknown;
+    }
     let mut owners = frames.iter().map(|frame| owner(frame, context));
     match owners.next().flatten() {
         Some(Owner::Host) if owners.flatten().find(|it| *it != Owner::Host) == Some(Owner::Backend) => {
@@ -187,7 +192,7 @@ fn is_caller_of(inner: &Frame, outer: &Frame, context: &CrashContext) -> bool {
         }
         // The loader stands between the program and a driver whose entry points have no names.
         (inner, Some(outer)) if inner.as_ref() != Some(outer) => {
-            !(context.is_vendor)(outer) || outer.contains("libOpenCL")
+            !(context.is_vendor)(outer) || outer.contains("libOpenCL") || rules::is_vulkan_loader(outer)
         }
         (inner, outer) => inner != outer,
     }

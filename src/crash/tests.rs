@@ -296,3 +296,19 @@ C  [libacme.so+0x1129]  acme_copy+0x18",
     );
     assert_eq!(jvm.headline(), "SIGSEGV in acme_store (libacme.so)");
 }
+
+#[test]
+fn a_shader_and_a_bad_handle_are_not_the_drivers_code() {
+    let read = |text: &str| describe_pasted(text, |path| path.contains("libvulkan"));
+    let in_shader = stack("?? cs_exec_fn@libvulkan_lvp lp_cs_tpool_worker@libvulkan_lvp");
+    for (text, site, in_kernel) in [
+        (in_shader.clone(), Site::Unknown, true),
+        (in_shader.replace("0x00007f0000000abc", "0x0000000000000000"), Site::Backend, false),
+        (stack("vkQueueSubmit@libvulkan main@test"), Site::Unknown, false),
+        (stack("abort@libc vkQueueSubmit@libvulkan main@test"), Site::Unknown, false),
+        (stack("lvp_CreateDevice@libvulkan_lvp vkCreateDevice@libvulkan main@test"), Site::Backend, false),
+    ] {
+        let crash = read(&text);
+        assert_eq!((crash.site, crash.in_kernel), (site, in_kernel), "{text}");
+    }
+}

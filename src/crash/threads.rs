@@ -117,6 +117,7 @@ fn kernel<'t>(frames: &'t [Frame], mapped: bool, context: &CrashContext) -> Opti
         let is_jit =
             || mapped && frame.address.is_some() && frame.function.is_some() && !rules::is_trampoline(frame);
         rules::is_named_as_kernel(frame)
+            || frames.get(at + 1).is_some_and(|caller| rules::is_shader(frame, caller))
             || owner(frame, context) == Some(Owner::Kernel)
             || (in_no_file(frame) && (is_run_as_one() || is_jit()))
     })?;

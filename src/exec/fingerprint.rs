@@ -1,10 +1,11 @@
 //! Takes down what a backend runs with on this host.
 
 use std::fs;
+use std::path::Path;
 
 use super::installed_backend::InstalledBackend;
 use super::probe::BackendFacts;
-use crate::backend::{loaders, steers_runtime};
+use crate::backend::{DRIVER_LISTS, loaders, steers_runtime};
 use crate::model::fingerprint::Fingerprint;
 use crate::policy::changes::library_name;
 use crate::project::Project;
@@ -12,12 +13,11 @@ use crate::project::Project;
 /// Its libraries are the probe's; a run adds those of its tests.
 pub fn of(project: &Project, installed: &InstalledBackend, facts: &BackendFacts) -> Fingerprint {
     let prefix = installed.runtime.prefix.to_string_lossy();
-    let cache = project.cache_dir.to_string_lossy();
+    let lists = project.cache_dir.join(DRIVER_LISTS);
     let steers = |name: &str| steers_runtime(name) || installed.backend.env.contains_key(name);
     let variables = installed.env(project, None).into_iter().filter(|(name, _)| steers(name));
     // ci-orch's own folders move with the pins, which are compared already.
-    let variables =
-        variables.filter(|(name, value)| name != "OCL_ICD_VENDORS" || !value.starts_with(&*cache));
+    let variables = variables.filter(|(_, value)| !Path::new(value).starts_with(&lists));
     let shown = |(name, value): (String, String)| {
         let value = if prefix.is_empty() { value } else { value.replace(&*prefix, "${backend.prefix}") };
         (name, project.secrets.mask(&value).into_owned())

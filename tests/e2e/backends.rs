@@ -5,10 +5,12 @@ mod diagnose;
 mod drivers;
 mod gpus;
 mod identity;
+mod pinned_drivers;
 mod probe;
 mod real;
 mod recover;
 mod set_up;
+mod vulkan;
 
 use serde_json::Value;
 

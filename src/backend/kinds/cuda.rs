@@ -53,6 +53,10 @@ impl BackendSupport for Cuda {
         Some(&api::PROBE)
     }
 
+    fn driver_names(&self) -> &'static [&'static str] {
+        &["libcuda.so"]
+    }
+
     fn fault_tools(&self) -> Option<&'static FaultTools> {
         Some(&faults::TOOLS)
     }

@@ -70,6 +70,10 @@ impl BackendSupport for LevelZero {
         true
     }
 
+    fn driver_names(&self) -> &'static [&'static str] {
+        &["libze_intel_gpu.so"]
+    }
+
     fn default_driver(&self, installed: &InstalledRuntime) -> Option<String> {
         let mut pinned = installed.library_dirs().into_iter().map(|dir| dir.join("libze_intel_gpu.so.1"));
         Some(pinned.find(|file| file.exists())?.display().to_string())

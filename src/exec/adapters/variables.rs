@@ -35,7 +35,8 @@ pub fn of_test(
     };
     let of_wrapper = wrapper.iter().flat_map(|wrapper| wrapper.env.keys());
     let ours: Vec<String> = of_wrapper.chain(env.keys().filter(|name| is_ours(name))).cloned().collect();
-    let caches = backend::cache_variables(Path::new("/"));
+    let mut caches = backend::cache_variables(Path::new("/"));
+    caches.extend(installed.environment.temp_variables(Path::new("/")));
     let matters = |name: &String| {
         is_ours(name) || ours.contains(name) || backend::steers_runtime(name) || caches.contains_key(name)
     };

@@ -206,6 +206,15 @@ impl<'a, 'l> Prober<'a, 'l> {
             Box::new(launched.attempt(|code, _| if code == 0 { Status::Pass } else { Status::Fail }.into()));
         self.loaded.own.extend(launched.loaded.own.clone());
         self.loaded.backend.extend(launched.loaded.backend.clone());
+        // Whatever another driver did says nothing about the pins.
+        let libraries: Vec<_> =
+            launched.loaded.backend.keys().map(|file| context.project.dir.join(file)).collect();
+        if let Some(why) = self.installed.environment.unpinned_driver(&libraries) {
+            if attempt.crash().is_some() {
+                context.keep(OtherAttempt::new(&backend.name, "probe", *attempt));
+            }
+            return Ok((Health::Unavailable(why), Vec::new()));
+        }
         if !attempt.has_failed() {
             return Ok((Health::Healthy, launched.output));
         }

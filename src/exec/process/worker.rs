@@ -132,6 +132,7 @@ impl<'c> Worker<'c> {
         let mut env = installed.env(context.project, launch.device);
         let mut ours = backend::cache_variables(&private.cache);
         ours.insert("TMPDIR".to_owned(), private.tmp.display().to_string());
+        ours.extend(installed.environment.temp_variables(&private.tmp));
         if context.keep_temp {
             ours.extend(backend::keep_temp_variables(&private.tmp));
         }

@@ -1,10 +1,10 @@
 use super::*;
 use crate::support::outside_data;
 
-/// A project on a host with no OpenCL runtime.
+/// A project on a host with no OpenCL or Vulkan driver.
 fn blind(project: Project) -> Project {
     let nowhere = project.beside("no-icds");
-    project.with_env("OCL_ICD_VENDORS", nowhere)
+    project.with_env("OCL_ICD_VENDORS", &nowhere).with_env("VK_DRIVER_FILES", nowhere)
 }
 
 #[test]

@@ -1,0 +1,3 @@
+build/descriptors: descriptors.c
+	mkdir -p build
+	$(CC) -g -o $@ $< -lvulkan
