@@ -49,7 +49,8 @@ BAD = [
     Recipe("exit 0"),
     Recipe("exit-at-once 0"),
     Recipe("exit 1"),
-    Recipe("child-crashes", trait=Trait.CHILD_CRASHES),
+    # A fork that crashes is taken for a death test.
+    Recipe("child-crashes"),
     Recipe("leak"),
     Recipe("crash-at-exit"),
     Recipe("fail-at-exit"),
