@@ -66,7 +66,7 @@ impl<'a> Lister<'a> {
             &mut worker,
             &mut self.builds,
             suite,
-            device.as_ref(),
+            (device.as_ref(), 0),
             self.observer,
         )? {
             SuiteListing::Tests(suite, tests, warnings) => {

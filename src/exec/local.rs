@@ -64,19 +64,19 @@ impl ReadyBackend {
         Self { installed, signals, suites: Vec::new(), diagnosed: AtomicUsize::new(0) }
     }
 
-    /// Builds and lists one of the matrix's suites, so that its tests can run.
+    /// Builds and lists one of the matrix's suites, so that its tests can run. `early` is for [`adapters::list`].
     pub fn list(
         &mut self,
         worker: &mut Worker<'_>,
         builds: &mut Builds,
         suite: &Suite,
-        device: Option<&Arc<str>>,
+        (device, early): (Option<&Arc<str>>, usize),
         observer: &dyn Observer,
     ) -> Result<SuiteListing> {
         let (context, backend) = (worker.context, &self.installed.backend.name);
         let mut suite = self.installed.suite(context.project, suite)?;
         builds.ensure(context, backend, &suite, observer)?;
-        let listed = adapters::list(worker, &self.installed, &suite, device_with(device).as_ref());
+        let listed = adapters::list(worker, &self.installed, &suite, device_with(device).as_ref(), early);
         context.cancel.check()?;
         match listed? {
             ListOutcome::Tests(tests, warnings) => {
@@ -118,6 +118,7 @@ impl<'a> LocalExecutor<'a, '_> {
         let suite =
             suites.iter().find(|suite| suite.name == *spec.tests.suite).context("its suite is not listed")?;
         let device = device_with(spec.conditions.device.as_ref());
+        context.early.keep_only((!spec.exclusive).then_some((spec.backend, &suite.name)));
         let slot = Slot::new(context.project, installed, device.as_ref(), spec.exclusive);
         slot.take(&context.cancel)?;
         let (device, leave) = (device.as_ref(), || slot.leave());
@@ -161,6 +162,7 @@ impl Executor for LocalExecutor<'_, '_> {
     }
 
     fn try_probe(&mut self, backend: &str, device: Option<&Arc<str>>) -> Result<Health, ExecError> {
+        self.worker.context.early.keep_only(None);
         let (context, installed) = (self.worker.context, &self.backend(backend)?.installed);
         let health = probe::try_once(&mut Prober::new(self.worker, installed), device_with(device).as_ref())?;
         context.cancel.check().map_or(Err(ExecError::Cancelled), |()| Ok(health))

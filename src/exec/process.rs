@@ -3,6 +3,7 @@
 //! A [`Worker`] takes a [`Launch`] and gives a [`Launched`]. All workers of a run share an [`ExecContext`].
 
 mod context;
+mod early;
 mod evidence;
 mod folders;
 mod launch;
@@ -11,6 +12,7 @@ mod loaded;
 mod strays;
 mod worker;
 
+pub use self::early::EarlyProcess;
 pub use context::ExecContext;
 pub use evidence::Examiner;
 pub use launch::Launch;

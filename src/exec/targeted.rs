@@ -123,7 +123,7 @@ impl<'c> Targeted<'c> {
                 return Ok(Located::Missing);
             };
             let device = self.conditions.device.as_ref();
-            match self.backend.list(&mut self.worker, &mut self.builds, suite, device, &Silent)? {
+            match self.backend.list(&mut self.worker, &mut self.builds, suite, (device, 0), &Silent)? {
                 SuiteListing::Crashed(attempt) => return Ok(Located::Crashed(attempt)),
                 SuiteListing::Tests(suite, tests, _) => {
                     context.watch_strays(&self.backend.installed.backend.name, &suite);

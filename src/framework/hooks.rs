@@ -37,6 +37,9 @@ pub trait Hook {
     /// As [`BatchFramework::names_test_in_processes`].
     const NAMES_TEST_IN_PROCESSES: bool = false;
 
+    /// Whether the hook can wait for its tests, as [`BatchFramework::early_command`] needs.
+    const CAN_WAIT: bool = false;
+
     /// Starts the framework with the hook, and adds what else the hook needs to the request.
     fn start(suite: &Suite, host: &dyn SuiteHost, request: &mut HookRequest) -> Result<Command>;
 
@@ -98,6 +101,18 @@ impl<H: Hook> BatchFramework for Hooked<H> {
         })
     }
 
+    fn early_command(
+        &self,
+        suite: &Suite,
+        mark: &str,
+        files: &BatchFiles,
+        host: &dyn SuiteHost,
+    ) -> Option<Command> {
+        let batch = H::CAN_WAIT.then_some((WantedCases { listed: &[], places: &[], mark }, files))?;
+        let (command, request) = start::<H>(suite, host, None, Some(batch), []).ok()?;
+        Some(command.env(REQUEST_VARIABLE, request))
+    }
+
     fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c> {
         reader(wanted.mark, wanted.places)
     }
@@ -124,6 +139,8 @@ pub struct HookRequest<'a> {
     mark: &'a str,
     /// As [`BatchFiles::captured`].
     captured: Option<&'a Path>,
+    /// The file in which the whole request will come, where this one has no tests yet.
+    wait_for: Option<&'a Path>,
     /// No further test starts after this long.
     seconds: u64,
     #[serde(flatten)]
@@ -163,6 +180,7 @@ fn start<'a, H: Hook>(
         tests,
         is_whole_suite: batch.is_some_and(|(wanted, _)| wanted.places.len() == wanted.listed.len()),
         mark: batch.map_or("##ci-orch", |(wanted, _)| wanted.mark),
+        wait_for: batch.filter(|(wanted, _)| wanted.places.is_empty()).map(|(_, files)| &*files.request),
         captured: batch.map(|(_, files)| &*files.captured),
         seconds: LONGEST_BATCH_SECONDS,
         own: Default::default(),

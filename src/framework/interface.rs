@@ -105,6 +105,18 @@ pub trait BatchFramework {
         host: &dyn SuiteHost,
     ) -> Result<BatchCommand>;
 
+    /// For a framework that is slow to load: starts it with no tests. It waits until [`BatchFiles::request`]
+    /// exists, and is from then on the process of that batch.
+    fn early_command(
+        &self,
+        _suite: &Suite,
+        _mark: &str,
+        _files: &BatchFiles,
+        _host: &dyn SuiteHost,
+    ) -> Option<Command> {
+        None
+    }
+
     fn reader<'c>(&self, wanted: WantedCases<'c>) -> MarkReader<'c>;
 
     /// What a person would type to run this test alone.

@@ -32,8 +32,8 @@ pub fn run(task: &RunTask<'_>, journal: &JournalFile, plans: Vec<BackendPlan>) -
     }
     let (mut worker, mut backends) = (Worker::new(context)?, Vec::new());
     let mut preparer = Preparer { task, state: &mut state, worker: &mut worker, builds: Builds::default() };
-    for plan in plans {
-        backends.extend(preparer.prepare(plan)?);
+    for (left, plan) in (0..plans.len()).rev().zip(plans) {
+        backends.extend(preparer.prepare(plan, left == 0)?);
     }
     let surroundings = Surroundings {
         file_id: &|path| file_id(&project.dir.join(path)),
@@ -67,6 +67,7 @@ pub fn run(task: &RunTask<'_>, journal: &JournalFile, plans: Vec<BackendPlan>) -
         workers.work(0, &mut LocalExecutor { worker: &mut worker, backends });
     });
 
+    context.early.keep_only(None);
     let mut state = workers.into_state();
     backends.into_iter().for_each(|ready| inspect_afterwards(context, &mut state, &ready));
     state.recorder.report.warnings.extend(journal.error());

@@ -35,6 +35,9 @@ use crate::project::shown;
 /// In the journal, so that it is taken for no worker of an earlier part of the run.
 const WORKER: u32 = u32::MAX - 1;
 
+/// Each loads the whole suite, of which the run may want one test.
+const MOST_EARLY: usize = 8;
+
 pub struct Preparer<'p, 'a, 'c> {
     pub task: &'p RunTask<'p>,
     pub state: &'p mut RunState<'a>,
@@ -44,7 +47,7 @@ pub struct Preparer<'p, 'a, 'c> {
 
 impl Preparer<'_, '_, '_> {
     /// Adds the backend to the state. `None` where it was not even installed.
-    pub fn prepare(&mut self, mut plan: BackendPlan) -> Result<Option<ReadyBackend>> {
+    pub fn prepare(&mut self, mut plan: BackendPlan, is_last: bool) -> Result<Option<ReadyBackend>> {
         let (task, project) = (self.task, self.task.context.project);
         let backend = project.backend(&plan.backend)?;
         let mut health = BackendHealth::new(plan.report(project, backend));
@@ -72,17 +75,29 @@ impl Preparer<'_, '_, '_> {
         task.observer.event(Event::Backend(&run.health.report));
 
         let mut assigner = task.options.shard.map(ShardAssigner::new);
-        for suite in suites_for(project, task.options, backend) {
+        let mut suites = suites_for(project, task.options, backend).peekable();
+        while let Some(suite) = suites.next() {
+            // A later suite's build could change what an early process has loaded.
+            let early = if is_last && suites.peek().is_none() { self.early_processes(at) } else { 0 };
+
             let (Some(ready), Some(device)) = (&mut ready, self.state.backends[at].usable_device()) else {
                 break;
             };
-            match self.add_suite((at, device), ready, &mut plan, assigner.as_mut(), suite) {
+            match self.add_suite((at, device, early), ready, &mut plan, assigner.as_mut(), suite) {
                 _ if task.context.cancel.signal().is_some() => break,
                 Ok(()) => {}
                 Err(error) => self.state.recorder.error(format!("{error:#}")),
             }
         }
         Ok(ready)
+    }
+
+    /// None where a device takes one process at a time, since the listing is one.
+    fn early_processes(&self, backend: usize) -> usize {
+        let processors = std::thread::available_parallelism().map_or(1, usize::from);
+        let jobs = self.task.options.jobs.map_or(processors, |jobs| jobs.get() as usize);
+        let at_once = jobs.min(self.state.backends[backend].slots.unwrap_or(jobs));
+        if at_once > 1 { at_once.min(MOST_EARLY) } else { 0 }
     }
 
     fn install_and_probe(
@@ -150,7 +165,7 @@ impl Preparer<'_, '_, '_> {
 
     fn add_suite(
         &mut self,
-        (at, device): (usize, usize),
+        (at, device, early): (usize, usize, usize),
         ready: &mut ReadyBackend,
         plan: &mut BackendPlan,
         assigner: Option<&mut ShardAssigner>,
@@ -159,20 +174,25 @@ impl Preparer<'_, '_, '_> {
         let (task, state) = (self.task, &mut *self.state);
         let (name, device): (Arc<str>, _) =
             (state.backends[at].name.clone(), state.backends[at].devices[device].id.clone());
-        let (suite, tests, warnings) =
-            match ready.list(self.worker, &mut self.builds, suite, device.as_ref(), task.observer)? {
-                SuiteListing::Tests(suite, tests, warnings) => (suite, tests, warnings),
-                SuiteListing::Crashed(mut attempt) => {
-                    let test = state.backends[at].add_unlisted(&suite.name.as_str().into(), LISTING);
-                    attempt.loaded = None;
-                    state.record_attempts(WORKER, at, vec![(test, *attempt)]);
-                    let mut executor =
-                        LocalExecutor { worker: self.worker, backends: std::slice::from_ref(ready) };
-                    let result = executor.probe(&name, device.as_ref())?;
-                    state.record_probe(at, device.as_ref(), ProbeTime::MidRun, result);
-                    return Ok(());
-                }
-            };
+        let (suite, tests, warnings) = match ready.list(
+            self.worker,
+            &mut self.builds,
+            suite,
+            (device.as_ref(), early),
+            task.observer,
+        )? {
+            SuiteListing::Tests(suite, tests, warnings) => (suite, tests, warnings),
+            SuiteListing::Crashed(mut attempt) => {
+                let test = state.backends[at].add_unlisted(&suite.name.as_str().into(), LISTING);
+                attempt.loaded = None;
+                state.record_attempts(WORKER, at, vec![(test, *attempt)]);
+                let mut executor =
+                    LocalExecutor { worker: self.worker, backends: std::slice::from_ref(ready) };
+                let result = executor.probe(&name, device.as_ref())?;
+                state.record_probe(at, device.as_ref(), ProbeTime::MidRun, result);
+                return Ok(());
+            }
+        };
         warnings.into_iter().for_each(|warning| state.recorder.warn(warning));
         if let Some(file) = suite.baseline.as_deref().map(Path::new).filter(|file| !file.exists()) {
             let file = shown(file);

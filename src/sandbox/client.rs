@@ -55,11 +55,36 @@ pub struct Sandbox {
     mode: Mode,
     /// For untraced and traced jobs, started on first use. They differ in a filter that cannot be taken off.
     supervisors: [Option<Supervisor>; 2],
+    /// The one whose job has been started, and is not followed yet.
+    started: Option<Supervisor>,
 }
 
 impl Sandbox {
     pub fn start(mode: Mode) -> Result<Self> {
-        Ok(Self { mode, supervisors: [None, None] })
+        Ok(Self { mode, supervisors: [None, None], started: None })
+    }
+
+    /// Starts the job that the next [`Self::run`] must be given. Its time counts from then.
+    pub fn start_early(&mut self, job: &Job) -> Result<()> {
+        self.started = Some(self.hand_over(job, true)?);
+        Ok(())
+    }
+
+    fn hand_over(&mut self, job: &Job, stream_output: bool) -> Result<Supervisor> {
+        let slot = &mut self.supervisors[usize::from(job.trace)];
+        let request = SupervisorRequest::Run { job, stream_output };
+        // One that has died since its last job is replaced.
+        let waiting = slot.take().and_then(|mut idle| idle.channel.send(&request).is_ok().then_some(idle));
+        Ok(match waiting {
+            Some(supervisor) => supervisor,
+            None => {
+                let mut new = Supervisor::start(self.mode, job.trace)?;
+                new.channel
+                    .send(&request)
+                    .context("cannot hand a test to the sandbox; paths must be UTF-8")?;
+                new
+            }
+        })
     }
 
     /// `reader` sees all output as it comes, whatever the cap leaves out.
@@ -74,20 +99,8 @@ impl Sandbox {
         if cancel.signal().is_some() {
             return Ok(bare(End::Cancelled, Duration::ZERO));
         }
+        let mut supervisor = self.started.take().map_or_else(|| self.hand_over(job, reader.is_some()), Ok)?;
         let slot = &mut self.supervisors[usize::from(job.trace)];
-        let request = SupervisorRequest::Run { job, stream_output: reader.is_some() };
-        // One that has died since its last job is replaced.
-        let waiting = slot.take().and_then(|mut idle| idle.channel.send(&request).is_ok().then_some(idle));
-        let mut supervisor = match waiting {
-            Some(supervisor) => supervisor,
-            None => {
-                let mut new = Supervisor::start(self.mode, job.trace)?;
-                new.channel
-                    .send(&request)
-                    .context("cannot hand a test to the sandbox; paths must be UTF-8")?;
-                new
-            }
-        };
         let started = Instant::now();
         let mut snapshots = Vec::new();
         let finished = match supervisor.follow(job.timeout, cancel, reader, on_fault, &mut snapshots)? {

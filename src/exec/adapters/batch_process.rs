@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::files;
 use super::work::{Work, patience};
 use crate::exec::executor::ProcessEvent;
-use crate::exec::process::{Fault, Launch, Launched, Worker};
+use crate::exec::process::{EarlyProcess, Fault, Launch, Launched, Worker};
 use crate::framework::transcript::{Segment, Transcript};
 use crate::framework::{BatchCommand, BatchFiles, BatchFramework, BatchReport, ReportedStatus, WantedCases};
 use crate::model::attempt::{Experiment, Purpose};
@@ -60,15 +60,31 @@ impl BatchProcess {
     ) -> Result<Self> {
         let (tests, cases) = (work.spec.tests, work.spec.cases);
         let places: Vec<usize> = cases.iter().map(|&case| case as usize).collect();
-        let mark = format!("##ci-orch-{:016x}", fastrand::u64(..));
+        let is_ordinary = !work.spec.conditions.cold_cache && work.spec.conditions.wrapper.is_none();
+        let early =
+            is_ordinary.then(|| work.context.early.take(work.device.map(|device| &*device.id))).flatten();
+        let (mark, files) = match early {
+            Some(EarlyProcess { mark, job, .. }) => {
+                worker.adopt(job);
+                (mark, batch_files(worker))
+            }
+            None => {
+                let files = batch_files(worker);
+                let _ = (
+                    fs::remove_file(&files.report),
+                    fs::remove_file(&files.unfinished),
+                    fs::remove_dir_all(&files.captured),
+                );
+                (new_mark(), files)
+            }
+        };
         let wanted = WantedCases { listed: &tests.cases, places: &places, mark: &mark };
-        let [request, report, unfinished, captured] =
-            ["request", "report.json", "unfinished", "captured"].map(|name| worker.scratch_file(name));
-        let _ = (fs::remove_file(&report), fs::remove_file(&unfinished), fs::remove_dir_all(&captured));
-        let files = BatchFiles { request, report, unfinished, captured };
         let BatchCommand { command, request } =
             framework.batch_command(work.suite, wanted, &files, &work.host())?;
-        fs::write(&files.request, request)
+        // A process may be waiting for it.
+        let partial = files.request.with_extension("partial");
+        fs::write(&partial, request)
+            .and_then(|()| fs::rename(&partial, &files.request))
             .with_context(|| format!("cannot write {}", files.request.display()))?;
 
         let command = work.wrap(command);
@@ -127,7 +143,7 @@ impl BatchProcess {
 
         let outside_failure = transcript.outside_failure().map(str::to_owned);
         let has_marks = transcript.has_marks();
-        let (mut ended, rest) = transcript.finish(whole.duration);
+        let (mut ended, rest) = transcript.finish(whole.duration.min(start.elapsed()));
         (whole.timeout, whole.output) = (limit, rest);
         let open = ended.pop_if(|segment| segment.status.is_none());
         let mut process = Self {
@@ -236,6 +252,16 @@ impl BatchProcess {
             }
         }
     }
+}
+
+pub fn batch_files(worker: &Worker) -> BatchFiles {
+    let [request, report, unfinished, captured] =
+        ["request", "report.json", "unfinished", "captured"].map(|name| worker.scratch_file(name));
+    BatchFiles { request, report, unfinished, captured }
+}
+
+pub fn new_mark() -> String {
+    format!("##ci-orch-{:016x}", fastrand::u64(..))
 }
 
 fn has_device_error(work: &Work, segment: &Segment) -> bool {

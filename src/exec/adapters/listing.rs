@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::batch_process::{batch_files, new_mark};
 use super::files;
 use super::host::LocalHost;
 use super::work::patience;
 use crate::backend::Device;
 use crate::config::suite::{KernelCache, StrayFiles, Suite};
 use crate::exec::installed_backend::InstalledBackend;
-use crate::exec::process::{Launch, Launched, Worker};
+use crate::exec::process::{EarlyProcess, ExecContext, Launch, Launched, Worker};
 use crate::exec::test_list::TestList;
 use crate::framework::{self, FoundTests, ListError, ListOutput, ListProcess, ReportedStatus};
 use crate::model::attempt::Attempt;
@@ -33,15 +34,24 @@ pub enum ListOutcome {
     Broke(Box<Attempt>),
 }
 
-/// An error is a mistake in the suite's set-up.
+/// An error is a mistake in the suite's set-up. `early` processes start meanwhile, where its framework has such.
 pub fn list(
     worker: &mut Worker,
     installed: &InstalledBackend,
     suite: &Suite,
     device: Option<&Device>,
+    early: usize,
 ) -> Result<ListOutcome> {
     let (project, framework) = (worker.context.project, framework::of(suite.kind));
     let host = LocalHost { project, installed, suite, device, wrapper: None };
+    // A folder, a cache or strays of a test's own need a process of its own too.
+    let apart =
+        suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
+    if suite.batch && !apart && !worker.context.keep_temp {
+        (0..early)
+            .map_while(|_| start_early(worker.context, &host))
+            .for_each(|it| worker.context.early.add(it));
+    }
     let mut process = SandboxedListProcess { worker, host: &host, last: None };
     let found = match framework.list(suite, &host, &mut process) {
         Ok(found) => Ok(found),
@@ -75,9 +85,6 @@ pub fn list(
     cases.retain(|_| firsts.next() == Some(true));
     let warnings = warnings.iter().map(|warning| format!("suite {}: {warning}", suite.name)).collect();
     let batches = framework.batches();
-    // A folder, a cache or strays of a test's own need a process of its own too.
-    let apart =
-        suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
     let variables = suite.env.iter().flat_map(|(name, value)| [name, value]);
     let mut tests = TestList {
         suite: suite.name.as_str().into(),
@@ -92,6 +99,24 @@ pub fn list(
     };
     tests.mask_names(&project.secrets);
     Ok(ListOutcome::Tests(Box::new(tests), warnings))
+}
+
+/// Whatever goes wrong here goes wrong again for a batch, which reports it.
+fn start_early(context: &ExecContext<'_>, host: &LocalHost<'_>) -> Option<EarlyProcess> {
+    let LocalHost { installed, suite, device, .. } = *host;
+    let (framework, worker, mark) =
+        (framework::of(suite.kind).batches()?, Worker::new(context).ok()?, new_mark());
+    let command = framework.early_command(suite, &mark, &batch_files(&worker), host)?;
+    let launch =
+        Launch { device, suite: Some(suite), ..Launch::new(installed, LISTING, &command, patience(suite)) };
+    let (backend, device) = (installed.backend.name.clone(), device.map(|device| device.id.clone()));
+    Some(EarlyProcess {
+        backend,
+        suite: suite.name.clone(),
+        device,
+        mark,
+        job: worker.start_early(&launch).ok()?,
+    })
 }
 
 struct SandboxedListProcess<'a, 'w> {

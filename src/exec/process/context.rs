@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
 
+use super::early::EarlyProcesses;
 use super::folders::TempRoot;
 use super::loaded::FileIdCache;
 use super::strays::StrayTracker;
@@ -35,6 +36,8 @@ pub struct ExecContext<'p> {
     /// The stacks that have written `watch_file`.
     pub writers: Mutex<Vec<Crash>>,
     pub strays: StrayTracker,
+    /// It comes before `temp`, so that they end before their folders go.
+    pub early: EarlyProcesses,
     /// The backends and devices that `recover` did not cure in an earlier part of this run.
     pub tried_recoveries: Mutex<HashSet<(String, Option<String>)>>,
     pub(super) debugger: Debugger,
@@ -60,6 +63,7 @@ impl<'p> ExecContext<'p> {
             in_job: false,
             watch_file: None,
             writers: Mutex::default(),
+            early: EarlyProcesses::default(),
             tried_recoveries: Mutex::default(),
             strays: StrayTracker::new(&[&out, &project.state_dir, &project.cache_dir, temp.path()]),
             debugger: Debugger::new().cancelled_by(cancel),

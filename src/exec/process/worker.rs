@@ -7,6 +7,7 @@ use anyhow::Result;
 use libc::{SIGKILL, SIGTERM};
 
 use super::context::ExecContext;
+use super::early::StartedJob;
 use super::evidence::Examiner;
 use super::folders::Folders;
 use super::launch::Launch;
@@ -31,17 +32,30 @@ pub struct Worker<'c> {
     sandbox: Option<Sandbox>,
     folders: Folders,
     last_loaded: LastLoaded,
+    /// The job that is running already, and that the next launch follows in place of its own.
+    started: Option<Job>,
 }
 
 impl<'c> Worker<'c> {
     pub fn new(context: &'c ExecContext<'c>) -> Result<Self> {
         let (sandbox, folders) = (Some(Sandbox::start(context.mode)?), context.temp.new_folders()?);
-        Ok(Self { context, sandbox, folders, last_loaded: LastLoaded::default() })
+        Ok(Self { context, sandbox, folders, last_loaded: LastLoaded::default(), started: None })
     }
 
     /// A path for a framework's flag or result file. It is no stray, and lasts as long as the worker.
     pub fn scratch_file(&self, name: &str) -> PathBuf {
         self.folders.files().join(name)
+    }
+
+    pub fn start_early(mut self, launch: &Launch) -> Result<StartedJob> {
+        let (job, mut sandbox) = (self.job(launch)?, Sandbox::start(self.context.mode)?);
+        sandbox.start_early(&job)?;
+        Ok(StartedJob { sandbox, folders: self.folders, job })
+    }
+
+    /// Gives up its own sandbox and folders for the job's.
+    pub fn adopt(&mut self, StartedJob { sandbox, folders, job }: StartedJob) {
+        (self.sandbox, self.folders, self.started) = (Some(sandbox), folders, Some(job));
     }
 
     pub fn launch(&mut self, launch: &Launch) -> Result<Launched> {
@@ -55,7 +69,8 @@ impl<'c> Worker<'c> {
         reader: Reader,
         on_crash: &mut dyn FnMut(Crash),
     ) -> Result<Launched> {
-        let (context, job) = (self.context, self.job(launch)?);
+        let started = self.started.take().map(|job| Job { timeout: launch.timeout, ..job });
+        let (context, job) = (self.context, started.map_or_else(|| self.job(launch), Ok)?);
         let command = command_line(launch, &job);
         tracing::debug!("{} {}: {command}", launch.installed.backend.name, launch.id());
         let mut sandbox = self.sandbox.take().map_or_else(|| Sandbox::start(context.mode), Ok)?;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
 import json
@@ -13,6 +14,7 @@ import traceback
 from collections.abc import Generator
 from pathlib import Path
 from time import monotonic as now
+from time import sleep
 from typing import Any
 
 import pytest  # type: ignore[import-not-found, unused-ignore]
@@ -31,6 +33,8 @@ WORST_LAST = ["", "pass", "skip", "xfail", "xpass", "fail", "error"]
 
 listed: list[dict[str, Any]] = []
 verdicts: dict[str, tuple[str, str]] = {}
+# The reports of what skipped or failed as it was collected.
+uncollected: list[Any] = []
 outside_failures: list[str] = []
 # How each test first failed, even where a plugin then ran it again and told nobody.
 first_failures: dict[str, str] = {}
@@ -193,15 +197,10 @@ def pytest_configure(config: Any) -> None:
     # ci-orch spreads the tests itself, so pytest-xdist must not.
     if hasattr(config.option, "dist"):
         config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
-    coverage = config.pluginmanager.get_plugin("_cov")
-    if coverage and coverage.options.cov_fail_under and not REQUEST["is_whole_suite"]:
-        warning = "its least coverage is checked only where one process runs all of its tests, as with -j1"
-        listed.append({"name": "", "warning": warning})
-        coverage.options.cov_fail_under = 0
 
 
 def ignore(collection_path: Path) -> bool | None:
-    unneeded = WANTED and collection_path not in NEEDED and collection_path.name != "__init__.py"
+    unneeded = FILES and collection_path not in NEEDED and collection_path.name != "__init__.py"
     return True if unneeded else None
 
 
@@ -220,6 +219,12 @@ def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
         return
     name = name_of(report.nodeid)
     listed.append({"name": name, "file": path_of(collector), "is_error": report.failed})
+    uncollected.append(copy.copy(report))
+    report.outcome, report.result = "passed", []
+
+
+def tell_uncollected(report: Any) -> None:
+    name = name_of(report.nodeid)
     if name in WANTED and name not in verdicts:
         start(name)
         record(name, report)
@@ -228,12 +233,32 @@ def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
         say(report.longreprtext)
         if any(wanted.startswith((f"{name}::", f"{name}/")) for wanted in WANTED):
             fail_outside(f"{name} could be listed, and then not collected: {judge(report)[1]}")
-    report.outcome, report.result = "passed", []
+
+
+def wait_for_request(file: Path) -> None:
+    """For a process that started while the tests were being listed."""
+    while not file.exists():
+        sleep(0.005)
+    REQUEST.update(json.loads(file.read_bytes()))
+    WANTED.update({test["name"]: test["id"] for test in REQUEST["tests"]})
+
+
+def drop_least_coverage_of_a_part(config: Any) -> None:
+    coverage = config.pluginmanager.get_plugin("_cov")
+    if coverage and coverage.options.cov_fail_under and not REQUEST["is_whole_suite"]:
+        warning = "its least coverage is checked only where one process runs all of its tests, as with -j1"
+        listed.append({"name": "", "warning": warning})
+        coverage.options.cov_fail_under = 0
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_collection_modifyitems(items: list[Any]) -> Generator[None, Any, None]:
+def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Generator[None, Any, None]:
     yield
+    if REQUEST["wait_for"]:
+        wait_for_request(Path(REQUEST["wait_for"]))
+    drop_least_coverage_of_a_part(config)
+    for report in uncollected:
+        tell_uncollected(report)
     if WANTED:
         items[:] = [item for item in items if name_of(item.nodeid) in WANTED]
         # A plugin may shuffle them anew in each process.

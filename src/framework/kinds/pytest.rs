@@ -15,6 +15,7 @@ pub const PYTEST: Hooked<Plugin> = Hooked(Plugin);
 
 impl Hook for Plugin {
     const PROGRAM: &str = "pytest";
+    const CAN_WAIT: bool = true;
 
     fn start(suite: &Suite, host: &dyn SuiteHost, _: &mut HookRequest) -> Result<Command> {
         let runner =

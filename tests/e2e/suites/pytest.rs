@@ -205,3 +205,15 @@ fn the_least_coverage_holds_where_one_process_runs_all_and_is_named_elsewhere() 
     project.run(&["--filter", "test_b"]).exits(0).says("its least coverage is checked only");
     project.write("tests/unused.py", "print()\n").run(&["-j1"]).exits(1).says("too little coverage");
 }
+
+#[test]
+fn workers_load_the_suite_while_it_is_listed() {
+    // The import ends only once three processes are in it.
+    let tests = "import os, time\nopen('loads', 'a').write('.')\nwhile os.path.getsize('loads') < 3: time.sleep(0.01)\n\
+                 def test_a(): pass\ndef test_b(): assert 0\ndef test_c(): pass\ndef test_d(): os.abort()\n";
+    let project = project("");
+    project.write("tests/test_a.py", tests).write("tests/test_e.py", "import no_such_module\n");
+    let ran = project.run(&["-j2"]).exits(1);
+    assert_eq!(short_outcomes(&ran), "a=pass b=fail c=pass d=crash e.py=fail");
+    assert!(ran.file_at(&ran.test("tests/test_a.py::test_d")["crash"]["backtrace"]).contains("abort"));
+}
