@@ -1,4 +1,4 @@
-"""The Vulkan checks of gpu_check.py. They need Vulkan's loader, and NVIDIA's driver with its graphics libraries."""
+"""The Vulkan checks of gpu_check.py. They need libvulkan.so.1, libEGL.so.1 and NVIDIA's graphics libraries."""
 
 from __future__ import annotations
 

@@ -20,6 +20,7 @@ pub const PROBE: BuiltInProbe = BuiltInProbe {
 };
 
 const LOADER: &str = "libvulkan.so.1";
+const EGL_LOADER: &str = "libEGL.so.1";
 
 /// The instance is never destroyed. That would unload the driver, and ci-orch reads at the exit what was loaded.
 struct VulkanApi {
@@ -82,7 +83,7 @@ fn create_instance(entry: &ash::Entry) -> Result<(ash::Instance, u32)> {
         match entry.create_instance(&info, None) {
             Ok(instance) => Ok((instance, version)),
             Err(vk::Result::ERROR_INCOMPATIBLE_DRIVER | vk::Result::ERROR_INITIALIZATION_FAILED) => {
-                Err(not_a_driver().unwrap_or_else(|| no_device("driver")))
+                Err(not_a_driver().or_else(nvidia_lacks_egl).unwrap_or_else(|| no_device("driver")))
             }
             Err(status @ (vk::Result::ERROR_LAYER_NOT_PRESENT | vk::Result::ERROR_EXTENSION_NOT_PRESENT)) => {
                 Err(ChildError::SetUp(format!("vkCreateInstance returned VK_{status:?}{}", loader_error())))
@@ -137,6 +138,15 @@ fn not_a_driver() -> Option<ChildError> {
         unsafe { load(&driver).ok()?.get::<*const c_void>("vk_icdGetInstanceProcAddr").is_err() };
     let why = format!("{driver} is no Vulkan driver, as it has no vk_icdGetInstanceProcAddr; check `icd`");
     is_missing.then_some(ChildError::SetUp(why))
+}
+
+/// NVIDIA's driver refuses to start without EGL's loader, which containers often lack, and does not say so.
+fn nvidia_lacks_egl() -> Option<ChildError> {
+    let error = loader_error();
+    let is_wanted = error.contains("libGLX_nvidia") && std::path::Path::new("/dev/nvidiactl").exists();
+    let why =
+        format!("NVIDIA's Vulkan driver needs {EGL_LOADER}; install it, as from Debian's libegl1{error}");
+    (is_wanted && load(EGL_LOADER).is_err()).then_some(ChildError::SetUp(why))
 }
 
 /// `device` must be one of `instance`, which was made for `version`.
