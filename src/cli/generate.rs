@@ -39,7 +39,11 @@ enum What {
     },
     /// A JSON Schema of matrix.yaml, for editors
     #[command(after_help = "Example:\n  ci-orch generate schema > matrix.schema.json")]
-    Schema,
+    Schema {
+        /// That of the pin file, dependencies.json, instead
+        #[arg(long)]
+        pins: bool,
+    },
 }
 
 pub fn run(args: Args, mut cli: clap::Command) -> Result<u8> {
@@ -50,7 +54,8 @@ pub fn run(args: Args, mut cli: clap::Command) -> Result<u8> {
         What::Man { out: Some(folder) } => std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(cli, &folder))
             .with_context(|| format!("cannot write {}", folder.display()))?,
-        What::Schema => print_json(&schema())?,
+        What::Schema { pins: false } => print_json(&schema())?,
+        What::Schema { pins: true } => print_json(&crate::config::pins::schema())?,
     }
     // clap_complete 4.6 spells a hyphenated name in two ways for bash, and then completes no subcommand.
     print(&String::from_utf8_lossy(&text).replace("ci__subcmd__orch", "ci__orch"));

@@ -109,7 +109,12 @@ fn then_and_now<'r>(
     index: usize,
 ) -> Result<Option<(CodeFingerprint, &'r CodeFingerprint, bool)>> {
     let Some(provenance) = record.provenance.get(index).copied().flatten() else { return Ok(None) };
-    let passed = store.last_pass(&record.report.tests[index])?;
+    let test = &record.report.tests[index];
+    let mut passed = store.last_pass(test)?;
+    let backend = record.report.backends.iter().find(|backend| *backend.name == *test.backend);
+    if let Some(((then, _), now)) = passed.as_mut().zip(backend.and_then(|it| it.fingerprint.as_ref())) {
+        then.side = changes::side_after_locking(then.side, now);
+    }
     let both = passed.zip(record.code.get(provenance.code as usize));
     Ok(both.map(|((then, command), now)| (then, now, command == provenance.command)))
 }

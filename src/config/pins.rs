@@ -4,6 +4,7 @@ mod closure;
 mod entry;
 mod file;
 mod requirement;
+mod schema;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,7 +15,9 @@ pub use self::closure::{Ecosystem, PackageFile};
 pub use self::entry::{Checksum, Pin, Source};
 pub use self::file::{MAX_FILE_BYTES, with_checksum};
 pub use self::requirement::satisfies;
+pub use self::schema::schema;
 use crate::model::exit::UsageError;
+use crate::model::pin_identity::{PinIdentity, are_same_pins};
 use crate::model::text::short_hash;
 
 /// Pins, in order: where two hold the same file, the later one wins.
@@ -57,6 +60,42 @@ impl Pins {
     /// Identifies what these pins install. It is the same on every host, and is stored.
     pub fn key(&self) -> String {
         short_hash(self.iter().map(Pin::key))
+    }
+
+    /// `installed` has [`Checksum::content`] by name, for pins whose archives are known without a lock.
+    pub fn identities(&self, installed: &BTreeMap<String, String>) -> Vec<PinIdentity> {
+        let identity = |pin: &Pin| PinIdentity {
+            key: pin.key(),
+            unlocked: Pin { sha256: None, ..pin.clone() }.key(),
+            content: pin.sha256.as_ref().map(Checksum::content).or_else(|| installed.get(&pin.name).cloned()),
+        };
+        self.iter().map(identity).collect()
+    }
+
+    /// Whether these are `earlier`, with at most some locks added.
+    pub fn only_lock(&self, earlier: &Self) -> bool {
+        let [then, now] = [earlier, self].map(|pins| (pins.key(), pins.identities(&BTreeMap::new())));
+        are_same_pins((&then.0, &then.1), (&now.0, &now.1))
+    }
+
+    /// These pins, less the lock of each closure that has a package which `reviewed` does not lock.
+    /// Such a closure is solved again, so that nobody can add a package to it unseen.
+    pub fn with_packages_of(&self, reviewed: &Self) -> Self {
+        let known: Vec<PackageFile> = reviewed.iter().flat_map(Pin::locked_packages).collect();
+        let is_known =
+            |file: &PackageFile| known.iter().any(|it| it.name == file.name && it.channel == file.channel);
+        let vetted = |pin: &Pin| Pin {
+            sha256: pin.sha256.clone().filter(|_| pin.locked_packages().iter().all(is_known)),
+            ..pin.clone()
+        };
+        self.iter().map(vetted).collect()
+    }
+
+    /// These pins in a form that fits in an issue. A closure that is too long for it is solved again.
+    pub fn for_an_issue(&self) -> Self {
+        const MAX_PACKAGES: usize = 150;
+        let fits = self.iter().flat_map(Pin::locked_packages).count() <= MAX_PACKAGES;
+        self.with_packages_of(&if fits { self.clone() } else { Self::default() })
     }
 
     /// Whether these name the same files. A checksum that only one side has makes no difference.
@@ -107,6 +146,19 @@ mod tests {
         let with =
             |digit: &str| pins(&format!(r#""a": {{"url": "a.tgz", "sha256": "{}"}}"#, digit.repeat(64)));
         assert!(with("").are_alike(&with("1")) && !with("2").are_alike(&with("1")));
+    }
+
+    #[test]
+    fn a_closure_keeps_its_lock_only_where_each_package_was_reviewed() {
+        let with = |other: &str| {
+            let lock = format!(r#"{{"a_1_all.deb": "{0}", "{other}_all.deb": "{0}"}}"#, "1".repeat(64));
+            pins(&format!(r#""a": {{"deb": "a", "dependencies": true, "sha256": {lock}}}"#))
+        };
+        let unlocked = pins(r#""a": {"deb": "a", "dependencies": true}"#);
+        assert_eq!(with("b_1").with_packages_of(&with("b_2")), with("b_1"));
+        assert_eq!(with("c_1").with_packages_of(&with("b_2")), unlocked);
+        assert!(with("b_1").only_lock(&unlocked) && !with("b_1").only_lock(&with("b_2")));
+        assert!(!unlocked.only_lock(&pins(r#""a": {"deb": "a"}"#)));
     }
 
     #[test]

@@ -28,6 +28,7 @@ pub fn of(project: &Project, installed: &InstalledBackend, facts: &BackendFacts)
     Fingerprint {
         pins: installed.pins.versions(),
         pins_key: installed.pins.key(),
+        pin_identities: installed.pins.identities(&installed.runtime.contents),
         config: installed.backend.config_key.clone(),
         loader: loader.map(|(path, id)| format!("{} ({id})", library_name(path))),
         libraries,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::pin_identity::PinIdentity;
+
 /// Files by path, each with its build id or a hash of its content.
 pub type FileIds = BTreeMap<String, String>;
 
@@ -14,6 +16,8 @@ pub struct Fingerprint {
     pub pins: BTreeMap<String, String>,
     /// A hash of the pins' sources and checksums, which can move without a version.
     pub pins_key: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pin_identities: Vec<PinIdentity>,
     /// A hash of the backend's entry in the matrix.
     pub config: String,
     /// The backend and host libraries that were really loaded.

@@ -16,6 +16,7 @@ pub mod journal;
 pub mod lock;
 pub mod masking;
 pub mod outcome;
+pub mod pin_identity;
 pub mod probe;
 pub mod quarantine;
 pub mod recovery;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::code::{CodeFingerprint, Files, HealthyRun, quick_hash};
 use crate::model::fingerprint::FileIds;
 use crate::model::fingerprint::{Change, ChangeKind, Fingerprint};
-use crate::model::text::file_name;
+use crate::model::pin_identity::{are_same_pins, keys_before_locking};
+use crate::model::text::{file_name, short_hash};
 
 const PREFIXES: &str = "/prefixes/";
 
@@ -17,8 +18,15 @@ pub fn between(before: &Fingerprint, after: &Fingerprint) -> Vec<Change> {
             changes.push(Change { kind, name: name.into(), before: before.cloned(), after: after.cloned() });
         }
     };
-    if before.pins == after.pins {
-        compare(ChangeKind::Pin, "sources", Some(&before.pins_key), Some(&after.pins_key));
+    let is_same =
+        are_same_pins((&before.pins_key, &before.pin_identities), (&after.pins_key, &after.pin_identities));
+    if before.pins == after.pins && !is_same {
+        // Pins with no lock can bring other files under the same key.
+        let shown = |it: &Fingerprint| match before.pins_key == after.pins_key {
+            true => short_hash(it.pin_identities.iter().flat_map(|pin| &pin.content)),
+            false => it.pins_key.clone(),
+        };
+        compare(ChangeKind::Pin, "sources", Some(&shown(before)), Some(&shown(after)));
     }
     compare(ChangeKind::Config, "configuration", Some(&before.config), Some(&after.config));
     compare(ChangeKind::Driver, "driver", before.driver.as_ref(), after.driver.as_ref());
@@ -111,11 +119,17 @@ pub fn project_changed(
 
 /// For [`CodeFingerprint::side`].
 pub fn side_key(fingerprint: &Fingerprint) -> u32 {
-    quick_hash([
-        &fingerprint.pins_key,
-        &fingerprint.config,
-        fingerprint.driver.as_deref().unwrap_or_default(),
-    ])
+    side_key_on(&fingerprint.pins_key, fingerprint)
+}
+
+fn side_key_on(pins_key: &str, fingerprint: &Fingerprint) -> u32 {
+    quick_hash([pins_key, &fingerprint.config, fingerprint.driver.as_deref().unwrap_or_default()])
+}
+
+/// `side` as it would be today, if all that has happened since is that pins were locked.
+pub fn side_after_locking(side: u32, now: &Fingerprint) -> u32 {
+    let was_locked = keys_before_locking(&now.pin_identities).iter().any(|key| side_key_on(key, now) == side);
+    if was_locked { side_key(now) } else { side }
 }
 
 /// Whether a test is the same as when it passed, and the backend is not. Without its files, nothing is known.

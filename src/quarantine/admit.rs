@@ -49,7 +49,7 @@ impl QuarantineService<'_> {
         {
             let on_a_node = remote && entry.host.is_some() && entry.test.is_none();
             let identity = if entry.is_whole() { &own } else { &used };
-            if !(entry.binds(identity) || on_a_node && entry.holds_for(&identity.binding)) {
+            if !(entry.binds(identity) || on_a_node && entry.holds_for(identity)) {
                 continue;
             }
             let overdue = entry.is_overdue(&self.project.matrix.quarantine, now);
@@ -100,7 +100,7 @@ impl QuarantineService<'_> {
         let (identity, rules, now) =
             (identity::elsewhere(self.project, backend), &self.project.matrix.quarantine, Timestamp::now());
         let mut entries = self.entries_of(&backend.name)?;
-        entries.retain(|stored| stored.entry.holds_for(&identity.binding));
+        entries.retain(|stored| stored.entry.holds_for(&identity));
         let stops_all = |stored: &StoredEntry| {
             stored.entry.is_whole() && stored.entry.host.is_none() && !stored.entry.is_expired(now)
         };
@@ -127,7 +127,7 @@ impl QuarantineService<'_> {
     pub(super) fn last_good(&self, backend: &Backend) -> Result<Option<Pins>> {
         let pins = self.store.last_healthy(&backend.name)?.map(|healthy| healthy.pins);
         let pins = pins.and_then(|pins| serde_json::from_value::<Pins>(pins).ok());
-        Ok(pins.filter(|pins| pins.key() != self.project.pins_of(backend).key()))
+        Ok(pins.filter(|pins| !self.project.pins_of(backend).only_lock(pins)))
     }
 
     fn fallback(
@@ -156,11 +156,15 @@ impl QuarantineService<'_> {
                 backend.name
             ));
         }
+        if told != known {
+            told = told.map(|told| told.with_packages_of(&self.project.pins));
+        }
         Ok(told.into_iter().chain(known).find(|pins| stopping(&on_pins(own, Some(pins))).is_empty()))
     }
 }
 
 fn on_pins(identity: &RunnerIdentity, pins: Option<&Pins>) -> RunnerIdentity {
-    let pins = pins.map_or_else(|| identity.binding.pins.clone(), Pins::key);
-    RunnerIdentity { binding: Binding { pins, ..identity.binding.clone() }, ..identity.clone() }
+    let Some(pins) = pins else { return identity.clone() };
+    let binding = Binding { pins: pins.key(), ..identity.binding.clone() };
+    RunnerIdentity { binding, pin_identities: pins.identities(&Default::default()), ..identity.clone() }
 }

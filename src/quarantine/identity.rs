@@ -19,9 +19,17 @@ const SYSTEM_FILES: [&str; 4] = [
 /// For tests that run on other hosts, whose systems are not known here.
 pub fn elsewhere(project: &Project, backend: &Backend) -> RunnerIdentity {
     let pool = project.env.get("CI_ORCH_POOL").filter(|pool| !pool.is_empty()).cloned();
-    let binding = Binding { pins: project.pins_of(backend).key(), config: backend.config_key.clone(), pool };
+    let pins = project.pins_of(backend);
+    let pin_identities = pins.identities(&Default::default());
+    let binding = Binding { pins: pins.key(), config: backend.config_key.clone(), pool };
     let folder = matrix_path(project).parent().map(|folder| folder.display().to_string()).unwrap_or_default();
-    RunnerIdentity { host: project.host.clone(), binding, folder, ..RunnerIdentity::default() }
+    RunnerIdentity {
+        host: project.host.clone(),
+        binding,
+        pin_identities,
+        folder,
+        ..RunnerIdentity::default()
+    }
 }
 
 /// The matrix's path from the top of its checkout.

@@ -87,12 +87,21 @@ impl QuarantineService<'_> {
         entry.blames_device =
             finding.identity.is_some() && (finding.sibling_passed || has_hardware_error(&finding.reason));
         entry.pins = tested.pins.clone();
+        if let Some((binding, used)) = entry.binding.as_ref().zip(tested.fingerprint.as_ref())
+            && binding.pins == used.pins_key
+        {
+            entry.pin_identities = used.pin_identities.clone();
+        }
         entry.branch = report.run.branch.clone();
         if entry.is_whole() && entry.binding.is_some() && backend.fallback.is_some() {
             // A runner with no history passes on what an earlier entry knew.
             let inherited =
                 self.entries_of(&backend.name)?.into_iter().rev().find_map(|stored| stored.entry.last_good);
-            let pins = self.last_good(backend)?.map(serde_json::to_value).transpose()?.or(inherited);
+            let pins = self
+                .last_good(backend)?
+                .map(|it| serde_json::to_value(it.for_an_issue()))
+                .transpose()?
+                .or(inherited);
             let is_public = |text: String| self.mask(&text) == text && !text.contains(['@', '?']);
             entry.last_good = pins.filter(|pins| is_public(pins.to_string()));
         }

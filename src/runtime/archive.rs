@@ -12,7 +12,7 @@ use tar::EntryType;
 use super::conda;
 use super::installer::{Installer, TransferBar};
 use super::manifest::copy_hashing;
-use super::tree::{Blob, Tree, TreeNode, enclosed};
+use super::tree::{Blob, Tree, TreeNode, enclosed, is_packed};
 use crate::config::pins::Pin;
 use crate::config::values::Glob;
 
@@ -28,8 +28,6 @@ const MAX_XZ_MEMORY_KIB: u32 = 1 << 20;
 
 /// How many archives may lie one within another.
 const MAX_NESTING: usize = 3;
-const PACKED_ENDINGS: [&str; 10] =
-    [".deb", ".conda", ".whl", ".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.zst", ".tar.bz2"];
 
 /// The unpacking of one pin's archives, which several threads may share.
 pub struct Unpacking<'a> {
@@ -64,10 +62,6 @@ impl<'a> Unpacking<'a> {
         let limit = self.pin.max_unpacked_mib.map_or(usual, |mib| mib.saturating_mul(MIB));
         Unpacker { job: self, limit, bytes: 0, entries: 0, tree: Tree::default() }.laid_out(archive, 1)
     }
-}
-
-pub fn is_packed(path: &Path) -> bool {
-    PACKED_ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
 }
 
 fn is_wheel_mark(path: &Path) -> bool {
@@ -143,7 +137,7 @@ impl Unpacker<'_> {
         let tree = match pin.strip {
             Some(folders) => tree.stripped(folders)?,
             None if is_deb => tree,
-            None if tree.has("info/index.json") => conda::placed(tree, prefix)?,
+            None if tree.has("info/index.json") => conda::placed(tree, prefix, pin.dependencies)?,
             None if tree.0.keys().any(|path| is_wheel_mark(path)) => tree.without_wheel_data()?,
             None if tree.has_layout() => tree.unwrapped()?,
             None => self.with_inner_archives(tree.unwrapped()?.without(exclude), depth)?,

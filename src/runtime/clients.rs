@@ -1,5 +1,6 @@
 //! Downloads one package through the host's own client, so that its mirrors and logins apply.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -65,8 +66,7 @@ impl Installer<'_> {
         what: &str,
     ) -> Result<PathBuf> {
         let (mut conda, spec) = (self.conda_client(&work.join("pkgs"))?, conda_spec(package, version));
-        conda.args(["create", "--download-only", "--no-deps", "--yes", "--quiet", "--prefix"]);
-        conda.arg(work.join("env")).arg(&spec);
+        conda.args(conda_install(work)?).args(["--download-only", "--no-deps", "--quiet", &spec]);
         self.run(&mut conda, work, what).with_context(|| format!("conda cannot download {spec}"))?;
         let name = package.rsplit(':').next().unwrap_or(package);
         downloaded(work, &format!("{name}-"), &[".conda", ".tar.bz2"])
@@ -82,9 +82,7 @@ impl Installer<'_> {
         let mut conda = self.client(&["micromamba", "mamba", "conda"]).context(
             "`conda` needs micromamba, mamba or conda on PATH; install one, or give the package's `url`",
         )?;
-        // Else every scratch folder would stay in the user's list of environments.
-        conda.env("CONDA_PKGS_DIRS", packages).env("CONDA_REGISTER_ENVS", "false");
-        conda.env("MAMBA_REGISTER_ENVS", "false");
+        conda.env("CONDA_PKGS_DIRS", packages);
         Ok(conda)
     }
 
@@ -147,6 +145,14 @@ impl Installer<'_> {
     pub(super) fn masked(&self, text: &str) -> String {
         Secrets::from_env(self.env).mask(text).into_owned()
     }
+}
+
+/// The arguments that install into an empty environment in `work`. With `create`, it would stay in the user's list.
+pub fn conda_install(work: &Path) -> Result<[OsString; 4]> {
+    let environment = work.join("env");
+    fs::create_dir_all(environment.join("conda-meta"))?;
+    fs::write(environment.join("conda-meta/history"), "")?;
+    Ok(["install".into(), "--yes".into(), "--prefix".into(), environment.into()])
 }
 
 pub fn conda_spec(package: &str, version: Option<&str>) -> String {

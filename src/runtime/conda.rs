@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use regex::bytes::{Captures, NoExpand, Regex};
 use serde::Deserialize;
 
-use super::tree::{Tree, TreeNode};
+use super::tree::{Blob, Tree, TreeNode, enclosed};
+use crate::model::text::shell_word;
 
 #[derive(Deserialize)]
 struct PathsFile {
@@ -23,8 +24,25 @@ struct PathEntry {
     file_mode: Option<String>,
 }
 
+/// `info/link.json`, of a package that suits any Python.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LinkFile {
+    noarch: Noarch,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Noarch {
+    /// Each is `PROGRAM = MODULE:FUNCTION`.
+    entry_points: Vec<String>,
+}
+
 /// The package as conda would put it into `prefix`. Its scripts are never run.
-pub fn placed(mut tree: Tree, prefix: &Path) -> Result<Tree> {
+pub fn placed(mut tree: Tree, prefix: &Path, in_closure: bool) -> Result<Tree> {
+    if in_closure {
+        add_entry_points(&mut tree, prefix)?;
+    }
     if let Some(TreeNode::File(list)) = tree.0.get(Path::new("info/paths.json")) {
         let list: PathsFile = serde_json::from_slice(&fs::read(&list.path)?).context("in info/paths.json")?;
         for file in list.paths {
@@ -39,6 +57,39 @@ pub fn placed(mut tree: Tree, prefix: &Path) -> Result<Tree> {
         }
     }
     tree.rearranged(|path| (!path.starts_with("info")).then(|| path.to_owned()))
+}
+
+fn add_entry_points(tree: &mut Tree, prefix: &Path) -> Result<()> {
+    let Some(TreeNode::File(blob)) = tree.0.get(Path::new("info/link.json")).cloned() else { return Ok(()) };
+    let link: LinkFile = serde_json::from_slice(&fs::read(&blob.path)?).context("in info/link.json")?;
+    let form = regex::Regex::new(r"^\s*([\w.+-]+)\s*=\s*([\w.]+)\s*:\s*([\w.]+)")?;
+    for entry in &link.noarch.entry_points {
+        let parts = form.captures(entry).with_context(|| format!("{entry:?} is not an entry point"))?;
+        let [program, module, function] = parts.extract().1;
+        let python = shell_word(&prefix.join("bin/python").to_string_lossy());
+        let call = format!(
+            "import sys, importlib; sys.argv.pop(0); sys.exit(importlib.import_module(\"{module}\").{function}())"
+        );
+        let script = format!("#!/bin/sh\nexec {python} -c '{call}' \"$0\" \"$@\"\n");
+        let script = Blob { executable: true, ..blob.with_content(script.as_bytes())? };
+        tree.add(enclosed(&format!("bin/{program}"))?, TreeNode::File(script))?;
+    }
+    Ok(())
+}
+
+/// Moves the packages of a closure that suit any Python to where its own Python looks.
+pub fn with_python_packages(tree: Tree) -> Result<Tree> {
+    let is_pythons = |path: &&PathBuf| {
+        path.iter().count() == 3
+            && path.ends_with("site-packages")
+            && path.to_string_lossy().starts_with("lib/python")
+    };
+    let Some(own) = tree.0.keys().find(is_pythons).cloned() else { return Ok(tree) };
+    let moves = [("site-packages", own), ("python-scripts", "bin".into())];
+    let moved = |path: &Path| {
+        moves.iter().find_map(|(from, to)| Some(to.iter().chain(path.strip_prefix(from).ok()?).collect()))
+    };
+    tree.rearranged(|path| moved(path).or_else(|| Some(path.to_owned())))?.with_links_confined()
 }
 
 /// In a binary, each C string is padded to keep its length.

@@ -172,3 +172,46 @@ pub fn unlink_aliases(prefix: &Path) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_relocation<T>(act: impl FnOnce(&Relocation<'_>) -> T) -> T {
+        let mut tree = Tree::default();
+        for name in
+            ["usr/lib/clc/spirv.spv", "usr/lib/x86_64-linux-gnu/pipe/a.so", "usr/share/locale/de/a.mo"]
+        {
+            let blob = Blob { path: name.into(), sha256: String::new(), executable: false };
+            tree.add(name.into(), TreeNode::File(blob)).unwrap();
+        }
+        act(&Relocation { tree: &tree, prefix: Path::new("/p"), paths: &Regex::new(PATHS).unwrap() })
+    }
+
+    #[test]
+    fn only_a_path_to_the_closures_own_files_gets_an_alias() {
+        for (path, start) in [
+            ("/usr/lib/clc/spirv.spv", Some("/usr/lib/clc/spirv.spv")),
+            ("/usr/lib/x86_64-linux-gnu/pipe", Some("/usr/lib/x86_64-linux-gnu")),
+            ("/usr/lib/x86_64-linux-gnu/pipe/pipe_%s.so", Some("/usr/lib/x86_64-linux-gnu")),
+            ("/usr/lib/x86_64-linux-gnu/dri", None),
+            ("/usr/lib/x86_64-linux-gnu/", None),
+            ("/usr/share/locale", None),
+            ("/build/usr/lib/clc/spirv.spv", None),
+            ("/usr/lib/clc", None),
+        ] {
+            let (content, mut aliases) = (format!("x\0{path}\0y"), BTreeSet::new());
+            let changed = with_relocation(|to| to.binary(content.clone().into(), &mut aliases));
+            let alias = |start| format!("{ALIAS_FOLDER}{}", alias_name(Path::new("/p"), start));
+            assert_eq!(changed, start.map(|start| content.replace(start, &alias(start)).into()), "{path}");
+            assert!(changed.is_none_or(|it| it.len() == content.len()));
+            assert_eq!(aliases.first().map(String::as_str), start);
+        }
+    }
+
+    #[test]
+    fn a_script_gets_the_prefix_itself() {
+        let changed = with_relocation(|to| to.script(b"#!/usr/bin/sh\nD=/usr/lib/clc/ ls /usr/lib\n"));
+        assert_eq!(changed.unwrap(), b"#!/usr/bin/sh\nD=/p/usr/lib/clc/ ls /usr/lib\n");
+    }
+}

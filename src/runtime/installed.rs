@@ -1,6 +1,6 @@
 //! Where a backend's pins lie on this host.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 /// Where packages keep their shared libraries, below a prefix or root.
@@ -29,6 +29,8 @@ pub struct InstalledRuntime {
     pub prefix: PathBuf,
     /// The folders of pins that were on the host already.
     pub roots: Vec<PathBuf>,
+    /// A hash of each packed pin's archives, by its name.
+    pub contents: BTreeMap<String, String>,
     /// Keeps `pins prune` away from the prefix while it is in use.
     #[allow(dead_code, reason = "it is held, never read")]
     pub lease: Option<std::sync::Arc<std::fs::File>>,

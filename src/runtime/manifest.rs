@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, PREFIXES};
+use super::tree::{is_in_layout, is_packed};
 
 /// Size and times. Any write moves the change time, which a program cannot set back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +52,9 @@ pub struct Manifest {
     /// Damage that only a full check could see, left for the next install to repair.
     #[serde(rename = "condemned")]
     pub known_damage: Option<String>,
+    /// False where an older version made it, which left archives within archives packed.
+    #[serde(default)]
+    pub unpacks_inner: bool,
 }
 
 impl Cache {
@@ -58,6 +62,10 @@ impl Cache {
     pub fn inspect(&self, key: &str, depth: Depth) -> Option<Result<(), String>> {
         let stored =
             self.load(PREFIXES, key).filter(|it: &Manifest| it.prefix == self.path(PREFIXES, key))?;
+        let is_left_packed = |path: &PathBuf| is_packed(path) && !is_in_layout(path);
+        if depth == Depth::Quick && !stored.unpacks_inner && stored.entries.keys().any(is_left_packed) {
+            return None;
+        }
         let mut manifest = stored.clone();
         let mut damage = manifest.damage(depth);
         if depth == Depth::Strict {
@@ -90,7 +98,8 @@ impl Manifest {
         let mut paths =
             found.filter_map(|entry| Some(entry.path().strip_prefix(&self.prefix).ok()?.to_owned()));
         paths
-            .find(|path| !self.entries.contains_key(path))
+            // A pinned Python compiles its modules as it goes.
+            .find(|path| !self.entries.contains_key(path) && path.iter().all(|it| it != "__pycache__"))
             .map(|path| format!("{} was added", path.display()))
     }
 }

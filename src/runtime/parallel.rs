@@ -43,3 +43,26 @@ pub fn try_map<'i, T: Sync, R: Send>(
     done.sort_by_key(|(at, _)| *at);
     done.into_iter().map(|(_, result)| result).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn work_overlaps_and_keeps_its_order() {
+        let all_at_once = Barrier::new(3);
+        let doubled = try_map(&[1, 2, 3], 3, |n| {
+            all_at_once.wait();
+            Ok(n * 2)
+        });
+        assert_eq!(doubled.unwrap(), [2, 4, 6]);
+    }
+
+    #[test]
+    fn the_first_failure_is_the_error() {
+        let failed = try_map(&[1, 2, 3, 4], 2, |&n| if n > 1 { anyhow::bail!("{n}") } else { Ok(n) });
+        assert_eq!(failed.unwrap_err().to_string(), "2");
+    }
+}

@@ -1,7 +1,7 @@
 //! Makes a backend's prefix, or finds it whole.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -62,12 +62,12 @@ fn cannot_install(packed: &PackedPin<'_>) -> String {
 impl Installer<'_> {
     pub fn install(&self, pins: &Pins, files: &IndexMap<String, String>) -> Result<InstalledRuntime> {
         let recipe = self.recipe(pins, files)?;
-        let (prefix, lease) = match recipe.roots.first() {
-            _ if recipe.needs_prefix() => self.prefix(&recipe)?,
-            Some(root) => (root.clone(), None),
-            None => (self.cache.path(PREFIXES, "none"), None),
+        let prefix = match recipe.roots.first() {
+            _ if recipe.needs_prefix() => return self.prefix(&recipe),
+            Some(root) => root.clone(),
+            None => self.cache.path(PREFIXES, "none"),
         };
-        Ok(InstalledRuntime { prefix, roots: recipe.roots, lease: lease.map(Arc::new) })
+        Ok(InstalledRuntime { prefix, roots: recipe.roots, ..InstalledRuntime::default() })
     }
 
     pub(super) fn recipe<'p>(
@@ -86,12 +86,13 @@ impl Installer<'_> {
         Ok(recipe)
     }
 
-    fn prefix(&self, recipe: &Recipe<'_>) -> Result<(PathBuf, Option<File>)> {
+    fn prefix(&self, recipe: &Recipe<'_>) -> Result<InstalledRuntime> {
         // A cache that cannot be written still serves what it has, so these two locks may fail.
         let _unpruned = self.lock(WHOLE_CACHE, LockMode::Shared, "prunes the cache").ok();
         let record =
             |it| self.known(it).map_or_else(|| self.fetch(it), Ok).with_context(|| cannot_install(it));
-        let key = recipe.key(&parallel::try_map(&recipe.packed, parallel::DOWNLOADS, record)?);
+        let records = parallel::try_map(&recipe.packed, parallel::DOWNLOADS, record)?;
+        let key = recipe.key(&records);
         let lease = self.lock(&lease_name(&key), LockMode::Shared, "prunes the cache").ok();
         if let Some(lease) = &lease {
             let _ = lease.set_modified(SystemTime::now());
@@ -113,7 +114,10 @@ impl Installer<'_> {
         let prefix = self.cache.path(PREFIXES, &key);
         debian::link_aliases(&prefix).with_context(|| format!("cannot install {}", recipe.label()))?;
         tracing::debug!("using the prefix {}, of [{}]", prefix.display(), recipe.label());
-        Ok((prefix, lease))
+        let contents = recipe.packed.iter().zip(&records);
+        let contents =
+            contents.map(|(it, record)| (it.pin.name.clone(), record.checksum(it.pin).content())).collect();
+        Ok(InstalledRuntime { prefix, roots: recipe.roots.clone(), contents, lease: lease.map(Arc::new) })
     }
 
     fn build(&self, recipe: &Recipe<'_>, key: &str) -> Result<()> {
@@ -153,7 +157,14 @@ impl Installer<'_> {
         self.cache.save(
             PREFIXES,
             key,
-            &Manifest { label: recipe.label(), prefix, archives, entries, known_damage: None },
+            &Manifest {
+                label: recipe.label(),
+                prefix,
+                archives,
+                entries,
+                known_damage: None,
+                unpacks_inner: true,
+            },
         )
     }
 }

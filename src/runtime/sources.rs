@@ -14,7 +14,7 @@ use super::installer::Installer;
 use super::manifest::{FileStamp, sha256_of};
 use super::release::{ReleaseApi, artifact_token, is_artifact};
 use super::tree::Tree;
-use super::{debian, parallel};
+use super::{conda, debian, parallel};
 use crate::config::pins::{Checksum, Ecosystem, PackageFile, Pin, Source};
 use crate::model::text::{shell_word, short_hash};
 use crate::sys::LockMode;
@@ -233,7 +233,8 @@ impl Installer<'_> {
         }
         match pin.ecosystem() {
             Some(Ecosystem::Deb) => debian::relocated(tree, prefix),
-            _ => Ok(tree),
+            Some(Ecosystem::Conda) => conda::with_python_packages(tree),
+            None => Ok(tree),
         }
     }
 

@@ -21,6 +21,9 @@ const MAX_LINKS: usize = 40;
 const LAYOUT_FOLDERS: [&str; 11] =
     ["bin", "etc", "include", "lib", "lib32", "lib64", "libexec", "opt", "share", "usr", "x64"];
 
+const PACKED_ENDINGS: [&str; 10] =
+    [".deb", ".conda", ".whl", ".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.zst", ".tar.bz2"];
+
 /// A file's content, under a numbered name in the scratch folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blob {
@@ -61,6 +64,14 @@ pub fn enclosed(name: &str) -> Result<PathBuf> {
         "{name:?} would land outside the prefix"
     );
     Ok(parts().collect())
+}
+
+pub fn is_packed(path: &Path) -> bool {
+    PACKED_ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
+}
+
+pub fn is_in_layout(path: &Path) -> bool {
+    path.iter().any(|part| LAYOUT_FOLDERS.iter().any(|name| part == *name))
 }
 
 impl Tree {
@@ -145,8 +156,7 @@ impl Tree {
 
     /// Whether it has a folder such as `lib` anywhere, as a runtime does and a bundle of packages does not.
     pub fn has_layout(&self) -> bool {
-        let is_usual = |path: &Path| LAYOUT_FOLDERS.iter().any(|name| path.ends_with(name));
-        self.0.iter().any(|(path, node)| *node == TreeNode::Folder && is_usual(path))
+        self.0.iter().any(|(path, node)| *node == TreeNode::Folder && is_in_layout(path))
     }
 
     pub fn has(&self, path: &str) -> bool {

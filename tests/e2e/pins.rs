@@ -2,8 +2,10 @@
 
 mod archives;
 mod cache;
+mod dependencies;
 mod downloads;
 pub mod packing;
+mod repositories;
 mod server;
 mod sources;
 

@@ -100,3 +100,56 @@ pub(super) fn is_client_word(word: &str) -> bool {
     word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-+~:!=".contains(c))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::Ecosystem::{Conda, Deb};
+    use super::*;
+
+    #[test]
+    fn a_file_is_known_by_its_package_and_version() {
+        let (mutex, llvm) =
+            ("forge/linux-64/_openmp_mutex-4.5.0-2_gnu.conda", "libllvm15_1:15.0-4+b1_amd64.deb");
+        for (ecosystem, text, package, version, expected) in [
+            (Conda, mutex, "_openmp_mutex", None, true),
+            (Conda, mutex, "forge::_openmp_mutex", Some("4.5"), true),
+            (Conda, mutex, "_openmp_mutex", Some("4.5.0=2_gnu"), true),
+            (Conda, mutex, "_openmp_mutex", Some("4.5.0=3_gnu"), false),
+            (Conda, mutex, "_openmp_mutex", Some("4.50"), false),
+            (Conda, "noarch/a-b-1-0.tar.bz2", "a", None, false),
+            (Conda, "forge/label/rc/noarch/a-b-1-0.tar.bz2", "A-B", Some("1"), true),
+            (Deb, llvm, "libllvm15:amd64", Some("1:15.0-4+b1"), true),
+            (Deb, llvm, "libllvm15", Some("1:15.0-4"), false),
+        ] {
+            let file = PackageFile::parse(ecosystem, text).unwrap();
+            assert_eq!((file.is(package, version), file.to_string()), (expected, text.into()), "{version:?}");
+        }
+        let llvm = PackageFile::parse(Deb, llvm).unwrap();
+        assert!(llvm.is_foreign_to("aarch64") && !llvm.is_foreign_to("x86_64"));
+    }
+
+    #[test]
+    fn a_name_that_could_mislead_a_client_is_refused() {
+        for text in
+            ["a-1-0.conda", "../noarch/a-1-0.conda", "http://h/noarch/a-1-0.conda", "noarch/-a-1-0.conda"]
+        {
+            assert_eq!(PackageFile::parse(Conda, text), None, "{text}");
+        }
+        for text in ["-o_1_all.deb", "pool/a_1_all.deb", "a_1.deb", "a__all.deb", "a b_1_all.deb"] {
+            assert_eq!(PackageFile::parse(Deb, text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(7), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn what_is_read_is_written_back_the_same(text in "([a.]{0,2}/){0,3}([a1é:]{0,2}[-_]){1,3}a{0,2}\\.(conda|deb)") {
+            for file in [Conda, Deb].into_iter().filter_map(|it| PackageFile::parse(it, &text)) {
+                prop_assert_eq!(file.to_string(), text.as_str());
+            }
+        }
+    }
+}

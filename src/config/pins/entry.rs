@@ -1,6 +1,6 @@
 //! One pin, and the source that its fields name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +65,14 @@ impl Checksum {
         match self {
             Self::One(digest) => Some(digest),
             Self::Each(digests) => digests.get(file).map(String::as_str),
+        }
+    }
+
+    /// Stands for the files' content, whatever a mirror calls them. It is stored.
+    pub fn content(&self) -> String {
+        match self {
+            Self::One(digest) => short_hash([digest]),
+            Self::Each(digests) => short_hash(digests.values().collect::<BTreeSet<_>>()),
         }
     }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::quarantine::QuarantineRules;
 use crate::config::values::Span;
+use crate::model::pin_identity::{PinIdentity, are_same_pins};
 use crate::model::quarantine::{Finding, ListedEntry, Scope};
 use crate::model::text::short_hash;
 
@@ -47,6 +48,7 @@ pub struct CrashConditions {
 pub struct RunnerIdentity {
     pub host: String,
     pub binding: Binding,
+    pub pin_identities: Vec<PinIdentity>,
     /// `None` where the tests run elsewhere. Else a hash of the OS, kernel and drivers, which like runners share.
     pub system: Option<String>,
     /// Changes when this host restarts or installs libraries.
@@ -73,6 +75,8 @@ pub struct Entry {
     /// `None` for hardware and for manual entries, which hold on any pins.
     pub binding: Option<Binding>,
     pub pins: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pin_identities: Vec<PinIdentity>,
     pub signature: Option<String>,
     pub reason: String,
     pub since: Timestamp,
@@ -158,16 +162,23 @@ impl Entry {
     }
 
     pub fn binds(&self, identity: &RunnerIdentity) -> bool {
-        self.host.as_ref().is_none_or(|host| *host == identity.host) && self.holds_for(&identity.binding)
+        self.host.as_ref().is_none_or(|host| *host == identity.host) && self.holds_for(identity)
     }
 
-    pub fn holds_for(&self, binding: &Binding) -> bool {
-        self.binding.as_ref().is_none_or(|own| own == binding)
+    /// Whether it is about the software that `identity` has. Locking a pin does not make it another.
+    pub fn holds_for(&self, identity: &RunnerIdentity) -> bool {
+        let RunnerIdentity { binding, pin_identities, .. } = identity;
+        self.binding.as_ref().is_none_or(|own| {
+            (&own.config, &own.pool) == (&binding.config, &binding.pool)
+                && are_same_pins((&own.pins, &self.pin_identities), (&binding.pins, pin_identities))
+        })
     }
 
     /// Whether `identity` would be bound but for its other pins or settings, and is on the branch that made this.
     pub fn is_superseded(&self, identity: &RunnerIdentity, branch: Option<&str>) -> bool {
-        self.binding.as_ref().is_some_and(|old| *old != identity.binding && old.pool == identity.binding.pool)
+        self.binding
+            .as_ref()
+            .is_some_and(|old| !self.holds_for(identity) && old.pool == identity.binding.pool)
             && self.host.as_ref().is_none_or(|host| *host == identity.host)
             && self.folder == identity.folder
             && self.branch.as_deref().is_none_or(|own| Some(own) == branch)

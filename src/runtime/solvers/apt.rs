@@ -155,3 +155,26 @@ fn read_listing(text: &str) -> Result<Vec<Solved>> {
     packages.retain(|it| !is_glibc(&it.file.name));
     Ok(packages)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_gives_every_package_but_glibcs() {
+        let digest = "ab".repeat(32);
+        let text = format!(
+            "Reading package lists...\n  libc6 zlib1g\n\
+             'http://h/libc6_2.36_amd64.deb' libc6_2.36_amd64.deb 9 SHA256:{digest}\n\
+             'http://h/it's/z.deb' zlib1g_1%3a1.2+b1_amd64.deb 9 SHA256:{digest}\n\
+             'file:/r/c.deb' libc6-arm64-cross_2_all.deb 9 \n"
+        );
+        let read: Vec<_> =
+            read_listing(&text).unwrap().into_iter().map(|it| (it.file.file, it.sha256)).collect();
+        let expected = [
+            ("zlib1g_1:1.2+b1_amd64.deb".into(), Some(digest)),
+            ("libc6-arm64-cross_2_all.deb".into(), None),
+        ];
+        assert_eq!(read, expected);
+    }
+}

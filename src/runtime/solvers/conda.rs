@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::solver::{Solved, Solver};
 use crate::config::pins::{Ecosystem, PackageFile};
-use crate::runtime::clients::conda_spec;
+use crate::runtime::clients::{conda_install, conda_spec};
 use crate::runtime::installer::Installer;
 
 pub struct CondaSolver<'a> {
@@ -52,9 +52,9 @@ impl CondaSolver<'_> {
         Ok(conda)
     }
 
-    fn create(&self, packages: &Path) -> Result<Command> {
+    fn install(&self, packages: &Path) -> Result<Command> {
         let mut conda = self.client(packages)?;
-        conda.args(["create", "--yes", "--prefix"]).arg(self.work.join(format!("env-{}", fastrand::u32(..))));
+        conda.args(conda_install(self.work)?);
         Ok(conda)
     }
 
@@ -71,7 +71,7 @@ impl CondaSolver<'_> {
 
 impl Solver for CondaSolver<'_> {
     fn solve(&self, package: &str, version: Option<&str>) -> Result<Vec<Solved>> {
-        let (spec, mut conda) = (conda_spec(package, version), self.create(&self.work.join("index"))?);
+        let (spec, mut conda) = (conda_spec(package, version), self.install(&self.work.join("index"))?);
         let _bar = self.installer.waiting(format!("solving {}", self.what));
         let output = self.installer.output(conda.args(["--dry-run", "--json", &spec]), self.work, &|| ())?;
         let reply: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
@@ -109,14 +109,14 @@ impl Solver for CondaSolver<'_> {
         if let Some(urls) = files.iter().map(|file| host.url_of(file)).collect::<Option<Vec<_>>>() {
             let list = self.work.join("explicit.txt");
             fs::write(&list, format!("@EXPLICIT\n{}\n", urls.join("\n")))?;
-            direct = run(self.create(folder)?.arg("--file").arg(list));
+            direct = run(self.install(folder)?.arg("--file").arg(list));
             if direct.is_ok() {
                 return direct;
             }
         }
         // The client hides a login that is part of a channel's URL, and a channel may have another name here.
         let specs = files.iter().map(|it| format!("{}={}={}", it.name, it.version, it.build));
-        let by_name = run(self.create(folder)?.arg("--no-deps").args(specs));
+        let by_name = run(self.install(folder)?.arg("--no-deps").args(specs));
         by_name.or_else(|error| direct.and(Err(error))).context("conda failed")
     }
 }
@@ -166,4 +166,39 @@ fn complaint(reply: &Value) -> Option<String> {
     let words: Vec<String> =
         lines.iter().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     (!words.is_empty()).then(|| words.join("; ").chars().take(1200).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_channels_name_holds_nothing_of_its_mirror() {
+        for (channel, name) in [
+            ("forge", "forge"),
+            ("forge/label/rc", "forge/label/rc"),
+            ("https://me:secret@mirror.example/t/token/api/forge", "forge"),
+            ("https://mirror.example/t/token", ""),
+            ("http://127.0.0.1:8000", ""),
+            ("file:///srv/my%20channel", ""),
+        ] {
+            assert_eq!(channel_name(channel), name);
+        }
+    }
+
+    #[test]
+    fn a_locked_package_comes_from_this_hosts_channel_of_its_name() {
+        let file = PackageFile::parse(Ecosystem::Conda, "forge/noarch/a-1-0.conda").unwrap();
+        let url = |channels: &[&str], mirror: Option<&str>| {
+            let channels = channels.iter().flat_map(|it| [format!("{it}/linux-64"), format!("{it}/noarch")]);
+            let mirrored_channels =
+                mirror.map(|url| ("forge".into(), vec![url.into()])).into_iter().collect();
+            let url = HostChannels { channels: channels.collect(), mirrored_channels }.url_of(&file)?;
+            Some(url.strip_suffix("/noarch/a-1-0.conda").unwrap().to_owned())
+        };
+        assert_eq!(url(&["http://h/other", "http://h/forge"], None).unwrap(), "http://h/forge");
+        assert_eq!(url(&["http://h/forge"], Some("http://m/f/")).unwrap(), "http://m/f");
+        assert_eq!(url(&["http://m/remote"], None).unwrap(), "http://m/remote");
+        assert_eq!(url(&["http://h/one", "http://h/two"], None), None);
+    }
 }

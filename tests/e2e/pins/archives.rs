@@ -8,7 +8,7 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::packing::{deb, gzip, header, tar, tgz, zip, zstd};
-use super::{cached, install, installed, prefix, project};
+use super::{cached, install, installed, prefix, project, set_pins};
 use crate::support::{Project, must};
 
 fn holding(archive: &[u8]) -> Project {
@@ -131,4 +131,36 @@ fn what_gnu_tar_writes_is_read() {
     must(Command::new("tar").args(["--sparse", "-cf", "a.tar", "-C", "tree", "."]).current_dir(&project.dir));
     assert_eq!(installed(&project, &long), "long");
     assert_eq!(installed(&project, "lib/holes").len(), 3 << 20);
+}
+
+#[test]
+fn the_packages_in_a_bundle_are_unpacked_but_a_runtimes_own_archives_are_not() {
+    let inner = tgz(&[("debs/b.deb", &deb(&[("./usr/lib/b", b"b")]))]);
+    let (a, symbols) = (deb(&[("./usr/lib/a", b"a")]), deb(&[("./usr/lib/debug", b"")]));
+    let bundle = zip(&[("a.deb", &a), ("a-dbg.deb", &symbols), ("more.tgz", &inner), ("NOTES", b"n")]);
+    let project = holding(&bundle);
+    set_pins(&project, &json!({"acme": {"url": "vendor/acme", "exclude": "*-dbg.deb"}}));
+    assert_eq!(["usr/lib/a", "usr/lib/b", "NOTES"].map(|file| installed(&project, file)), ["a", "b", "n"]);
+    assert!(!prefix(&project).join("a.deb").exists() && !prefix(&project).join("usr/lib/debug").exists());
+    set_pins(&project, &json!({"acme": {"url": "vendor/acme", "strip": 0}}));
+    assert!(prefix(&project).join("a.deb").exists());
+    assert_eq!(installed(&holding(&tgz(&[("lib/a", b""), ("data.zip", b"kept")])), "data.zip"), "kept");
+}
+
+#[test]
+fn archives_within_archives_share_one_limit_and_go_only_so_deep() {
+    let deep = (0..3).fold(tgz(&[("lib/a", b"")]), |inner, _| tgz(&[("a.tgz", &inner)]));
+    install(&holding(&deep)).exits(4).says("limit of 3 archives");
+    let part = tgz(&[("lib/a", &vec![0; 600_000])]);
+    let project = holding(&zip(&[("1.tgz", &part), ("2.tgz", &part)]));
+    set_pins(&project, &json!({"acme": {"url": "vendor/acme", "max_unpacked_mib": 1}}));
+    install(&project).exits(4).says("in \"2.tgz\"").says("limit of 1 MiB");
+    install(&holding(&zip(&[("a.deb", b"<html>")]))).exits(4).says("in \"a.deb\"").says("`exclude`");
+}
+
+#[test]
+fn pinned_programs_come_first_on_the_tests_path() {
+    let project = holding(&tgz(&[("usr/bin/false", b"#!/bin/sh\nexec cat /dev/null\n")]));
+    project.write("matrix.yaml", project.read("matrix.yaml").replace("\"true\"", "[\"false\"]"));
+    project.run(&[]).exits(0);
 }

@@ -1,13 +1,15 @@
 //! GitHub releases, the real package clients on local repositories, and the host's own files.
 
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
 
 use super::packing::{deb, sha256, tar, tgz, zip, zstd};
 use super::server::{Server, reply};
 use super::{install, installed, prefix, project};
-use crate::support::{Project, outside_data};
+use crate::support::{Project, outside_data, wait_for};
 
 /// The assets of intel/llvm's dependencies, by repository. Each holds a file named after it.
 const RELEASES: [(&str, &[&str]); 6] = [
@@ -227,4 +229,39 @@ fn a_root_is_used_in_place_and_merges_without_being_written() {
         ["host", "host", "pinned"]
     );
     assert!(!sdk.path("acme/lib/b").exists());
+}
+
+#[test]
+fn an_actions_artifact_is_fetched_with_the_token_which_its_storage_never_sees() {
+    let storage = Server::start(|_| reply(200, "", &zip(&[("cc.deb", &deb(&[("./usr/lib/cc", b"dev")]))])));
+    let moved = format!("location: {}/blob\r\n", storage.url);
+    let api = Server::start(move |request| match request.header("authorization") {
+        Some("Bearer t0ken") if request.path.contains("/77/") => reply(302, &moved, b""),
+        _ => reply(410, "", b""),
+    });
+    let with = |server: &Server, id: u32| {
+        let url = format!("{}/repos/acme/cc/actions/artifacts/{id}/zip", server.url);
+        let project = project(&json!({"igc_dev": {"github_tag": "dev-1a2b", "url": url}}));
+        project.with_env("GITHUB_API_URL", &api.url).with_env("GITHUB_TOKEN", "t0ken")
+    };
+    assert_eq!(installed(&with(&api, 77), "usr/lib/cc"), "dev");
+    install(&with(&api, 76)).exits(4).says("410").says("expires");
+    install(&with(&storage, 77)).exits(0);
+    assert!(storage.requests().iter().all(|request| request.header("authorization").is_none()));
+}
+
+#[test]
+fn pins_download_side_by_side() {
+    // Each server answers only once the other has been asked.
+    let asked = Arc::new(AtomicUsize::new(0));
+    let servers = ["lib/a", "lib/b"].map(|file| {
+        let asked = Arc::clone(&asked);
+        Server::start(move |_| {
+            asked.fetch_add(1, Ordering::SeqCst);
+            wait_for("the other download", || asked.load(Ordering::SeqCst) > 1);
+            reply(200, "", &tgz(&[(file, b"")]))
+        })
+    });
+    install(&project(&json!({"a": {"url": servers[0].url}, "b": {"url": servers[1].url}}))).exits(0);
+    assert_eq!(asked.load(Ordering::SeqCst), 2);
 }

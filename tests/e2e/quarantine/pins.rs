@@ -152,3 +152,37 @@ suites:
     assert!(world.github.open_issues().is_empty());
     println!("{}", world.on("e").ci(&["quarantine", "history"]).stdout);
 }
+
+#[test]
+fn locking_a_pin_keeps_its_quarantine_but_other_content_does_not() {
+    let world = pinned(&[("1", FAILS), ("mended", WELL)]);
+    world.edit_matrix("\n    fallback: last-good", "");
+    world.probe(&format!("[ -e broken ] || {{ {WELL}; exit; }}; . \"$RT/behave\""));
+    pin(&world, "1");
+    world.on("first").run(&[]).exits(0);
+    world.project.write("broken", "");
+    world.on("first").run(&[]).exits(3);
+    world.on("first").ci(&["pins", "lock"]).exits(0);
+    let probes = world.probes();
+    for host in ["first", "second"] {
+        assert_eq!(world.on(host).run(&[]).backend("acme")["status"], "quarantined");
+    }
+    assert_eq!(world.probes(), probes);
+
+    let vendor = world.project.path("vendor");
+    std::fs::rename(vendor.join("rt-mended.tar.gz"), vendor.join("rt-1.tar.gz")).unwrap();
+    world.on("first").ci(&["pins", "lock", "--update"]).exits(0);
+    let ran = world.on("first").run(&[]).exits(0);
+    assert_eq!(ran.backend("acme")["changes"][0]["name"], "sources");
+    assert_eq!(world.github.open_issues().len(), 0);
+}
+
+#[test]
+fn locking_a_pin_is_no_change_since_the_last_healthy_run() {
+    let world = pinned(&[("1", WELL)]);
+    pin(&world, "1");
+    world.on("first").run(&[]).exits(0);
+    world.on("first").ci(&["pins", "lock"]).exits(0).says("added");
+    let backend = world.on("first").run(&[]).exits(0).backend("acme");
+    assert!(backend["last_healthy"].is_string() && backend["changes"] == json!([]), "{backend}");
+}
