@@ -131,14 +131,12 @@ impl Relocation<'_> {
     }
 }
 
-/// Makes the alias as long as `start`. It is the same on every host that shares the prefix.
+/// Keeps all of `start` that follows [`SHORTEST_ALIAS`]. It is the same on every host that shares the prefix.
 fn alias_name(prefix: &Path, start: &str) -> String {
     const LETTERS: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    let length = start.len().saturating_sub(ALIAS_FOLDER.len());
     let digest = Sha256::digest([prefix.as_os_str().as_bytes(), start.as_bytes()].concat());
-    let letters = digest.iter().cycle().map(|&byte| char::from(LETTERS[usize::from(byte) % LETTERS.len()]));
-    let mark = if length >= 16 { "ci-orch-" } else { "" };
-    mark.chars().chain(letters).take(length).collect()
+    let letters = digest.iter().map(|&byte| char::from(LETTERS[usize::from(byte) % LETTERS.len()]));
+    letters.take(SHORTEST_ALIAS - ALIAS_FOLDER.len()).chain(start.chars().skip(SHORTEST_ALIAS)).collect()
 }
 
 /// Each alias of a prefix, and where it must lead.
