@@ -98,6 +98,7 @@ impl Environment {
         let Some(device) = device else { return };
         env.insert("CI_ORCH_DEVICE".into(), device.id.clone());
         env.extend(self.mask(device).map(|name| (name.to_owned(), device.id.clone())));
+        env.extend(support_for(self.kind).inner_mask().map(|name| (name.to_owned(), "0".to_owned())));
         for (name, value) in &self.per_device {
             env.insert(name.clone(), value.replace(DEVICE_ID, &device.id));
         }
@@ -132,6 +133,7 @@ impl Environment {
     pub fn allows(&self, device: &Device) -> bool {
         let within = |name: &str, id: &str| self.inherited.get(name).is_none_or(|allowed| lists(allowed, id));
         self.mask(device).is_none_or(|name| within(name, &device.id))
+            && support_for(self.kind).is_within_masks(device, &self.inherited)
             && self.per_device.iter().all(|(name, value)| within(name, &value.replace(DEVICE_ID, &device.id)))
     }
 

@@ -164,6 +164,7 @@ mod tests {
         for (keys, expected) in [
             (r#""kind": "cuda""#, [true, false, false]),
             (r#""kind": "level-zero""#, [false, true, false]),
+            (r#""kind": "hip""#, [false, false, true]),
             (r#""kind": "opencl", "icd": "libintelocl.so""#, [false; 3]),
             (r#""kind": "opencl", "icd": "libigdrcl.so""#, [true; 3]),
             (r#""kind": "opencl", "devices": ["0"]"#, [true; 3]),

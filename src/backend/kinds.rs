@@ -2,6 +2,7 @@
 
 mod cuda;
 mod custom;
+mod hip;
 mod level_zero;
 mod opencl;
 mod vulkan;
@@ -15,6 +16,7 @@ pub fn support_for(kind: BackendKind) -> &'static dyn BackendSupport {
         BackendKind::LevelZero => &level_zero::LevelZero,
         BackendKind::Cuda => &cuda::Cuda,
         BackendKind::Vulkan => &vulkan::Vulkan,
+        BackendKind::Hip => &hip::Hip,
         BackendKind::Custom => &custom::Custom,
     }
 }

@@ -11,6 +11,7 @@ use super::fault_tools::FaultTools;
 
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
+use crate::model::case::Env;
 use crate::runtime::InstalledRuntime;
 
 pub trait BackendSupport {
@@ -21,6 +22,16 @@ pub trait BackendSupport {
 
     /// The variable that hides all devices but `device`.
     fn device_mask(&self, device: &Device) -> Option<&'static str>;
+
+    /// A second mask, which counts within `device_mask`, so that a test's one device is its number 0.
+    fn inner_mask(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether masks other than its own, which ci-orch `inherited`, leave a listed device on show.
+    fn is_within_masks(&self, _device: &Device, _inherited: &Env) -> bool {
+        true
+    }
 
     /// Whether `backend` drives a GPU, as far as can be told without a probe.
     fn is_gpu(&self, backend: &Backend) -> bool;
@@ -171,5 +182,5 @@ pub struct HostBackend {
     pub name: String,
     /// What it is, in a few words.
     pub what: String,
-    pub icd: String,
+    pub icd: Option<String>,
 }

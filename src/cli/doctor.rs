@@ -90,7 +90,8 @@ pub fn run(_: Args, global: &Global) -> Result<u8> {
 
     for &kind in BackendKind::ALL {
         for driver in support_for(kind).host_backends() {
-            checklist.add("driver", CheckResult::Good(format!("{}, by {}", driver.what, driver.icd)));
+            let by = driver.icd.map(|icd| format!(", by {icd}")).unwrap_or_default();
+            checklist.add("driver", CheckResult::Good(driver.what + &by));
         }
     }
 

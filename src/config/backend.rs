@@ -37,6 +37,7 @@ backend_kinds! {
     LevelZero { name: "level-zero", pins_without_icd: None },
     Cuda { name: "cuda", pins_without_icd: None },
     Vulkan { name: "vulkan", pins_without_icd: Some(VULKAN_NEEDS_ICD) },
+    Hip { name: "hip", pins_without_icd: None },
     Custom { name: "custom", pins_without_icd: None },
 }
 

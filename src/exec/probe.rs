@@ -14,7 +14,7 @@ use super::installed_backend::InstalledBackend;
 use super::process::Worker;
 use super::slot::{Slot, anyone_is_testing};
 use crate::backend::protocol::ChildTask;
-use crate::backend::{Device, is_gpu};
+use crate::backend::{Device, is_gpu, support_for};
 use crate::model::probe::{Health, ProbeResult, ProbeTime};
 use crate::model::quarantine::ListedEntry;
 use crate::model::report::OtherAttempt;
@@ -131,7 +131,13 @@ fn add_device(
         }
         device.name = Some(info.device);
     }
-    if let Some(entry) = entry_of(&device) {
+    // Only the matrix's own probe can tell whether this is the card that such an entry means.
+    let must_probe = |entry: &ListedEntry| {
+        entry.identity.is_some()
+            && installed.known_devices.identity(&device).is_none()
+            && support_for(installed.backend.kind).own_probe_describes_device()
+    };
+    if let Some(entry) = entry_of(&device).filter(|entry| !must_probe(entry)) {
         survey.skipped.push((device, entry));
         return Ok(());
     }

@@ -4,6 +4,7 @@ mod devices;
 mod diagnose;
 mod drivers;
 mod gpus;
+mod hip;
 mod identity;
 mod pinned_drivers;
 mod probe;

@@ -111,7 +111,7 @@ impl BackendSupport for OpenCl {
         let backend = |file: PathBuf| {
             let name = file.file_name()?.to_str()?.strip_suffix(".icd")?.to_owned();
             let what = format!("OpenCL, {}", fs::read_to_string(&file).ok()?.lines().next()?.trim());
-            Some(HostBackend { name, what, icd: file.to_str()?.to_owned() })
+            Some(HostBackend { name, what, icd: Some(file.to_str()?.to_owned()) })
         };
         files.into_iter().filter_map(backend).collect()
     }

@@ -109,7 +109,7 @@ impl BackendSupport for Vulkan {
             let stem = file.file_name()?.to_str()?.split('.').next()?.replace("_icd", "");
             let name = if stem == "lvp" { "lavapipe".to_owned() } else { format!("vulkan-{stem}") };
             let what = format!("Vulkan, {}", file_name(&manifest.library));
-            Some(HostBackend { name, what, icd: file.to_str()?.to_owned() })
+            Some(HostBackend { name, what, icd: Some(file.to_str()?.to_owned()) })
         };
         manifest::on_host(|name| std::env::var(name).ok()).into_iter().filter_map(backend).collect()
     }

@@ -62,11 +62,10 @@ fn pinned_backends(pins: &Pins) -> Vec<Entry> {
 pub fn on_host() -> impl Iterator<Item = Entry> {
     BackendKind::ALL.iter().flat_map(|&kind| {
         support_for(kind).host_backends().into_iter().map(move |HostBackend { name, what, icd }| {
-            let keys = vec![
-                format!("kind: {}", kind.name()),
-                format!("icd: {}", scalar(&icd)),
-                "optional: true".into(),
-            ];
+            let mut keys = vec![format!("kind: {}", kind.name())];
+            keys.extend(
+                icd.map(|icd| format!("icd: {}", scalar(&icd))).into_iter().chain(["optional: true".into()]),
+            );
             Entry { name, what, keys }
         })
     })

@@ -32,6 +32,13 @@ pub fn cuda(rest: &str, devices: u8) -> Project {
     project
 }
 
+/// The backend `gpu`, on a runtime that has only its versioned name.
+pub fn hip(rest: &str, devices: u8) -> Project {
+    let project = project("    kind: hip\n    library_path: [lib]\n", rest, devices);
+    project.cc("drivers/hip.c", "lib/libamdhip64.so.6", &["-shared", "-fPIC"]);
+    project
+}
+
 /// The backend `gpu` on the host's real loader, which wants every table of its headers from a driver.
 pub fn level_zero(rest: &str, devices: u8) -> Project {
     let project = project("    kind: level-zero\n    icd: ./libze_test.so\n", rest, devices);

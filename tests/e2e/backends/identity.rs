@@ -65,6 +65,18 @@ fn an_entry_and_its_recheck_follow_the_card_and_not_its_number() {
 }
 
 #[test]
+fn a_custom_probe_tells_which_card_an_entry_means() {
+    let backend = "b: {kind: custom, devices: ['0'], probe: [./probe]}";
+    let project =
+        passing(Project::new(&format!("version: 1\nbackends:\n  {backend}\n{}", numbered_tests(1))));
+    project.script("probe", "echo pci: 1$DRIVER_ONLY:00.0; exit $DRIVER_ONLY");
+    confined(&project, "1", &["run"]).exits(3);
+    confined(&project, "0", &["run"]).exits(0).says("1 passed");
+    confined(&project, "0", &["quarantine", "recheck"]).exits(4).says("0000:11:00.0");
+    confined(&project, "1", &["run", "--backend", "b"]).exits(0).says("quarantined");
+}
+
+#[test]
 fn each_id_is_asked_which_device_it_selects() {
     let project = passing(level_zero(&format!("    expect: {{device: GPU 2}}\n{}", numbered_tests(2)), 3));
     let ran = project.run(&[]).exits(0);

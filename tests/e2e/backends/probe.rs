@@ -2,7 +2,7 @@
 
 use super::drivers::SELFTEST;
 use super::{assert_has, each, numbered_tests, quarantined};
-use crate::support::{Project, repo};
+use crate::support::Project;
 
 const POCL: &str = "kind: opencl, icd: /etc/OpenCL/vendors/pocl.icd";
 const SHARED: [&str; 2] = ["-shared", "-fPIC"];
@@ -170,6 +170,7 @@ fn the_kernels_log_goes_into_the_report_and_never_quarantines_by_itself() {
 fn sycl_is_pointed_at_each_backend_unless_the_matrix_says_otherwise() {
     let backends = [
         ("kind: cuda", "cuda:*"),
+        ("kind: hip", "hip:*"),
         ("kind: level-zero", "level_zero:gpu"),
         ("kind: opencl, icd: libintelocl_emu.so", "opencl:fpga"),
         ("kind: opencl, icd: libintelocl.so", "opencl:cpu"),
@@ -211,12 +212,4 @@ fn each_kind_hides_other_runtimes_and_what_would_hide_a_fault() {
         let ran = project.ci(&["exec", "--backend", "b", "--", "sh", "-c", script]).exits(0);
         assert_eq!(ran.stdout.trim().replace('\n', " "), expected, "{keys}");
     }
-}
-
-#[test]
-fn the_hip_example_is_a_valid_matrix_that_uses_the_devices_that_are_there() {
-    let project = Project::new(&std::fs::read_to_string(repo("examples/hip/matrix.yaml")).unwrap());
-    project.script("probe", "test $ROCR_VISIBLE_DEVICES = 0 || exit 77");
-    assert_eq!(project.run(&["--strict"]).exits(0).test("kernel")["device"], "0");
-    assert!(quarantined(&project).is_empty());
 }
