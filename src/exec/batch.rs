@@ -32,9 +32,13 @@ pub fn run(
 ) -> BatchResult {
     let result = BatchResult { attempts: Vec::new(), size, error: None };
     let mut batch = Batch { executor, spec, sink, result };
-    let (settled, runnable): (Vec<u32>, Vec<u32>) =
+    let (settled, mut runnable): (Vec<u32>, Vec<u32>) =
         spec.cases.iter().partition(|&&case| spec.tests.case(case).plan().settled.is_some());
     settled.into_iter().for_each(|case| batch.run_alone(case, spec.purpose));
+    // Tests of other groups go back to the queue.
+    let group = |case: &u32| spec.tests.case(*case).plan().batch_group;
+    let first_group = runnable.first().map(group);
+    runnable.retain(|case| Some(group(case)) == first_group);
     match runnable[..] {
         [] => {}
         [case] => batch.run_alone(case, spec.purpose),

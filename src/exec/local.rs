@@ -146,7 +146,10 @@ impl Executor for LocalExecutor<'_, '_> {
             _ => sink(progress),
         };
         let output = self.with_work(spec, |worker, work| {
-            match (&work.case(spec.cases[0]).plan().settled, work.framework().batches()) {
+            match (
+                &work.case(spec.cases[0]).plan().settled,
+                work.framework().batches_of(work.case(spec.cases[0])),
+            ) {
                 (Some(status), _) => {
                     sink(ProcessEvent::Ended(
                         spec.cases[0],

@@ -256,7 +256,10 @@ impl ListedSuite {
     fn predecessors(&self, case: u32, before: &CrashConditions) -> Vec<u32> {
         let can_share = |other: &u32| {
             let other = self.tests.case(*other);
-            other.batchable() && is_included(&self.suite, &other.name) && self.tests.batch_limit > 1
+            other.plan().batch_group == self.tests.case(case).plan().batch_group
+                && other.batchable()
+                && is_included(&self.suite, &other.name)
+                && self.tests.batch_limit > 1
         };
         let mut cases = self.tests.find(&before.last);
         cases.retain(|other| *other < case && can_share(other));

@@ -34,6 +34,8 @@ pub struct CasePlan {
     pub former_name: Option<String>,
     /// It stands for tests that could not be listed, any of which a filter might have matched.
     pub hides_tests: bool,
+    /// Only tests of one group can share a process, such as those of one program.
+    pub batch_group: u32,
     /// What else its framework needs to run and judge it, as a type of the framework's own.
     pub rules: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -55,6 +57,7 @@ static NO_PLAN: CasePlan = CasePlan {
     settled: None,
     former_name: None,
     hides_tests: false,
+    batch_group: 0,
     rules: None,
 };
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -197,6 +198,8 @@ struct HookEntry {
     family: Option<String>,
     timeout: Option<f64>,
     lock: Option<String>,
+    /// What only its own framework reads. It becomes the case's rules.
+    own: Option<Value>,
     /// It stands for a file that could not be collected.
     #[serde(default)]
     is_error: bool,
@@ -216,6 +219,7 @@ pub fn parse_list(json: &str) -> Result<FoundTests, String> {
                 .filter(|&limit| limit > 0.0)
                 .and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
             constraints: Constraints { locks: entry.lock.into_iter().collect(), ..Constraints::default() },
+            rules: entry.own.map(|own| Arc::new(own) as _),
             hides_tests: entry.is_error,
             ..CasePlan::default()
         };
@@ -228,11 +232,14 @@ pub fn parse_list(json: &str) -> Result<FoundTests, String> {
     Ok(FoundTests { cases: entries.into_iter().map(case).collect(), warnings })
 }
 
-/// Reads `MARK start ID`, `MARK end ID STATUS [REASON]` and `MARK outside REASON`.
+/// Reads `MARK waiting`, `MARK start ID`, `MARK end ID STATUS [REASON]` and `MARK outside REASON`.
 pub fn reader(mark: &str, wanted: &[usize]) -> MarkReader<'static> {
     let (mark, wanted): (_, HashSet<usize>) = (format!("{mark} "), wanted.iter().copied().collect());
     Box::new(move |line, running| {
         let (keep, rest) = after(line, &mark)?;
+        if rest == "waiting" {
+            return Some(Mark { keep: 0, kind: MarkKind::Waiting });
+        }
         if let Some(reason) = rest.strip_prefix("outside ") {
             return Some(Mark { keep, kind: MarkKind::OutsideFailure(reason.to_owned()) });
         }

@@ -19,6 +19,8 @@ pub trait SuiteHost {
     fn read_list(&self, path: &Path) -> Result<String>;
     /// Makes a folder that holds these texts under these paths.
     fn install(&self, files: &[(&str, &str)]) -> Result<PathBuf>;
+    /// A folder that all of this run's processes can write. It goes when the run ends.
+    fn run_folder(&self) -> PathBuf;
     /// Whether the suite's `PATH` has this program.
     fn is_on_path(&self, program: &str) -> bool;
     fn variables(&self) -> TestVariables;

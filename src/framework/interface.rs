@@ -68,6 +68,11 @@ pub trait Framework {
         None
     }
 
+    /// For a suite that holds tests of another framework. It is the same for all of a batch group.
+    fn batches_of(&self, _case: &Case) -> Option<&dyn BatchFramework> {
+        self.batches()
+    }
+
     /// The least time that it gets to start, list or exit, however short the limit for tests.
     fn startup_time(&self) -> Duration {
         Duration::from_secs(10)
@@ -79,7 +84,7 @@ pub trait Framework {
     }
 
     /// Whether a test forks children in order to see them crash.
-    fn has_death_tests(&self) -> bool {
+    fn has_death_tests(&self, _case: &Case) -> bool {
         false
     }
 }
@@ -140,6 +145,11 @@ pub trait BatchFramework {
     /// Reads [`BatchFiles::report`]. What it says wins over the marks in the output.
     fn read_report(&self, _report: &str) -> Option<BatchReport> {
         None
+    }
+
+    /// What [`Self::read_report`] calls this test.
+    fn name_in_report<'c>(&self, case: &'c Case) -> &'c str {
+        &case.name
     }
 
     /// Whether a crash belongs to the test that its process's variables name, whatever was printed by then.

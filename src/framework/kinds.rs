@@ -18,7 +18,7 @@ pub fn of(kind: SuiteKind) -> &'static dyn Framework {
         SuiteKind::Commands => &commands::Commands,
         SuiteKind::Gtest => &gtest::GoogleTest,
         SuiteKind::Ctest => &ctest::Ctest,
-        SuiteKind::Lit => &lit::LIT,
+        SuiteKind::Lit => &lit::Lit,
         SuiteKind::Pytest => &pytest::PYTEST,
         SuiteKind::Catch2 => &catch2::Catch2,
         SuiteKind::Piglit => &piglit::Piglit,

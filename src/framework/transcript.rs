@@ -29,6 +29,8 @@ pub enum MarkKind {
     Failed(usize),
     /// A line about the whole batch, of no use in any log.
     Noise,
+    /// It waits for another process before its first test, which is off the clock.
+    Waiting,
     /// Something failed that is no one test, such as a global tear-down.
     OutsideFailure(String),
 }
@@ -87,7 +89,7 @@ impl<'r> Transcript<'r> {
         Self { lines: Lines::default(), state }
     }
 
-    /// Reads output that came `now` after the start. Returns whether a test started or ended.
+    /// Reads output that came `now` after the start. Returns whether the time limit starts anew.
     pub fn feed(&mut self, bytes: &[u8], now: Duration) -> bool {
         let mut moved = false;
         self.lines.feed(bytes, |line| moved |= self.state.line(line, now));
@@ -142,6 +144,7 @@ impl TranscriptState<'_> {
         };
         self.has_marks |= mark.is_some();
         match mark {
+            Some(Mark { kind: MarkKind::Waiting, .. }) if self.segments.is_empty() => true,
             Some(Mark { kind: MarkKind::Noise, .. }) if running.is_none() => {
                 self.in_noise = !line.ends_with(b"\n");
                 false

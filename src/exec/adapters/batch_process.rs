@@ -165,7 +165,7 @@ impl BatchProcess {
         let report =
             files::read_listing(&files.report).ok().and_then(|report| framework.read_report(&report));
         if let Some(report) = report.filter(|_| !process.is_unfinished) {
-            process.apply(work, report);
+            process.apply(work, framework, report);
         }
         process.has_failed_test |=
             process.ended.iter().flat_map(|it| &it.status).any(ReportedStatus::is_failure);
@@ -189,13 +189,14 @@ impl BatchProcess {
     fn apply(
         &mut self,
         work: &Work,
+        framework: &dyn BatchFramework,
         BatchReport { mut statuses, outside_failure, has_every_failure }: BatchReport,
     ) {
         let marked = self.outside_failure.take().filter(|_| outside_failure.is_some() || !has_every_failure);
         self.outside_failure = marked.or(outside_failure);
         self.has_failed_test = statuses.values().any(ReportedStatus::is_failure);
         self.is_unmarked = self.ended.is_empty() && self.open.is_none();
-        let name = |case: usize| &work.case(case as u32).name;
+        let name = |case: usize| framework.name_in_report(work.case(case as u32));
         self.ended.extend(self.open.take_if(|open| statuses.contains_key(name(open.case))));
         for segment in &mut self.ended {
             let differs =

@@ -15,6 +15,7 @@ use crate::sys;
 
 pub struct LocalHost<'a> {
     pub project: &'a Project,
+    pub run_folder: &'a Path,
     pub installed: &'a InstalledBackend,
     pub suite: &'a Suite,
     pub device: Option<&'a Device>,
@@ -44,6 +45,10 @@ impl SuiteHost for LocalHost<'_> {
 
     fn install(&self, texts: &[(&str, &str)]) -> Result<PathBuf> {
         files::install(&self.project.cache_dir.join("hooks"), texts)
+    }
+
+    fn run_folder(&self) -> PathBuf {
+        self.run_folder.to_owned()
     }
 
     fn is_on_path(&self, program: &str) -> bool {

@@ -43,7 +43,14 @@ pub fn list(
     early: usize,
 ) -> Result<ListOutcome> {
     let (project, framework) = (worker.context.project, framework::of(suite.kind));
-    let host = LocalHost { project, installed, suite, device, wrapper: None };
+    let host = LocalHost {
+        project,
+        run_folder: &worker.context.run_folder,
+        installed,
+        suite,
+        device,
+        wrapper: None,
+    };
     // A folder, a cache or strays of a test's own need a process of its own too.
     let apart =
         suite.scratch || suite.kernel_cache == KernelCache::Cold || suite.stray_files == StrayFiles::Fail;
@@ -89,7 +96,8 @@ pub fn list(
     let mut tests = TestList {
         suite: suite.name.as_str().into(),
         batch_limit: if batches.is_some() && suite.batch && !apart { MOST_IN_A_BATCH } else { 1 },
-        shares_process: batches.is_some_and(|batches| !batches.names_test_in_processes()),
+        shares_process: batches.is_some_and(|batches| !batches.names_test_in_processes())
+            || cases.iter().any(|case| case.plan().batch_group != 0),
         batch_by_name: batches.is_some_and(|batches| batches.sorts_by_name(cases.len())),
         shared_folder: suite.path.clone().filter(|_| framework.writes_in_path()),
         suite_words: suite.args.iter().chain(variables).cloned().collect(),

@@ -41,6 +41,7 @@ impl<'a> Work<'a> {
         let Self { context, installed, suite, device, spec, .. } = *self;
         LocalHost {
             project: context.project,
+            run_folder: &context.run_folder,
             installed,
             suite,
             device,
@@ -73,6 +74,7 @@ impl<'a> Work<'a> {
             sources: &self.case(case).plan().sources,
             cold: self.spec.conditions.cold_cache,
             leave_device: self.leave_device,
+            has_death_tests: self.framework().has_death_tests(self.case(case)),
             ..Launch::new(self.installed, self.spec.tests.name(case), command, self.timeout(case))
         }
     }

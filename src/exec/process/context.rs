@@ -40,6 +40,8 @@ pub struct ExecContext<'p> {
     pub early: EarlyProcesses,
     /// The backends and devices that `recover` did not cure in an earlier part of this run.
     pub tried_recoveries: Mutex<HashSet<(String, Option<String>)>>,
+    /// For what one of a framework's processes leaves to the next.
+    pub run_folder: PathBuf,
     pub(super) debugger: Debugger,
     pub(super) temp: TempRoot,
     pub(super) file_ids: FileIdCache,
@@ -72,6 +74,7 @@ impl<'p> ExecContext<'p> {
             others: Mutex::default(),
             crashes: Mutex::default(),
             evidence: EvidenceFolder::new(out, &project.secrets),
+            run_folder: temp.new_folders()?.files(),
             temp,
         })
     }

@@ -10,7 +10,6 @@ use super::launched::Fault;
 use super::loaded::FileOwners;
 use crate::backend::is_vendor_library;
 use crate::crash::{self, CrashContext, Owner, StackReason};
-use crate::framework;
 use crate::model::attempt::{Attempt, Failure};
 use crate::model::crash::{Crash, Site};
 use crate::model::lock::lock;
@@ -121,9 +120,7 @@ impl Examiner<'_> {
     }
 
     fn is_asked_for(&self, snapshot: &Snapshot) -> bool {
-        let has_death_tests =
-            self.launch.suite.is_some_and(|suite| framework::of(suite.kind).has_death_tests());
-        !snapshot.is_root && (shows_intent(snapshot) || has_death_tests && is_fork(snapshot))
+        !snapshot.is_root && (shows_intent(snapshot) || self.launch.has_death_tests && is_fork(snapshot))
     }
 
     /// Names a hang by the process that waits in the backend, or else the last child, and keeps all stacks.

@@ -23,6 +23,8 @@ pub struct Launch<'a> {
     pub sources: &'a [PathBuf],
     /// Forces an empty kernel cache.
     pub cold: bool,
+    /// Its tests fork children in order to see them crash.
+    pub has_death_tests: bool,
     /// Called once the tree has ended, before gdb runs.
     pub leave_device: Option<&'a dyn Fn()>,
     /// For a batch: the name of the test that is running now, if one is.
@@ -46,6 +48,7 @@ impl<'a> Launch<'a> {
             timeout,
             sources: &[],
             cold: false,
+            has_death_tests: false,
             leave_device: None,
             running: None,
         }

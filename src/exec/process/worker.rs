@@ -172,7 +172,8 @@ impl<'c> Worker<'c> {
 
         let mut isolation = suite.map(|suite| suite.isolate.clone()).unwrap_or_default();
         if isolation.files || isolation.tmp {
-            let folders = [&private.tmp, &private.work, &private.cache, &self.folders.files()];
+            let folders =
+                [&private.tmp, &private.work, &private.cache, &self.folders.files(), &context.run_folder];
             let present = folders.into_iter().filter(|folder| folder.is_dir());
             isolation.writable.extend(present.map(|folder| folder.display().to_string()));
         }

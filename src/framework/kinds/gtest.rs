@@ -56,7 +56,7 @@ impl Framework for GoogleTest {
         Some(self)
     }
 
-    fn has_death_tests(&self) -> bool {
+    fn has_death_tests(&self, _: &Case) -> bool {
         true
     }
 }

@@ -1,38 +1,58 @@
 //! lit: steered by a configuration that loads before the suite's own.
+//!
+//! [`Lit`] leaves most tests to that hook. The cases of lit's GoogleTest format run as GoogleTest's do.
+
+mod googletest;
+mod hook;
+
+use std::time::Duration;
 
 use anyhow::Result;
 
+use self::googletest::LitGoogleTest;
+use self::hook::HOOK;
 use crate::config::suite::Suite;
 use crate::framework::case::Case;
-use crate::framework::hooks::{Hook, HookRequest, Hooked};
-use crate::framework::host::SuiteHost;
-use crate::framework::listing;
-use crate::model::case::Command;
+use crate::framework::host::{ListError, ListProcess, SuiteHost};
+use crate::framework::interface::{BatchFramework, FoundTests, Framework, TestCommand};
 
-pub struct FirstConfiguration;
+pub struct Lit;
 
-pub const LIT: Hooked<FirstConfiguration> = Hooked(FirstConfiguration);
-
-impl Hook for FirstConfiguration {
-    const PROGRAM: &str = "lit";
-    const WRITES_IN_PATH: bool = true;
-    const NAMES_TEST_IN_PROCESSES: bool = true;
-
-    /// lit takes the hook's folder for a suite, and so runs it as a configuration.
-    fn start(suite: &Suite, host: &dyn SuiteHost, request: &mut HookRequest) -> Result<Command> {
-        let runner = listing::runner(suite, host, Self::PROGRAM, &["llvm-lit"], "lit (pip install lit)")?;
-        let hook = host.install(&[("lit/lit.cfg.py", include_str!("../hooks/ci_orch_lit.py"))])?;
-        let variables = host.variables();
-        // The backend's and the suite's variables win over the configuration's. The caller's may be dropped.
-        request.set("forced", variables.ours);
-        request.set("dropped", variables.unrelated);
-        // The folder to lock while the configuration loads.
-        request.set("lock", suite.path.clone());
-        Ok(runner.args([hook.join("lit").display().to_string()]).args(&suite.path).args(&suite.args))
+impl Framework for Lit {
+    fn list(
+        &self,
+        suite: &Suite,
+        host: &dyn SuiteHost,
+        process: &mut dyn ListProcess,
+    ) -> Result<FoundTests, ListError> {
+        let found = HOOK.list(suite, host, process)?;
+        Ok(FoundTests { cases: googletest::expand(found.cases, suite, host)?, ..found })
     }
 
-    fn plain_args(suite: &Suite, case: &Case) -> Vec<String> {
-        let filter = format!("--filter=(^| :: ){}$", regex::escape(&case.name));
-        suite.path.iter().cloned().chain(["-a".to_owned(), filter]).collect()
+    fn command(&self, suite: &Suite, case: &Case, host: &dyn SuiteHost) -> Result<TestCommand> {
+        match googletest::is_case(case) {
+            true => googletest::command(suite, case, host).map(TestCommand::from),
+            false => HOOK.command(suite, case, host),
+        }
+    }
+
+    fn batches(&self) -> Option<&dyn BatchFramework> {
+        HOOK.batches()
+    }
+
+    fn batches_of(&self, case: &Case) -> Option<&dyn BatchFramework> {
+        if googletest::is_case(case) { Some(&LitGoogleTest) } else { self.batches() }
+    }
+
+    fn startup_time(&self) -> Duration {
+        HOOK.startup_time()
+    }
+
+    fn writes_in_path(&self) -> bool {
+        HOOK.writes_in_path()
+    }
+
+    fn has_death_tests(&self, case: &Case) -> bool {
+        googletest::is_case(case)
     }
 }
