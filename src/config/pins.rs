@@ -151,7 +151,8 @@ mod tests {
     #[test]
     fn a_closure_keeps_its_lock_only_where_each_package_was_reviewed() {
         let with = |other: &str| {
-            let lock = format!(r#"{{"a_1_all.deb": "{0}", "{other}_all.deb": "{0}"}}"#, "1".repeat(64));
+            let [first, second] = ["0", &other[2..]].map(|digit| digit.repeat(64));
+            let lock = format!(r#"{{"a_1_all.deb": "{first}", "{other}_all.deb": "{second}"}}"#);
             pins(&format!(r#""a": {{"deb": "a", "dependencies": true, "sha256": {lock}}}"#))
         };
         let unlocked = pins(r#""a": {"deb": "a", "dependencies": true}"#);

@@ -71,7 +71,7 @@ fn summary(finished: &Finished) -> Vec<String> {
 #[test]
 fn a_crash_is_announced_after_its_output_while_the_job_runs_and_outlasts_a_cancellation() {
     let zoo = Zoo::build();
-    let job = zoo.job("./zoo jumped-fail; ./zoo buffered-segv; sleep 100");
+    let job = Job { terminal: true, ..zoo.job("./zoo jumped-fail; ./zoo buffered-segv; sleep 100") };
     let (cancel, output, mut announced) = (Cancel::new(), RefCell::new(Vec::new()), Vec::new());
     let mut reader = |bytes: &[u8]| {
         output.borrow_mut().extend_from_slice(bytes);

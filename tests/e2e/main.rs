@@ -7,6 +7,7 @@ mod capture;
 mod compatibility;
 mod config;
 mod daemon;
+mod differential;
 mod fake_github;
 mod fleet;
 mod forensics;

@@ -66,7 +66,7 @@ def capture_file(buffering: int) -> Any:
     return tempfile.NamedTemporaryFile(buffering=buffering, dir=REQUEST["captured"], prefix=prefix)
 
 
-@functools.lru_cache(maxsize=None)
+@functools.lru_cache(maxsize=1)
 def c_library() -> Any:
     import ctypes
 
@@ -77,7 +77,7 @@ def name_of(nodeid: str) -> str:
     return nodeid.encode("utf-8", "backslashreplace").decode() or "."
 
 
-@functools.lru_cache(maxsize=None)
+@functools.lru_cache(maxsize=4096)
 def conftests(file: str | None) -> list[str]:
     """The files that define a test's fixtures, and so are as much its code as its own file."""
     found = [folder / "conftest.py" for folder in Path(file).parents] if file else []

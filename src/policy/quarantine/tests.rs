@@ -27,6 +27,7 @@ fn identity(host: &str, pins: &str) -> RunnerIdentity {
     RunnerIdentity {
         host: host.into(),
         binding,
+        pin_identities: Vec::new(),
         system: Some("debian".into()),
         boot: "1".into(),
         folder: String::new(),
