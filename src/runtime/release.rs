@@ -70,9 +70,20 @@ impl ReleaseApi {
     }
 }
 
-pub fn is_artifact(url: &str) -> bool {
-    let parts: Vec<&str> = url.split('/').collect();
-    matches!(parts[..], [.., "repos", _, _, "actions", "artifacts", _, "zip"])
+/// Where the API gives the Actions artifact that `url` names, be it as a run's page links to it.
+pub fn artifact_url(url: &str, env: &Env) -> Option<String> {
+    let parts: Vec<&str> = url.strip_suffix("/zip").unwrap_or(url).split('/').collect();
+    let (origin, owner, repo, id) = match parts[..] {
+        [ref origin @ .., owner, repo, "actions", "runs", _, "artifacts", id] => {
+            (origin.join("/"), owner, repo, id)
+        }
+        [ref api @ .., "repos", owner, repo, "actions", "artifacts", id] if api.join("/") == GITHUB_API => {
+            (GITHUB.to_owned(), owner, repo, id)
+        }
+        [.., "repos", _, _, "actions", "artifacts", _] => return Some(url.to_owned()),
+        _ => return None,
+    };
+    Some(format!("{}/repos/{owner}/{repo}/actions/artifacts/{id}/zip", ReleaseApi::of(&origin, env).url))
 }
 
 /// The token goes only to the API that it was given for. GitHub gives no artifact without one.
@@ -102,6 +113,21 @@ fn choose(mut assets: Vec<Asset>, globs: &[String]) -> Result<Vec<Asset>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_artifact_is_asked_of_the_api_however_it_is_named() {
+        let mirror = Env::from([("GITHUB_API_URL".into(), "http://mirror".into())]);
+        let path = "/repos/a/b/actions/artifacts/7/zip";
+        for url in [
+            "https://github.com/a/b/actions/runs/1/artifacts/7",
+            "https://github.com/a/b/actions/runs/1/artifacts/7/zip",
+            "https://api.github.com/repos/a/b/actions/artifacts/7/zip",
+        ] {
+            assert_eq!(artifact_url(url, &Env::new()), Some(format!("{GITHUB_API}{path}")));
+            assert_eq!(artifact_url(url, &mirror), Some(format!("http://mirror{path}")));
+        }
+        assert_eq!(artifact_url("https://github.com/a/b/archive/7.zip", &mirror), None);
+    }
 
     #[test]
     fn the_token_reaches_only_its_own_api() {

@@ -12,7 +12,7 @@ use super::cache::{ARCHIVES, SOURCES};
 use super::http::{self, Downloader};
 use super::installer::Installer;
 use super::manifest::{FileStamp, sha256_of};
-use super::release::{ReleaseApi, artifact_token, is_artifact};
+use super::release::{ReleaseApi, artifact_token, artifact_url};
 use super::tree::Tree;
 use super::{conda, debian, parallel};
 use crate::config::pins::{Checksum, Ecosystem, PackageFile, Pin, Source};
@@ -263,9 +263,9 @@ impl Installer<'_> {
             http.download(url, expected.and_then(|it| it.of(&name)), &to, &name).map(|()| (name, to))
         };
         match &packed.source {
-            Source::Http(url) if is_artifact(url) => {
-                let http = Downloader::new(self)?.with_token(artifact_token(url, self.env)?);
-                let file = get(&http, last_part(url), url);
+            Source::Http(url) if let Some(at_api) = artifact_url(url, self.env) => {
+                let http = Downloader::new(self)?.with_token(artifact_token(&at_api, self.env)?);
+                let file = get(&http, last_part(url), &at_api);
                 Ok(vec![
                     file.context("an Actions artifact expires, and needs a GITHUB_TOKEN that may read it")?,
                 ])
