@@ -14,6 +14,9 @@ use crate::model::text::file_stem;
 const PREFIX: &str = "ci-orch.";
 const LOCK: &str = "in-use";
 const PRIVATE: u32 = 0o700;
+const PASSABLE: u32 = 0o711;
+/// As `/tmp`.
+const SHARED: u32 = 0o1777;
 
 /// The folder that holds all others. It is locked, so that a later run can clear up after a killed one.
 pub struct TempRoot {
@@ -29,6 +32,7 @@ impl TempRoot {
             let mut builder = tempfile::Builder::new();
             builder.prefix(PREFIX).permissions(fs::Permissions::from_mode(PRIVATE));
             let path = builder.tempdir_in(parent.canonicalize()?)?.keep();
+            open_if_root(&path, PASSABLE)?;
             let lock = tempfile::NamedTempFile::new_in(&path)?;
             // Without the lock, the folder must never look abandoned.
             let name = if lock.as_file().try_lock().is_ok() { LOCK } else { "unlocked" };
@@ -86,8 +90,18 @@ fn make(folder: &Path) -> Result<()> {
     made.with_context(|| format!("cannot make the folder {}", folder.display()))
 }
 
+/// Root's tests may become another user, who must still reach `TMPDIR`.
+fn mode_for_root(mode: u32) -> u32 {
+    if nix::unistd::geteuid().is_root() { mode } else { PRIVATE }
+}
+
+fn open_if_root(folder: &Path, mode: u32) -> std::io::Result<()> {
+    fs::set_permissions(folder, fs::Permissions::from_mode(mode_for_root(mode)))
+}
+
 fn is_untouched(folder: &Path) -> bool {
-    fs::symlink_metadata(folder).is_ok_and(|meta| meta.is_dir() && meta.mode() & 0o777 == PRIVATE)
+    let mode = if folder.ends_with("tmp") { mode_for_root(SHARED) } else { PRIVATE };
+    fs::symlink_metadata(folder).is_ok_and(|meta| meta.is_dir() && meta.mode() & 0o1777 == mode)
         && fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
@@ -114,15 +128,16 @@ impl Folders {
         let (empty, in_use) = (Vec::new(), Vec::new());
         let folders = Self { root, generation: 0, empty, in_use, kept: None, warm: HashMap::new() };
         make(&folders.files())?;
+        open_if_root(&folders.root, PASSABLE)?;
         Ok(folders)
     }
 
     pub fn files(&self) -> PathBuf {
-        self.root.join("files")
+        self.root.join("own/files")
     }
 
     pub fn cores(&self) -> PathBuf {
-        self.root.join("cores")
+        self.root.join("own/cores")
     }
 
     /// The kernel cache of a backend and its pins; `None` where it cannot be written.
@@ -150,6 +165,9 @@ impl Folders {
                     None => {
                         remove(folder);
                         make(folder)?;
+                        if *folder == private.tmp && kept.is_none() {
+                            open_if_root(&base, PASSABLE).and_then(|()| open_if_root(folder, SHARED))?;
+                        }
                     }
                 }
                 self.in_use.push(folder.clone());

@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{animal, assert_has, backtrace, in_each_mode, log, outcome, project, sh};
-use crate::support::{Project, Ran, wait_for};
+use crate::support::{Project, Ran, is_root, skip, wait_for};
 
 /// Leaves a daemon in a session of its own, which ignores SIGTERM and holds the file `lock`.
 const DAEMON: &str = "(trap '' TERM; setsid flock lock sh -c 'touch held; sleep 300' &); \
@@ -138,13 +138,23 @@ fn a_test_starts_as_it_would_in_a_shell_whatever_the_last_one_did() {
             kill -CONT $!; until grep -q '^State:.S' /proc/$!/status; do :; done; kill $!"),
         ),
     ];
-    let project = project("auto", "timeout: 1m,", &tests);
+    let project = project("auto", "timeout: 1m, terminal: true,", &tests);
     project.script("no-shebang", "").write("no-shebang", "exit 0\n");
     let ran = project.run(&["-j1"]).exits(1);
     assert_has(&log(&ran, "b-prints"), &["one\ntwo\nthree\n"]);
     for (name, _) in tests.iter().filter(|(name, _)| *name != "b-prints") {
         assert_eq!(outcome(&ran, name), "pass", "{name}\n{}", ran.text());
     }
+}
+
+#[test]
+fn a_test_that_changes_its_user_can_use_its_temporary_folder() {
+    if !is_root() {
+        return skip("only root can change its user");
+    }
+    let script =
+        sh("setpriv --reuid 65534 touch $TMPDIR/new && ! setpriv --reuid 65534 ls $TMPDIR/../../own");
+    project("process", "", &[("a", script.clone()), ("b", script)]).run(&["-j1"]).exits(0);
 }
 
 #[test]
