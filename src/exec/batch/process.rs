@@ -89,13 +89,13 @@ impl Batch<'_> {
                     }
                     ProcessEvent::Started(_) | ProcessEvent::Crashed(..) => {}
                     ProcessEvent::Outside(attempt) => {
-                        if counts && is_batch {
+                        if counts {
                             sink(BatchEvent::Seen(last_started, of_process(attempt.clone())));
                         }
                         process.outside = Some(attempt);
                     }
                     ProcessEvent::Ended(case, mut attempt) => {
-                        if counts && is_batch && attempt.has_failed() {
+                        if counts && (is_batch || process.outside.is_some()) && attempt.has_failed() {
                             // Whole lists for each of many failures would grow with the square of the batch.
                             let from = if attempt.status > Status::Fail { 0 } else { last_failed };
                             attempt.conditions.preceded_by = names(&process.ended[from..]);
