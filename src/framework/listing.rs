@@ -53,7 +53,8 @@ pub fn runner(
 
 /// Sends a command's standard output to `file`.
 pub fn redirected(command: Command, file: &Path) -> Command {
-    Command::new(["/bin/sh", "-c", "exec \"$@\" >\"$0\"", &file.to_string_lossy()]).args(command.argv)
+    let shell = Command::new(["/bin/sh", "-c", "exec \"$@\" >\"$0\"", &file.to_string_lossy()]);
+    Command { argv: [shell.argv, command.argv].concat(), ..command }
 }
 
 /// The tests in the list that a process wrote for the suite at `path`.

@@ -33,6 +33,8 @@ pub enum MarkKind {
     Waiting,
     /// Something failed that is no one test, such as a global tear-down.
     OutsideFailure(String),
+    /// As that, but in words of the framework's that its report does not repeat.
+    UnreportedFailure(String),
 }
 
 /// Finds the mark in a line, given the test that is running.
@@ -59,13 +61,14 @@ pub struct Transcript<'r> {
 struct TranscriptState<'r> {
     reader: MarkReader<'r>,
     segments: Vec<Segment>,
-    /// The place in `segments` of each test.
-    seen: std::collections::HashMap<usize, usize>,
+    /// Whether each test has started, by its place in the listing.
+    seen: Vec<bool>,
     inside: TestOutput,
     /// What was printed since the last test ended, or since a failure outside the tests.
     outside: TestOutput,
     /// With the number of tests that had started before it.
     outside_failure: Option<(String, usize)>,
+    has_unreported_failure: bool,
     offset: u64,
     held: usize,
     in_noise: bool,
@@ -81,6 +84,7 @@ impl<'r> Transcript<'r> {
             inside: TestOutput::default(),
             outside: TestOutput::default(),
             outside_failure: None,
+            has_unreported_failure: false,
             offset: 0,
             held: 0,
             in_noise: false,
@@ -100,6 +104,10 @@ impl<'r> Transcript<'r> {
         &self.state.segments
     }
 
+    pub fn segments_mut(&mut self) -> &mut [Segment] {
+        &mut self.state.segments
+    }
+
     pub fn running(&self) -> Option<usize> {
         self.state.running()
     }
@@ -112,6 +120,10 @@ impl<'r> Transcript<'r> {
     /// The first failure that belongs to no test. It counts whatever the tests did.
     pub fn outside_failure(&self) -> Option<&str> {
         self.state.outside_failure.as_ref().map(|(why, _)| why.as_str())
+    }
+
+    pub fn has_unreported_failure(&self) -> bool {
+        self.state.has_unreported_failure
     }
 
     /// The tests in the order they started, and what was printed after the last one that ended.
@@ -150,9 +162,10 @@ impl TranscriptState<'_> {
                 false
             }
             Some(Mark { keep, kind: MarkKind::Start(case) })
-                if running.is_none() && !self.seen.contains_key(&case) =>
+                if running.is_none() && self.seen.get(case) != Some(&true) =>
             {
-                self.seen.insert(case, self.segments.len());
+                self.seen.resize(self.seen.len().max(case + 1), false);
+                self.seen[case] = true;
                 let (output, offsets) = (Vec::new(), self.offset..=u64::MAX);
                 self.segments.push(Segment {
                     case,
@@ -175,6 +188,12 @@ impl TranscriptState<'_> {
                 self.text(&line[..keep]);
                 false
             }
+            Some(Mark { keep, kind: MarkKind::UnreportedFailure(message) }) => {
+                self.has_unreported_failure = true;
+                self.outside_failure.get_or_insert((message, self.segments.len()));
+                self.text(&line[..keep]);
+                false
+            }
             Some(Mark { kind: MarkKind::Failed(case), .. }) if running.is_none() => {
                 self.text(line);
                 self.fail(case);
@@ -188,7 +207,13 @@ impl TranscriptState<'_> {
     }
 
     fn fail(&mut self, case: usize) {
-        let (Some(&at), started) = (self.seen.get(&case), self.segments.len()) else { return };
+        let started = self.segments.len();
+        // Segments are mostly in the listed order.
+        let sorted = self.segments.binary_search_by_key(&case, |segment| segment.case).ok();
+        let Some(at) = sorted.or_else(|| self.segments.iter().position(|segment| segment.case == case))
+        else {
+            return;
+        };
         let segment = &mut self.segments[at];
         if segment.status.as_ref().is_some_and(ReportedStatus::is_failure) {
             return;

@@ -24,6 +24,8 @@ const EXIT_WHILE_SEARCHING: Duration = Duration::from_secs(30);
 const AFTER_A_DEVICE_ERROR: Duration = Duration::from_secs(5);
 /// The end of each file of captured output that is kept.
 const KEPT_CAPTURED: u64 = 512 << 10;
+/// In a larger suite, a pass that printed nothing gets no file of its own: 200,000 would take 800 MB.
+const MOST_BARE_LOGS: usize = 10_000;
 
 pub struct BatchProcess {
     /// Its output is what was printed after the last test that ended.
@@ -114,7 +116,11 @@ impl BatchProcess {
                 return AfterOutput::Continue;
             }
             let now = transcript.running().map(|case| case as u32);
-            let ended = &transcript.segments()[..transcript.segments().len() - usize::from(now.is_some())];
+            let count = transcript.segments().len() - usize::from(now.is_some());
+            let ended = &mut transcript.segments_mut()[..count];
+            if tests.cases.len() > MOST_BARE_LOGS {
+                ended[scanned..].iter_mut().for_each(|segment| drop_bare_log(framework, segment));
+            }
             if tests.shares_process
                 && !is_searching
                 && ended[scanned..].iter().any(|it| has_device_error(work, it))
@@ -142,7 +148,7 @@ impl BatchProcess {
         let mut whole = worker.watch(&launch, Some(&mut read), &mut on_crash)?;
 
         let outside_failure = transcript.outside_failure().map(str::to_owned);
-        let has_marks = transcript.has_marks();
+        let (has_marks, has_unreported) = (transcript.has_marks(), transcript.has_unreported_failure());
         let (mut ended, rest) = transcript.finish(whole.duration.min(start.elapsed()));
         (whole.timeout, whole.output) = (limit, rest);
         let open = ended.pop_if(|segment| segment.status.is_none());
@@ -164,7 +170,8 @@ impl BatchProcess {
         }
         let report =
             files::read_listing(&files.report).ok().and_then(|report| framework.read_report(&report));
-        if let Some(report) = report.filter(|_| !process.is_unfinished) {
+        if let Some(mut report) = report.filter(|_| !process.is_unfinished) {
+            report.has_every_failure &= !has_unreported;
             process.apply(work, framework, report);
         }
         process.has_failed_test |=
@@ -263,6 +270,13 @@ pub fn batch_files(worker: &Worker) -> BatchFiles {
 
 pub fn new_mark() -> String {
     format!("##ci-orch-{:016x}", fastrand::u64(..))
+}
+
+fn drop_bare_log(framework: &dyn BatchFramework, segment: &mut Segment) {
+    let has_passed = segment.status.as_ref().is_some_and(|it| it.status == Status::Pass);
+    if has_passed && framework.printed_nothing(&segment.output) {
+        segment.output = Vec::new();
+    }
 }
 
 fn has_device_error(work: &Work, segment: &Segment) -> bool {

@@ -11,8 +11,6 @@ use crate::model::outcome::Status;
 use crate::model::text::count;
 use crate::sandbox::End;
 
-/// In a larger suite, a pass that printed nothing gets no file of its own: 200,000 would take 800 MB.
-const MOST_BARE_LOGS: usize = 10_000;
 const MOST_NAMED_IN_A_LOG: usize = 200;
 
 pub fn run(
@@ -157,14 +155,8 @@ impl BatchAttempts<'_> {
         for (number, segment) in (1..).zip(std::mem::take(&mut self.process.ended)) {
             let SeenInTest { faults, caught, unflushed } =
                 self.process.seen.remove(&(number - 1)).unwrap_or_default();
-            let Segment { case, status, mut output, duration, .. } = segment;
+            let Segment { case, status, output, duration, .. } = segment;
             let reported = self.framework.with_reason(status.unwrap_or_else(|| Status::Fail.into()), &output);
-            if reported.status == Status::Pass
-                && self.work.spec.tests.cases.len() > MOST_BARE_LOGS
-                && self.framework.printed_nothing(&output)
-            {
-                output = Vec::new();
-            }
             let mut part =
                 Launched { output, duration, faults, caught, unflushed, ..self.process.whole.part() };
             let mut attempt = part.attempt(|_, _| reported);

@@ -25,7 +25,7 @@ use crate::sandbox::End;
 const MOST_TESTS: usize = 2_000_000;
 
 /// Large, since a binary of 200,000 cases takes a second to start.
-const MOST_IN_A_BATCH: usize = 50_000;
+const MOST_IN_A_BATCH: usize = 100_000;
 
 pub enum ListOutcome {
     /// With warnings of what the user may have meant as a test, and is left out.

@@ -1,8 +1,10 @@
-//! GoogleTest: listed as JSON, run in batches, read by its `[ RUN      ]` lines and then by its report.
+//! GoogleTest: listed as text or JSON, run in batches, read by its `[ RUN      ]` lines and then by its report.
 
 mod filter;
 mod report;
+mod text_list;
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -43,6 +45,12 @@ impl Framework for GoogleTest {
     ) -> Result<FoundTests, ListError> {
         let (path, file) =
             (listing::checked_path(suite, host, Some(FileKind::Program))?, process.file("json"));
+        // JSON takes GoogleTest four times as long, so it is asked for only where the text is in doubt.
+        let output =
+            process.run(&listing::redirected(base(suite).args(["--gtest_list_tests"]), &file), &file)?;
+        if let Some(names) = output.list.as_deref().filter(|_| output.code == 0).and_then(text_list::parse) {
+            return Ok(cases_of(names.iter().copied(), suite).into());
+        }
         let command =
             base(suite).args(["--gtest_list_tests", &format!("--gtest_output=json:{}", file.display())]);
         listing::parse_output(process.run(&command, &file)?, path, host, |list| parse_list(list, suite))
@@ -133,29 +141,30 @@ fn plain_command(suite: &Suite, name: &str) -> Command {
 pub fn parse_list(json: &str, suite: &Suite) -> Result<Vec<Case>, String> {
     let report: GtestJson<'_, ListedTest<'_>> =
         serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let tests =
+        report.testsuites.iter().flat_map(|group| group.testsuite.iter().map(move |test| (group, test)));
+    let names: Vec<_> = tests.map(|(group, test)| (unmangle(&group.name), unmangle(&test.name))).collect();
+    Ok(cases_of(names.iter().map(|(group, test)| (&**group, &**test)), suite))
+}
+
+fn cases_of<'n>(names: impl Iterator<Item = (&'n str, &'n str)>, suite: &Suite) -> Vec<Case> {
     let run_disabled = suite.args.iter().any(|arg| arg.starts_with("--gtest_also_run_disabled_tests"))
         || suite.env.get("GTEST_ALSO_RUN_DISABLED_TESTS").is_some_and(|value| value != "0");
-    let mut cases = Vec::with_capacity(report.testsuites.iter().map(|group| group.testsuite.len()).sum());
+    let is_disabled = |name: &str| name.split('/').any(|part| part.starts_with("DISABLED_"));
     let mut last_family: Option<Arc<str>> = None;
-    for group in &report.testsuites {
-        let group_name = unmangle(&group.name);
-        for test in &group.testsuite {
-            let test_name = unmangle(&test.name);
-            let family = family(&group_name, &test_name);
-            if last_family.as_deref() != family.as_deref() {
-                last_family = family.map(Arc::from);
-            }
-            let is_disabled = |name: &str| name.starts_with("DISABLED_") || name.contains("/DISABLED_");
-            let name = [&*group_name, ".", &*test_name].concat();
-            let case = if !run_disabled && (is_disabled(&group_name) || is_disabled(&test_name)) {
-                Case::settled(name, ReportedStatus::new(Status::Skip, "disabled"))
-            } else {
-                Case::batched(name)
-            };
-            cases.push(case.in_family(last_family.clone()));
+    let case = |(group, test)| {
+        let family = family(group, test);
+        if last_family.as_deref() != family.as_deref() {
+            last_family = family.map(Arc::from);
         }
-    }
-    Ok(cases)
+        let name = [group, ".", test].concat();
+        let case = match !run_disabled && (is_disabled(group) || is_disabled(test)) {
+            true => Case::settled(name, ReportedStatus::new(Status::Skip, "disabled")),
+            false => Case::batched(name),
+        };
+        case.in_family(last_family.clone())
+    };
+    names.map(case).collect()
 }
 
 /// `Suite.Case`, for `Prefix/Suite.Case/3` and for `Prefix/Suite/int.Case`.
@@ -169,7 +178,19 @@ pub(super) fn family(group: &str, test: &str) -> Option<String> {
 
 /// Reads the lines of a process that was asked for `wanted`, which are places in `cases`.
 pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> MarkReader<'r> {
-    let places: HashMap<&str, usize> = wanted.iter().map(|&case| (&*cases[case].name, case)).collect();
+    let (wanted, by_name) = (wanted.to_vec(), OnceCell::new());
+    let mut next = 0;
+    // Tests mostly come in the order that they were asked for.
+    let mut place_of = move |name: &str| {
+        if wanted.get(next).is_some_and(|&case| cases[case].name == name) {
+            next += 1;
+            return Some(wanted[next - 1]);
+        }
+        let by_name = by_name.get_or_init(|| {
+            HashMap::<&str, usize>::from_iter(wanted.iter().map(|&case| (&*cases[case].name, case)))
+        });
+        by_name.get(name).copied()
+    };
     // A pattern can match a test that was not asked for.
     let mut in_some_test = false;
     Box::new(move |line, running| {
@@ -177,7 +198,7 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> MarkReader<'r> {
         let Some(running) = running else {
             if let Some((_, name)) = after(line, "[ RUN      ] ") {
                 in_some_test = true;
-                return mark(MarkKind::Start(*places.get(&*name)?));
+                return mark(MarkKind::Start(place_of(&name)?));
             }
             if line.starts_with(b"Note: Google Test filter = ") {
                 return mark(MarkKind::Noise);
@@ -185,9 +206,14 @@ pub fn reader<'r>(cases: &'r [Case], wanted: &[usize]) -> MarkReader<'r> {
             in_some_test = in_some_test && ENDS.iter().all(|(words, _)| after(line, words).is_none());
             // The closing summary names every test that failed.
             if let Some((_, rest)) = after(line, ENDS[1].0) {
+                if let Some(suite) = rest.strip_suffix(": SetUpTestSuite or TearDownTestSuite") {
+                    return mark(MarkKind::UnreportedFailure(format!(
+                        "the set-up or tear-down of {suite} failed"
+                    )));
+                }
                 let cuts = rest.match_indices(", where ").chain(rest.rmatch_indices(" (")).map(|(at, _)| at);
-                let case = [rest.len()].into_iter().chain(cuts).find_map(|at| places.get(&rest[..at]))?;
-                return mark(MarkKind::Failed(*case));
+                let case = [rest.len()].into_iter().chain(cuts).find_map(|at| place_of(&rest[..at]))?;
+                return mark(MarkKind::Failed(case));
             }
             let place = line.trim_ascii_end().strip_suffix(b": Failure").filter(|_| !in_some_test)?;
             let place = String::from_utf8_lossy(place);

@@ -10,7 +10,7 @@ use crate::model::resources::ResourceClaim;
 const SLOW_MS: u32 = 1_000;
 /// A process costs up to a second to start, so work is not cut finer than this to balance the slots.
 const SHORTEST_BATCH_MS: u64 = 5_000;
-const LONGEST_BATCH_MS: u64 = 60_000;
+const LONGEST_BATCH_MS: u64 = 100_000;
 /// How far past tests that must wait the search goes while others run.
 const LOOKAHEAD: usize = 256;
 
