@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn one_card_has_one_name_and_its_parts_have_their_own() {
-        let uuid = |first, last| Some(std::array::from_fn(|at| [first, 0, last][(at + 13) / 14]));
+        let uuid = |first, last| Some(std::array::from_fn(|at| [first, 0, last][at.div_ceil(14)]));
         let (pci, zeros) = (PciAddress::parse("3B:00.0"), "000000-0000-0000-0000-000000000000");
         let unknown = Some(PciAddress { domain: 0, bus: 0, device: 0, function: 0 });
         for (vendor, name, uuid, pci, expected) in [

@@ -140,7 +140,7 @@ impl Preparer<'_, '_, '_> {
             devices.iter().map(|(device, _)| DeviceState::new(Some(device.id.as_str().into()), true)),
         );
         let under = |entry: &ListedEntry| {
-            (entry.backend != backend.name).then(|| format!(" under {}", entry.backend)).unwrap_or_default()
+            if entry.backend == backend.name { String::new() } else { format!(" under {}", entry.backend) }
         };
         for (device, entry) in &skipped {
             let why = format!("quarantined{}: {}", under(entry), entry.reason);
