@@ -50,7 +50,7 @@ static NO_PLAN: CasePlan = CasePlan {
         locks: Vec::new(),
         after: Vec::new(),
         needs: Vec::new(),
-        cleanups: Vec::new(),
+        selects: Vec::new(),
     },
     timeout: None,
     sources: Vec::new(),

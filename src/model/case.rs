@@ -66,8 +66,8 @@ pub struct Constraints {
     pub after: Vec<String>,
     /// Tests of the same suite that are pulled in and must pass first.
     pub needs: Vec<String>,
-    /// Tests of the same suite that are pulled in to clean up after this one.
-    pub cleanups: Vec<String>,
+    /// Tests of the same suite that are pulled in and need not pass, such as those that clean up after this one.
+    pub selects: Vec<String>,
 }
 
 /// A suite's own set-up and tear-down run around whichever of its tests a run or a shard takes.

@@ -37,7 +37,7 @@ impl<'a> Graph<'a> {
     pub fn new(cases: &'a [Case]) -> Self {
         let links = |case: &Case| {
             let constraints = case.constraints();
-            constraints.after.len() + constraints.needs.len() + constraints.cleanups.len()
+            constraints.after.len() + constraints.needs.len() + constraints.selects.len()
         };
         let linked = cases.iter().any(|case| links(case) > 0);
         let by_name = cases.iter().filter(|_| linked).map(|case| case.name.as_str()).zip(0..).collect();
@@ -60,7 +60,7 @@ impl<'a> Graph<'a> {
         let mut open: Vec<u32> = indices(&chosen);
         while let Some(index) = open.pop() {
             let constraints = self.case(index).constraints();
-            for fixture in self.find(&constraints.needs).chain(self.find(&constraints.cleanups)) {
+            for fixture in self.find(&constraints.needs).chain(self.find(&constraints.selects)) {
                 if !std::mem::replace(&mut chosen[fixture as usize], true) {
                     open.push(fixture);
                 }
@@ -123,7 +123,7 @@ impl<'a> Graph<'a> {
         };
         for &index in selected {
             let constraints = self.case(index).constraints();
-            let links = [&constraints.after, &constraints.needs, &constraints.cleanups];
+            let links = [&constraints.after, &constraints.needs, &constraints.selects];
             for other in links.into_iter().flat_map(|names| self.find(names)) {
                 if let (Some(one), Some(other)) = (root(&leader, index), root(&leader, other)) {
                     leader.insert(one.max(other), one.min(other));

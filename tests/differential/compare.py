@@ -27,7 +27,8 @@ DIFFERENCES = [
     Difference(Trait.CRASH_IS_EXPECTED, ANY, {"crash"}, "A program crashes under `XFAIL`"),
     Difference(Trait.MUST_FAIL, "pass", {"xfail"}, "`WILL_FAIL`"),
     Difference(Trait.MUST_FAIL, "fail", {"xpass"}, "`[!shouldfail]`"),
-    Difference(Trait.RETRIED, "pass", {"flaky"}, "`--repeat`, `--stop-on-failure`"),
+    Difference(Trait.RETRIED, "pass", {"flaky"}, "A test passes when its framework retries it"),
+    Difference(Trait.IMITATES_END, "pass", {SAME, "fail", "skip"}, "prints GoogleTest's `FAILED` or `SKIPPED` line"),
     Difference(Trait.HOOK, "nothing", {"pass"}, "with the result `(set-up)`"),
 ]
 

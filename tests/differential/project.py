@@ -28,6 +28,7 @@ class Trait(enum.Enum):
     MUST_FAIL = enum.auto()
     RETRIED = enum.auto()
     HOOK = enum.auto()
+    IMITATES_END = enum.auto()
 
 
 @dataclass(frozen=True)

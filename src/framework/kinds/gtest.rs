@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use self::filter::{LONG_FILTER, filter, short_filter};
+use self::filter::{LONG_FILTER, exclusions, filter, short_filter};
 use self::report::{GtestJson, ListedTest, parse_report, unmangle};
 
 use crate::config::suite::Suite;
@@ -83,7 +83,7 @@ impl BatchFramework for GoogleTest {
         let filter = match is_narrowed {
             true => filter(wanted.places.iter().map(|&place| &*wanted.listed[place].name)),
             false => short_filter(wanted.listed, wanted.places),
-        };
+        } + &exclusions(wanted.listed, wanted.places);
         let report = format!("--gtest_output=json:{}", files.report.display());
         let command =
             base(suite).args([filter]).args((wanted.places.len() <= MOST_IN_A_REPORT).then_some(report));

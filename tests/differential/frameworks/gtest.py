@@ -1,6 +1,7 @@
 """GoogleTest, judged by its JSON report."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,8 +26,8 @@ GOOD = [
     Recipe("child-crashes-unheeded"),
     Recipe("say-unended no newline"),
     Recipe("say-binary|say-much"),
-    Recipe("say [  FAILED  ] {name} (0 ms)"),
-    Recipe("say [  SKIPPED ] {name} (0 ms)"),
+    Recipe("say [  FAILED  ] {name} (0 ms)", trait=Trait.IMITATES_END),
+    Recipe("say [  SKIPPED ] {name} (0 ms)", trait=Trait.IMITATES_END),
     Recipe("say [ RUN      ] {other}|say [  FAILED  ] {other} (0 ms)"),
     Recipe("say-on-stderr kernel.cc:3: Failure"),
     Recipe("say kernel.cc:3: Failure", "suite-tear-down"),
@@ -90,6 +91,11 @@ def describe(project: Project, path: str, recipe: Recipe, suite: str, name: str,
     project.write(f"{path}.cases", "\t".join([recipe.when, *owner, *steps]))
 
 
+def in_filter(suite: str, name: str) -> str:
+    """No filter tells apart two tests for which this is the same."""
+    return re.sub(r"[-:*]", "?", f"{suite}.{name}")
+
+
 def generate(project: Project) -> None:
     project.path = "unit"
     add_program(project, "unit")
@@ -104,7 +110,8 @@ def generate(project: Project) -> None:
         elif shape == "compiled" and (unused := [test for test in COMPILED if test not in taken]):
             suite, name = project.random.choice(unused)
         else:
-            name = f"{word}{number}" if shape == "plain" or (suite, name) in taken else name
+            is_taken = in_filter(suite, name) in [in_filter(*test) for test in taken]
+            name = f"{word}{number}" if shape == "plain" or is_taken else name
             project.write("unit.cases", f"test\t{suite}\t{name}")
         describe(project, "unit", recipe, suite, name, ".".join(project.random.choice(taken or COMPILED)))
         project.note(f"{suite}.{name}", recipe.trait)

@@ -125,8 +125,8 @@ impl CtestList {
         self.tests.iter_mut().zip(names.by_ref()).for_each(|(test, name)| test.name = name);
 
         let planner = CasePlanner {
-            setups: self.by_fixture("FIXTURES_SETUP"),
-            cleanups: self.by_fixture("FIXTURES_CLEANUP"),
+            setups: self.by_fixture(&["FIXTURES_SETUP"], |test| !test.is_disabled()),
+            members: self.by_fixture(&["FIXTURES_SETUP", "FIXTURES_CLEANUP"], |_| true),
             pool: self.pool(&mut facts),
             compiler: Compiler::default(),
             facts,
@@ -148,10 +148,12 @@ impl CtestList {
         cases.chain(unavailable.into_iter().zip(names).map(not_available)).collect()
     }
 
-    fn by_fixture(&self, role: &str) -> HashMap<String, Vec<String>> {
+    fn by_fixture(&self, roles: &[&str], counts: fn(&CtestEntry) -> bool) -> HashMap<String, Vec<String>> {
         let mut names = HashMap::<_, Vec<_>>::new();
-        for test in self.tests.iter().filter(|test| !test.is_disabled()) {
-            test.list(role).into_iter().for_each(|it| names.entry(it).or_default().push(test.name.clone()));
+        for test in self.tests.iter().filter(|test| counts(test)) {
+            for fixture in roles.iter().flat_map(|role| test.list(role)) {
+                names.entry(fixture).or_default().push(test.name.clone());
+            }
         }
         names
     }
@@ -171,9 +173,10 @@ impl CtestList {
 /// What all of a list's cases share.
 struct CasePlanner {
     facts: ListingFacts,
-    /// The tests of each fixture.
+    /// The tests that must pass for each fixture.
     setups: HashMap<String, Vec<String>>,
-    cleanups: HashMap<String, Vec<String>>,
+    /// All its set-ups and clean-ups, disabled ones too.
+    members: HashMap<String, Vec<String>>,
     pool: Arc<ResourcePool>,
     compiler: Compiler,
 }
@@ -195,7 +198,8 @@ impl CasePlanner {
         };
         let settled = match self.properties(test, plan.constraints.resources.clone()) {
             _ if test.is_disabled() => {
-                plan.constraints = Constraints { after: test.list("DEPENDS"), ..Constraints::default() };
+                let Constraints { after, selects, .. } = std::mem::take(&mut plan.constraints);
+                plan.constraints = Constraints { after, selects, ..Constraints::default() };
                 Some(ReportedStatus::new(Status::Skip, "disabled"))
             }
             _ if plan.command.argv.is_empty() => {
@@ -227,7 +231,7 @@ impl CasePlanner {
             // CTest has added the order that fixtures imply.
             after: test.list("DEPENDS"),
             needs: of(&self.setups),
-            cleanups: of(&self.cleanups),
+            selects: of(&self.members),
             ..Constraints::default()
         }
     }

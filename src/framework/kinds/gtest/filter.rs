@@ -1,5 +1,7 @@
 //! The `--gtest_filter` flag that selects some tests of a binary.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
+
 use crate::framework::case::Case;
 
 const SIGNS: [char; 4] = [':', '-', '*', '\n'];
@@ -9,6 +11,8 @@ pub const LONG_FILTER: usize = 2_000;
 const LEAST_FOR_A_PATTERN: usize = 50;
 /// Linux limits an argument to 128 KiB, and GoogleTest built with Abseil has no `--gtest_flagfile`.
 const LONGEST_FLAG: usize = 120 << 10;
+/// What is left of an argument after that.
+const LONGEST_EXCLUSIONS: usize = 7 << 10;
 
 /// A filter has no escapes, so its own signs become wildcards.
 fn pattern_for(name: &str) -> String {
@@ -61,16 +65,58 @@ pub fn short_filter(cases: &[Case], wanted: &[usize]) -> String {
     flag(patterns)
 }
 
+/// The end of a flag, which keeps out the tests that only the wildcards in `wanted`'s names would select.
+pub fn exclusions(cases: &[Case], wanted: &[usize]) -> String {
+    let patterns = wanted.iter().map(|&case| &cases[case].name).filter(|name| has_signs(name));
+    let patterns: HashSet<Vec<u8>> = patterns.map(|name| pattern_for(name).into()).collect();
+    if patterns.is_empty() {
+        return String::new();
+    }
+    // The places of the wildcards, by the pattern's length.
+    let mut wildcards = HashMap::<usize, BTreeSet<Vec<usize>>>::new();
+    for pattern in &patterns {
+        wildcards.entry(pattern.len()).or_default().insert(memchr::memchr_iter(b'?', pattern).collect());
+    }
+    let is_selected = |name: &&str| {
+        wildcards.get(&name.len()).into_iter().flatten().any(|places| {
+            let mut pattern = name.as_bytes().to_vec();
+            places.iter().for_each(|&place| pattern[place] = b'?');
+            patterns.contains(&pattern)
+        })
+    };
+    let wanted: HashSet<usize> = wanted.iter().copied().collect();
+    let others = (0..cases.len()).filter(|case| !wanted.contains(case)).map(|case| &*cases[case].name);
+    let mut end = String::new();
+    for name in others.filter(|name| !has_signs(name)).filter(is_selected) {
+        if end.len() + name.len() < LONGEST_EXCLUSIONS {
+            end.extend([if end.is_empty() { "-" } else { ":" }, name]);
+        }
+    }
+    end
+}
+
+fn has_signs(name: &str) -> bool {
+    name.contains(SIGNS) || name.contains('?')
+}
+
 /// The shortest start of `name` that none of `others` has, if a filter can spell it.
 fn own_prefix<'n, 'o>(name: &'n str, others: impl Iterator<Item = &'o str>) -> Option<&'n str> {
     let shared = |other: &str| name.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
     let length = others.map(|other| shared(other) + 1).max().unwrap_or(0);
-    name.get(..length).filter(|prefix| !prefix.contains(SIGNS) && !prefix.contains('?'))
+    name.get(..length).filter(|prefix| !has_signs(prefix))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wildcard_selects_no_test_that_a_filter_can_name() {
+        let cases = ["S.a:b", "S.a b", "S.a_b", "S.a-b", "S.axc"].map(|name| Case::batched(name.into()));
+        assert_eq!(exclusions(&cases, &[0]), "-S.a b:S.a_b");
+        assert_eq!(exclusions(&cases, &[0, 1]), "-S.a_b");
+        assert_eq!(exclusions(&cases, &[1, 4]), "");
+    }
 
     #[test]
     fn a_pattern_stands_only_for_tests_that_are_all_wanted() {
