@@ -66,7 +66,8 @@ impl Installer<'_> {
         what: &str,
     ) -> Result<PathBuf> {
         let (mut conda, spec) = (self.conda_client(&work.join("pkgs"))?, conda_spec(package, version));
-        conda.args(conda_install(work)?).args(["--download-only", "--no-deps", "--quiet", &spec]);
+        // With `--quiet`, micromamba does not say why it failed.
+        conda.args(conda_install(work)?).args(["--download-only", "--no-deps", &spec]);
         self.run(&mut conda, work, what).with_context(|| format!("conda cannot download {spec}"))?;
         let name = package.rsplit(':').next().unwrap_or(package);
         downloaded(work, &format!("{name}-"), &[".conda", ".tar.bz2"])
@@ -136,8 +137,15 @@ impl Installer<'_> {
                 .iter()
                 .any(|start| line.starts_with(start))
         };
-        let lines: Vec<&str> =
+        let mut lines: Vec<&str> =
             log.lines().map(str::trim).filter(|it| !it.is_empty() && !is_chatter(it)).collect();
+        // Both clients name the file that they could not get among many other lines.
+        let names_file = |line: &&str| {
+            line.starts_with("E: Failed to fetch") || line.starts_with("critical libmamba Transfer")
+        };
+        if lines.iter().any(names_file) {
+            lines.retain(names_file);
+        }
         let last = lines[lines.len().saturating_sub(3)..].iter().map(|line| line.chars().take(600).collect());
         last.collect::<Vec<String>>().join("; ")
     }

@@ -98,7 +98,7 @@ impl Solver for CondaSolver<'_> {
     fn download(&self, files: &[&PackageFile], folder: &Path) -> Result<()> {
         let watch = self.installer.watch(format!("downloading {}", self.what), folder);
         let run = |conda: &mut Command| {
-            self.installer.succeed(conda.args(["--download-only", "--quiet"]), self.work, &watch).map(drop)
+            self.installer.succeed(conda.arg("--download-only"), self.work, &watch).map(drop)
         };
         let host = HostChannels {
             channels: self.settings(&["info"]).channels,

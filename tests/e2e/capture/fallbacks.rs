@@ -42,7 +42,7 @@ fn a_crash_has_a_backtrace_where_no_core_can_be_written() {
     assert_has(&backtrace(&ran, "segv"), &["write_null () at "]);
 
     // A file stands where the worker's folder for cores belongs.
-    let blocked = sh(r#"touch "$TMPDIR/../../cores"; exec ./zoo segv"#);
+    let blocked = sh(r#"touch "$TMPDIR/../../own/cores"; exec ./zoo segv"#);
     let ran = project("auto", "", &[("segv", blocked)]).run_once(&[], 1);
     assert_has(&backtrace(&ran, "segv"), &[" in write_null (", " in main ("]);
     assert_degraded(&ran, "segv", "no core could be written");

@@ -1,9 +1,9 @@
 //! Compiles the self-tests' kernels with hiprtc.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 
-use libloading::os::unix::Library;
+use libloading::os::unix::{Library, RTLD_NOW};
 
 use crate::backend::child::api::{ChildError, Result, say};
 use crate::backend::child::library::{Handle, NULL, c_api, text};
@@ -19,6 +19,42 @@ c_api!(Hiprtc {
     fn hiprtcGetCode(program: Handle, code: *mut u8);
     fn hiprtcDestroyProgram(program: *mut Handle);
 });
+
+c_api!(Comgr {
+    fn amd_comgr_get_isa_count(count: *mut usize);
+    fn amd_comgr_get_isa_name(index: usize, name: *mut *const c_char);
+});
+
+impl Comgr {
+    /// The library that hiprtc compiles with, once it has loaded one.
+    fn loaded() -> Option<Self> {
+        // SAFETY: with RTLD_NOLOAD no initialiser runs.
+        let open = |major| unsafe {
+            Library::open(Some(format!("libamd_comgr.so.{major}")), RTLD_NOW | libc::RTLD_NOLOAD)
+        };
+        (2..10).find_map(|major| open(major).ok()).map(|library| Self(Box::leak(Box::new(library))))
+    }
+
+    fn check(self, function: &str, status: i32) -> Result<()> {
+        Hiprtc(self.0).check(function, status)
+    }
+
+    fn knows(self, architecture: &str) -> Result<bool> {
+        let (wanted, mut count) = (format!("--{}", architecture.split(':').next().unwrap_or_default()), 0);
+        // SAFETY: each name is a static string that ends in a NUL.
+        unsafe {
+            self.amd_comgr_get_isa_count(&mut count)?;
+            for index in 0..count {
+                let mut name = c"".as_ptr();
+                self.amd_comgr_get_isa_name(index, &mut name)?;
+                if CStr::from_ptr(name).to_string_lossy().ends_with(&wanted) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
 
 const SOURCE: &str = concat!(include_str!("kernels.hip"), "\0");
 
@@ -50,6 +86,11 @@ pub fn compile(library: &'static Library, architecture: &str) -> Result<Vec<u8>>
     // SAFETY: all strings end in a NUL and outlive the calls, and the buffer is as large as the code.
     unsafe {
         rtc.hiprtcCreateProgram(&mut program, SOURCE.as_ptr(), c"kernels.hip".as_ptr(), 0, NULL, NULL)?;
+        // ROCm 6.3 crashes on a GPU that is newer than itself, which would quarantine a mistake in the set-up.
+        if Comgr::loaded().is_some_and(|comgr| matches!(comgr.knows(architecture), Ok(false))) {
+            let why = "this ROCm does not know that GPU; use a later one";
+            return Err(ChildError::SetUp(format!("hiprtc cannot compile for {architecture}: {why}")));
+        }
         if rtc.hiprtcCompileProgram(program, pointers.len() as i32, pointers.as_ptr()).is_err() {
             let log = rtc.log(program).unwrap_or_default();
             say(&log);
