@@ -1,7 +1,8 @@
 # Two versions of lavapipe, Mesa's Vulkan driver for processors, side by side. It needs Debian 12 with libvulkan-dev and
 # a C compiler, and micromamba:
 #   ci-orch run --matrix examples/vulkan/matrix.yaml
-# The run exits 1: `unused-sampler` is a valid program, on which 22.3.6 crashes and 26.2.3 does not.
+# The run exits 3: `unused-sampler` is a valid program, on which 22.3.6 crashes and 26.2.3 does not, so it is
+# quarantined on the older one.
 version: 1
 
 backends:

@@ -120,8 +120,25 @@ impl Environment {
         let text = library.to_string_lossy();
         self.pinned.holds(library)
             || self.files.iter().any(|file| is_version_of(library, file))
-            || self.libraries.iter().any(|glob| glob.matches(&text))
+            || self.is_named_library(library)
             || vendors::is_vendor_library(&text)
+    }
+
+    /// Whether `library` is a driver, and no loader or other library that came with one.
+    pub fn is_driver(&self, library: &Path) -> bool {
+        let is_loader = vendors::loaders().any(|loader| is_version_of(library, Path::new(loader)));
+        self.files.iter().any(|file| is_version_of(library, file))
+            || self.is_named_library(library)
+            || (self.files.is_empty() && !is_loader && vendors::is_vendor_library(&library.to_string_lossy()))
+    }
+
+    /// Whether the matrix gives `libraries`.
+    pub fn names_libraries(&self) -> bool {
+        !self.libraries.is_empty()
+    }
+
+    pub fn is_named_library(&self, library: &Path) -> bool {
+        self.libraries.iter().any(|glob| glob.matches(&library.to_string_lossy()))
     }
 
     /// The one driver on show, as a path or a bare name.

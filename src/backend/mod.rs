@@ -9,6 +9,7 @@
 //! - [`KnownDevices`] gives the name that one physical device has under every kind.
 //! - [`SignalScanner`] finds health signals in tests' output and in the kernel's log.
 //! - [`FaultTools`] describes the vendor's tools that can explain a fault on the device.
+//! - A [`Checker`] is the tool that finds a test's own mistakes, and [`UsageWatch`] finds tests that never came here.
 //!
 //! To add a kind:
 //!
@@ -16,6 +17,7 @@
 //! 2. Write `kinds/NAME.rs`. Its bindings and kernels may go in `kinds/NAME/`.
 //! 3. Declare it and add its line in `kinds.rs`. The crate does not compile without that line.
 
+mod checker;
 mod child;
 mod device;
 mod driver;
@@ -27,8 +29,10 @@ mod identity;
 mod kinds;
 pub mod protocol;
 mod support;
+mod usage;
 mod vendors;
 
+pub use checker::{Checker, CheckerHost};
 pub use child::{child_command, child_main, selftests};
 pub use device::{Device, KnownDevices};
 pub use env_changes::DRIVER_LISTS;
@@ -37,7 +41,8 @@ pub use fault_tools::{DumpTrigger, FaultTools};
 pub use health::SignalScanner;
 pub use kinds::{is_gpu, support_for};
 pub use support::{HostBackend, PinnedBackend};
+pub use usage::{ProbeUsage, UsageWatch};
 pub use vendors::{
     cache_variables, device_masks, has_hardware_error, is_vendor_library, keep_temp_variables, loaders,
-    read_tool_output, selectors, set_up_patterns, steers_runtime,
+    read_any_checker, selectors, set_up_patterns, steers_runtime,
 };

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use super::checker::Checker;
 use super::child::api::BuiltInProbe;
 use super::device::Device;
 use super::env_changes::EnvChanges;
@@ -83,8 +84,8 @@ pub trait BackendSupport {
         None
     }
 
-    /// The fault that one of this kind's checking tools names in `output`, in a line.
-    fn read_tool_output(&self, _output: &str) -> Option<String> {
+    /// The tool that an investigation runs a failing test under.
+    fn checker(&self) -> Option<&'static Checker> {
         None
     }
 

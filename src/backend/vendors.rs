@@ -7,6 +7,7 @@ use regex::Regex;
 use super::kinds;
 use super::support::{BackendSupport, VendorFacts};
 use crate::model::case::Env;
+use crate::model::investigation::Flag;
 
 /// One list of every kind, joined.
 pub fn gather<T: Copy + 'static>(list: fn(&VendorFacts) -> &'static [T]) -> impl Iterator<Item = T> {
@@ -77,9 +78,9 @@ pub fn has_hardware_error(text: &str) -> bool {
     gather(|facts| facts.hardware_errors).any(|pattern| Regex::new(pattern).is_ok_and(|it| it.is_match(text)))
 }
 
-/// The fault that a checking tool names in `output`, in a line. `diagnose` may name any kind's tool.
-pub fn read_tool_output(output: &str) -> Option<String> {
-    kinds::all().find_map(|kind| kind.read_tool_output(output))
+/// For a tool that the matrix names in `diagnose`.
+pub fn read_any_checker(text: &str) -> Option<Flag> {
+    kinds::all().find_map(|kind| (kind.checker()?.read)(text))
 }
 
 #[cfg(test)]

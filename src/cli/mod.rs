@@ -11,6 +11,7 @@ mod daemon;
 mod diff;
 mod doctor;
 mod exec;
+mod explain;
 mod generate;
 mod global;
 mod init;
@@ -66,6 +67,7 @@ enum Command {
     Exec(exec::Args),
     Pins(pins::Args),
     Quarantine(quarantine::Args),
+    Explain(explain::Args),
     Replay(replay::Args),
     Triage(triage::Args),
     Diff(diff::Args),
@@ -120,6 +122,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<u8> {
         Command::Exec(args) => exec::run(args, &global),
         Command::Pins(args) => pins::run(args, &global),
         Command::Quarantine(args) => quarantine::run(args, &global),
+        Command::Explain(args) => explain::run(args, &global),
         Command::Replay(args) => replay::run(args, &global),
         Command::Triage(args) => triage::run(args, &global),
         Command::Diff(args) => diff::run(args, &global),

@@ -131,7 +131,9 @@ impl PinsCommand<'_> {
         act: impl Fn(&Pins, &IndexMap<String, String>) -> Result<String>,
     ) -> Result<u8> {
         let mut results = Vec::new();
-        for backend in self.project.backends(&chosen.backends)? {
+        // References have pins too, and an investigation is quicker where they are installed.
+        let all = chosen.backends.is_empty().then(|| self.project.matrix.backends().collect());
+        for backend in all.map_or_else(|| self.project.backends(&chosen.backends), Ok)? {
             let (pins, files) = (self.project.pins_of(backend), files_of(self.project, backend)?);
             let versions: Vec<_> = pins.iter().map(Pin::label).collect();
             let result = match &backend.disabled {

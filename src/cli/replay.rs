@@ -38,6 +38,12 @@ pub struct Args {
     /// The backend's device [default: its first]
     #[arg(long)]
     device: Option<String>,
+    /// Run this earlier test of its suite first, in the same process; may be repeated
+    #[arg(long, value_name = "SUITE/NAME")]
+    after: Vec<String>,
+    /// Run N tests first: those of --after, and the ones that are listed just before it
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    predecessors: usize,
     /// Run it in gdb, which stops in whichever of its processes crashes
     #[arg(long)]
     gdb: bool,
@@ -55,6 +61,8 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         backend: &args.backend,
         device: args.device.as_deref(),
         test: &args.test,
+        after: &args.after,
+        predecessors: args.predecessors,
         keep_temp: args.keep_temp,
         who_wrote: args.who_wrote.as_deref(),
     };

@@ -50,6 +50,9 @@ pub struct Args {
     /// Start no more tests after a failure
     #[arg(long)]
     fail_fast: bool,
+    /// Run no experiments on the failures
+    #[arg(long)]
+    no_investigate: bool,
     /// Keep the tests' private folders, and the files of the runtimes' compilers
     #[arg(long)]
     keep_temp: bool,
@@ -59,7 +62,7 @@ pub struct Args {
     /// Test as if nothing were quarantined; implies --read-only
     #[arg(long)]
     ignore_quarantine: bool,
-    /// Fail on a flaky test, and exit 3 while a backend is quarantined
+    /// Fail on a flaky test, exit 3 while a backend is quarantined, and 4 for a suite that never used its backend
     #[arg(long)]
     strict: bool,
     /// Where the tests run
@@ -127,6 +130,7 @@ pub fn run(args: Args, global: &Global) -> Result<u8> {
         out: args.out,
         repeat: args.repeat,
         fail_fast: args.fail_fast,
+        no_investigate: args.no_investigate,
         keep_temp: args.keep_temp,
         read_only: args.read_only,
         ignore_quarantine: args.ignore_quarantine,

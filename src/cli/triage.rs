@@ -21,8 +21,8 @@ const FRAMES_SHOWN: usize = 12;
 
 /// Name a pasted backtrace: its signature, module and function
 ///
-/// Reads what gdb, cuda-gdb, lldb, LLVM, the sanitizers, Valgrind, systemd-coredump and glibc print, also from the
-/// middle of a log. It needs no matrix.
+/// Reads what gdb, cuda-gdb, lldb, LLVM, the sanitizers, Valgrind, systemd-coredump, glibc, glog, UCX, PyTorch,
+/// Python, Rust, Julia and the JVM print, also from the middle of a log. It needs no matrix.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ci-orch triage backtrace.txt\n  ci-orch triage - --json")]
 pub struct Args {

@@ -55,10 +55,12 @@ fn occurrences(report: &Report) -> Vec<Occurrence<'_>> {
             backend.crash.as_ref().filter(|crash| all.iter().all(|it| it.crash.backtrace != crash.backtrace));
         all.extend(crash.map(|crash| probe(&*backend.name, crash, backend.log.as_deref(), None)));
     }
-    let of_tests = report
-        .tests
-        .iter()
-        .flat_map(|test| test.attempts.iter().map(|attempt| (&*test.backend, test.id(), attempt)));
+    let of_tests = report.tests.iter().flat_map(|test| {
+        test.attempts
+            .iter()
+            .filter(|it| !it.purpose.is_investigation())
+            .map(|attempt| (&*test.backend, test.id(), attempt))
+    });
     let others =
         report.other_attempts.iter().map(|other| (&*other.backend, other.subject.clone(), &other.attempt));
     let mut seen: BTreeSet<_> =

@@ -8,18 +8,18 @@ use anyhow::Result;
 use crate::config::pins::Pins;
 use crate::config::{parse, text};
 use crate::forge::actions;
+use crate::model::attempt::Excuse;
 use crate::model::code::{CodeFingerprint, Files, HealthyRun};
-use crate::model::crash::Site;
+use crate::model::crash::{Blame, Site};
 use crate::model::masking::mask_record;
 use crate::model::outcome::Outcome;
 use crate::model::report::{BackendReport, BackendStatus, Report};
-use crate::model::test_result::STRAYS;
 use crate::model::test_result::TestResult;
-use crate::model::text::{shell_line, shell_word};
 use crate::policy::blame;
 use crate::policy::{changes, verdict};
 use crate::project::{Project, git};
 use crate::quarantine::QuarantineService;
+use crate::report::commands::add_commands;
 use crate::runner::record::RunRecord;
 use crate::store::Store;
 use crate::store::reports::write_reports;
@@ -46,7 +46,7 @@ pub fn conclude(
     blame::settle(report, &project.matrix.quarantine);
     verdict::refuse_second_entries(report);
     mark_touched_pins(project, report);
-    add_replay_commands(report);
+    add_commands(report);
     // From here on the report is written down: in issues, the history and its own files.
     mask_record(&project.secrets, report);
     if let Err(error) = quarantine.settle(report, out) {
@@ -85,21 +85,6 @@ pub fn conclude(
         let _ = store.update_head(&report);
     }
     Concluded { report, has_reports: written.is_ok() }
-}
-
-fn add_replay_commands(report: &mut Report) {
-    let went_wrong = |test: &&mut TestResult| {
-        test.crash.is_some() || test.detail.as_ref().is_some_and(|detail| detail.failures > 0)
-    };
-    for test in report.tests.iter_mut().filter(went_wrong).filter(|test| test.name != STRAYS) {
-        let mut words = vec!["ci-orch", "replay"];
-        words.extend(report.run.matrix.iter().flat_map(|file| ["--matrix", file]));
-        words.extend(["--backend", &test.backend]);
-        words.extend(test.device.iter().flat_map(|device| ["--device", device]));
-        let id = format!("{}/{}", test.suite, test.subtest_of().unwrap_or(&test.name));
-        let command = format!("{} {}", shell_line(&words), shell_word(&id));
-        test.detail_mut().replay.get_or_insert(command);
-    }
 }
 
 /// What test `index` ran with when it last passed and now, and whether its command is the same.
@@ -182,13 +167,19 @@ fn is_healthy(store: &Store, record: &RunRecord, backend: &BackendReport) -> Res
             .filter_map(|(attempt, failure)| blame::evidence(attempt, failure))
             .any(|crash| crash.site == Site::Backend)
     };
+    let hung_in_backend = |test: &TestResult| {
+        let hangs = test.failures().filter(|(_, it)| it.is_hang() && it.excuse != Some(Excuse::Baseline));
+        hangs.flat_map(|(_, failure)| &failure.crash).any(|hang| hang.site == Site::Backend || hang.in_kernel)
+    };
+    let is_blamed =
+        |test: &TestResult| test.investigation.as_ref().is_some_and(|it| it.blame == Blame::Backend);
     if backend.status != BackendStatus::Ok
         || backend.crash.is_some()
         || report.run.read_only
         || report.run.interrupted.is_some()
         || report.findings.iter().any(|finding| finding.backend == backend.name)
         || !tests().any(|(_, test)| test.outcome == Outcome::Pass)
-        || tests().any(|(_, test)| crashed_in_backend(test))
+        || tests().any(|(_, test)| crashed_in_backend(test) || hung_in_backend(test) || is_blamed(test))
     {
         return Ok(false);
     }

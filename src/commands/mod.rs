@@ -4,6 +4,7 @@ pub mod bisect;
 pub mod bundle;
 pub mod cleanup;
 pub mod conclude;
+pub mod explain;
 pub mod inspect;
 pub mod merge;
 pub mod prune;

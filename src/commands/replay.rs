@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use crate::exec::adapters::batch_command;
 use crate::exec::executor::RunSpec;
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::process::ExecContext;
@@ -24,13 +25,16 @@ use crate::store::evidence::new_folder;
 use crate::sys::Cancel;
 
 /// The folders of this many replays are kept.
-const KEPT: usize = 10;
+pub(super) const KEPT: usize = 10;
 
 pub struct Request<'a> {
     pub backend: &'a str,
     pub device: Option<&'a str>,
     /// `SUITE/NAME`.
     pub test: &'a str,
+    /// The tests to run before it in its process, as `SUITE/NAME`, and how many there are in all.
+    pub after: &'a [String],
+    pub predecessors: usize,
     pub keep_temp: bool,
     pub who_wrote: Option<&'a Path>,
 }
@@ -55,9 +59,8 @@ pub fn replay(
     let (installed, context) = prepare(project, request, observer, cancel)?;
     let mut targeted = Targeted::new(&context, installed, request.device, Purpose::Replay)?;
     observer.event(Event::Step(&format!("running {}", request.test)));
-    let Some(TargetRun { target, failed_others }) =
-        targeted.test(request.test, &CrashConditions::default())?
-    else {
+    let before = predecessors(&mut targeted, request)?;
+    let Some(TargetRun { target, failed_others }) = targeted.test(request.test, &before)? else {
         return Err(missing(&targeted, request.test));
     };
     let Some(mut result) = target.or(failed_others.into_iter().next()) else {
@@ -99,20 +102,42 @@ pub fn debug(
             bail!("the suite broke while it listed its tests ({why}); debug that with: {tool} {command}")
         }
     };
+    let mut cases = listed.predecessors(case, &predecessors(&mut targeted, request)?);
+    cases.push(case);
     let conditions = &targeted.conditions.clone();
     let spec = RunSpec {
         backend: request.backend,
         tests: &listed.tests,
-        cases: &[case],
+        cases: &cases,
         purpose: Purpose::Replay,
         conditions,
         exclusive: false,
     };
     targeted.executor().with_work(&spec, |worker, work| {
-        let job = worker.job(&work.launch(case, &work.command(case)?.command))?;
+        let command =
+            if cases.len() > 1 { batch_command(worker, work)? } else { work.command(case)?.command };
+        let job = worker.job(&work.launch(case, &command))?;
         ready();
         gdb::open(&job, &worker.scratch_file("replay.gdb"), &project.caller)
     })?
+}
+
+/// Refuses a test that could not run before the one that is replayed.
+fn predecessors(targeted: &mut Targeted<'_>, request: &Request) -> Result<CrashConditions> {
+    let mut before = CrashConditions { predecessors: request.predecessors, ..CrashConditions::default() };
+    let Located::Test(listed, case) = targeted.locate(request.test)? else { return Ok(before) };
+    let possible = if request.after.is_empty() { Vec::new() } else { listed.all_predecessors(case) };
+    for id in request.after {
+        let name = id.strip_prefix(&format!("{}/", listed.tests.suite)).unwrap_or(id).to_owned();
+        if !possible.contains(&name) {
+            let rule = "it must be listed earlier in the same suite, and the suite must run its tests in one process";
+            return Err(
+                UsageError(format!("--after: {id} cannot run before {}; {rule}", request.test)).into()
+            );
+        }
+        before.last.push(name);
+    }
+    Ok(before)
 }
 
 fn prepare<'p>(
@@ -132,7 +157,7 @@ fn prepare<'p>(
     Ok((installed, context))
 }
 
-fn missing(targeted: &Targeted, id: &str) -> anyhow::Error {
+pub(super) fn missing(targeted: &Targeted, id: &str) -> anyhow::Error {
     let backend = &targeted.backend.installed.backend.name;
     let suites = targeted.backend.installed.suites(targeted.worker.context.project).unwrap_or_default();
     let message = match id.split_once('/') {

@@ -56,7 +56,7 @@ fn subject(project: &Project) -> [String; 3] {
 fn asks_the_same(project: &Project, one: &Options, other: &Options) -> bool {
     let chosen = |options: &Options| {
         let has = |names: &[String], name| names.is_empty() || names.contains(name);
-        let backends = project.matrix.backends().map(|backend| has(&options.backends, &backend.name));
+        let backends = project.matrix.backends().map(|backend| backend.is_chosen(&options.backends));
         let suites = project.matrix.suites().map(|suite| has(&options.suites, &suite.name));
         (Vec::from_iter(backends.chain(suites)), options.filter.clone(), options.rerun_failed, options.shard)
     };

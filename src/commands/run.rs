@@ -113,6 +113,7 @@ fn execute(
             let found = quarantine.admit(backend, remote)?;
             (plan.whole, plan.fallback, plan.devices, plan.tests) =
                 (found.whole, found.fallback, found.devices, found.tests);
+            plan.set_aside = quarantine.list()?.into_iter().filter(|entry| entry.test.is_none()).collect();
             before.quarantine.extend(found.news);
         }
         plans.push(plan);

@@ -88,6 +88,9 @@ pub struct Backend {
     /// A quarantine of this backend makes runs exit 3.
     #[serde(default)]
     pub required: bool,
+    /// Only a control for investigations: its tests run only where `--backend` names it.
+    #[serde(default)]
+    pub reference: bool,
     /// Switches it off, for this reason.
     pub disabled: Option<String>,
     /// Tests at once on each device.
@@ -117,6 +120,13 @@ pub struct Backend {
     /// Where its jobs run with `--executor slurm`.
     #[serde(default)]
     pub slurm: SlurmJob,
+}
+
+impl Backend {
+    /// Whether `--backend` with these names takes it. With none, all but the references are taken.
+    pub fn is_chosen(&self, names: &[String]) -> bool {
+        if names.is_empty() { !self.reference } else { names.contains(&self.name) }
+    }
 }
 
 /// What the probe must find.

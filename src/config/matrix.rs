@@ -11,7 +11,7 @@ use super::daemon::DaemonSettings;
 use super::quarantine::{GitHubSettings, QuarantineRules};
 use super::slurm::SlurmSettings;
 use super::suite::Suite;
-use super::values::Glob;
+use super::values::{Glob, Span};
 
 /// Which suites ci-orch runs on which backends.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -31,6 +31,8 @@ pub struct Matrix {
     pub suites: IndexMap<String, Suite>,
     #[serde(default)]
     pub quarantine: QuarantineRules,
+    #[serde(default)]
+    pub investigate: InvestigateSettings,
     #[serde(default)]
     pub github: GitHubSettings,
     #[serde(default)]
@@ -57,6 +59,20 @@ pub enum SandboxMode {
 pub struct ProjectSettings {
     /// A crash in these is never the backend's.
     pub libraries: Vec<Glob>,
+}
+
+/// The experiments that follow a run's failures.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct InvestigateSettings {
+    /// The time for all of one run's experiments, downloads included: 2m by default, and 0s for none.
+    pub budget: Span,
+}
+
+impl Default for InvestigateSettings {
+    fn default() -> Self {
+        Self { budget: Span::secs(120) }
+    }
 }
 
 impl Matrix {

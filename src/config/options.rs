@@ -28,6 +28,7 @@ pub struct Options {
     pub ignore_quarantine: bool,
     pub strict: bool,
     pub fail_fast: bool,
+    pub no_investigate: bool,
     pub executor: ExecutorKind,
     pub resume: bool,
 }

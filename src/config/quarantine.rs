@@ -57,6 +57,8 @@ pub struct GitHubSettings {
     pub authors: Vec<String>,
     /// Labels for every issue. A backend can add its own.
     pub labels: Vec<String>,
+    /// Also file an issue for wrong results that a new version brings, and close it when they pass.
+    pub file_regressions: bool,
     /// The most issues that one run files. The rest wait in the outbox.
     pub max_new_issues: u32,
     /// The time limit of each request; 15s by default.
@@ -72,6 +74,7 @@ impl Default for GitHubSettings {
             api_url: None,
             authors: vec!["github-actions[bot]".to_owned()],
             labels: vec!["ci-orch".to_owned()],
+            file_regressions: false,
             max_new_issues: 5,
             timeout: Span::secs(15),
             pause: Span::secs(1),

@@ -117,6 +117,8 @@ pub struct Suite {
     /// What a descendant's crash in the backend's code means where the test still passes.
     #[serde(default)]
     pub child_crashes: ChildCrashes,
+    /// Where none of its tests used the backend: `true` for exit 4, `false` for no warning.
+    pub must_use_backend: Option<bool>,
     #[serde(default)]
     pub isolate: Isolation,
     /// Keys to change for one backend, by its name.

@@ -4,6 +4,7 @@
 //! the crash by it. A [`CrashContext`] tells it the [`StackReason`] and each library's [`Owner`].
 
 mod context;
+mod languages;
 mod names;
 mod parse;
 mod pattern;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use nix::sys::signal::Signal;
 
+use super::languages;
 use super::pattern::pattern;
 use super::styles::{self, FrameStart, Style};
 use super::trace::{Frame, ParsedTrace, Thread};
@@ -33,7 +34,16 @@ pub fn parse(text: &str) -> ParsedTrace {
             parser.line(line);
         }
     }
-    parser.finish()
+    let mut trace = parser.finish();
+    if trace.threads.is_empty()
+        && processes == 0
+        && let Some((mut frames, signal)) = languages::read(&lines)
+    {
+        frames.truncate(MOST_FRAMES);
+        trace.threads.push(Thread { frames, ..Thread::default() });
+        (trace.stopped, trace.signal) = (Some(0), signal.or(trace.signal));
+    }
+    trace
 }
 
 /// Drops colours, and what logs, mail and pagers put before a line.
@@ -268,6 +278,15 @@ impl TraceParser {
             && threads[1].number.is_some()
         {
             self.stop = threads.remove(0).frames.pop();
+        }
+        // A paste may end in the middle of its first frame, which gdb also printed where it stopped.
+        if let (Some(stop), Some([top])) = (&self.stop, threads.last_mut().map(|it| &mut it.frames[..]))
+            && stop.address.is_some()
+            && stop.address == top.address
+            && top.module.is_none()
+            && top.source.is_none()
+        {
+            top.clone_from(stop);
         }
         self.trace.stopped = self.stopped();
         if let Some(stop) = self.stop.take().filter(|_| self.trace.stopped.is_none())

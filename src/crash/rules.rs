@@ -35,7 +35,7 @@ pub fn is_language_runtime(frame: &Frame) -> bool {
     let functions = pattern!(
         r"^(std|core|alloc|__gnu_cxx|__cxxabiv1|__sanitizer|__[almt]san|__ubsan|__interception)::",
         r"|^_+(cxa|Unwind|gxx_personality|[almt]san|ubsan|sanitizer|interceptor|libc|dl|IO|vdso|kernel_vsyscall)(_|$)",
-        r"|^_*(pthread|lll|futex|nptl|thrd)_|^operator (new|delete)|^_*rust_(panic|begin_unwind)",
+        r"|^_*(pthread|lll|futex|nptl|thrd)_|^operator (new|delete)|^(__rustc::)?_*rust_(panic|begin_unwind)",
         r"|^_*(assert(_perror)?_fail(_base)?|assert|assert_rtn|stack_chk_fail|fortify_fail|chk_fail)$",
         r"|^_*(mem(cpy|move|set|cmp|chr)|str(n?len|n?cpy|n?cmp|n?cat|r?chr|dup))(_(avx|sse|ssse|evex|erms|chk|generic|sve|simd)\w*)?$",
         r"|^_*(start|start_thread|clone3?|restore_rt|clang_call_terminate|do_global_dtors_aux|v?[fs]?n?printf(_internal|_chk)?)$",
@@ -121,6 +121,42 @@ pub fn handles_crashes(frame: &Frame) -> bool {
         r"|(print|dump|show)_?(stack_?|back)trace|^backtrace$|OnDeadlySignal|CleanupOnSignal"
     )
     .is_match(frame.name())
+}
+
+/// UCX prints its handler's frames first, and often no trampoline under them.
+pub fn is_in_handler_library(frame: &Frame) -> bool {
+    frame.function.is_none() && module_is(frame, pattern!(r"^libucs\.so"))
+}
+
+/// Whether a frame belongs to a library that others use to report a failed check.
+pub fn is_check_helper(frame: &Frame) -> bool {
+    pattern!(
+        r"^(google|absl(::lts_\w+)?::log_internal|(tsl|tensorflow)::internal|dmlc|tvm::runtime::detail)::Log(Message|Fatal)",
+        r"|^c10::(\w*Error::\w*Error|detail::torch\w+Fail|(cuda|hip)::c10_\w+_check_implementation)$"
+    )
+    .is_match(frame.name())
+}
+
+/// Whether a function, by its name, only reports an error and ends the process.
+pub fn is_fatal_path(frame: &Frame) -> bool {
+    let in_snake_case = pattern!(r"([a-z0-9])([A-Z])")
+        .replace_all(frame.name().rsplit("::").next().unwrap_or_default(), "${1}_$2")
+        .to_lowercase();
+    let words = pattern!(
+        r"(^|_)(die|fatal|panic|abort|terminate|unreachable|assert(ion)?|(check|verify)_fail(ed|ure)?",
+        r"|(report|raise|throw|internal)_(error|exception))(_|$)"
+    );
+    words.is_match(&in_snake_case) || is_check_helper(frame)
+}
+
+/// Whether a frame shows that a kernel is being compiled.
+pub fn compiles_kernels(frame: &Frame) -> bool {
+    pattern!(r"^(llvm|clang)::|^cl(Build|Compile|Link)Program$|::\w*(Build|Compile|Link)(Program|Task)")
+        .is_match(frame.name())
+        || module_is(
+            frame,
+            pattern!(r"^lib(LLVM|clang|common_clang|opencl-clang|igc|amd_comgr|nvidia-(nvvm|ptxjit))"),
+        )
 }
 
 /// Whether a runtime calls compiled kernels from this function.

@@ -45,10 +45,13 @@ pub fn describe(text: &str, context: &CrashContext) -> Crash {
     }
 
     let kernel = stack.kernel.filter(|_| !crash.corrupt_heap && context.reason != StackReason::Write);
-    let Some(top) = kernel.or(stack.meaningful.first().copied()).or(stack.frames.first()) else {
+    let gave_up = crashed && !matches!(crash.signal.as_deref(), Some("SIGSEGV" | "SIGBUS" | "SIGFPE"));
+    let (fatal_path, cause) = stack.meaningful.split_at(if gave_up { stack.fatal_path(context) } else { 0 });
+    let Some(top) = kernel.or(cause.first().copied()).or(stack.frames.first()) else {
         return crash;
     };
     crash.function = label(top);
+    crash.in_compiler = kernel.is_none() && stack.frames.iter().any(rules::compiles_kernels);
     crash.module = top.module.as_deref().map(|path| names::module(path).to_owned());
     if let Some(kernel) = kernel {
         // The frames below a kernel depend on the thread that happened to run it, and PoCL may inline it.
@@ -57,9 +60,26 @@ pub fn describe(text: &str, context: &CrashContext) -> Crash {
         crash.signature = name.map(|name| short_hash(["kernel", how, name]));
         crash.in_kernel = true;
     } else if !crash.corrupt_heap {
-        crash.site = site(&stack.meaningful, context);
-        let keys = keys(&stack.meaningful, context);
-        crash.signature = (!keys.is_empty()).then(|| short_hash([event.to_owned()].iter().chain(&keys)));
+        crash.site = site(cause, context);
+        let sign =
+            |keys: &[String]| (!keys.is_empty()).then(|| short_hash([event.to_owned()].iter().chain(keys)));
+        let from_top = keys(&stack.meaningful, context);
+        crash.signature = sign(&from_top);
+        // Signatures are stored, so one that reaches past the fatal path stays as it is.
+        if !fatal_path.is_empty()
+            && keys(fatal_path, context) == from_top
+            && let Some(better) = sign(&keys(cause, context))
+        {
+            crash.former_signature = crash.signature.replace(better);
+        }
+        // An abort in a helper without a name may be that of any failed check.
+        let is_exact = crashed && (!gave_up || top.function.is_some());
+        crash.instruction = top
+            .module
+            .as_deref()
+            .zip(top.offset)
+            .filter(|_| is_exact)
+            .map(|(module, offset)| format!("{}+{offset:#x}", names::module(module)));
     }
     crash
 }

@@ -26,6 +26,10 @@ pub enum Style {
     Java,
     /// `@ 0x7f.. f`: glog and Abseil.
     Glog,
+    /// `frame #3: f + 0x12 (0x7f.. in LIB)`: PyTorch's exceptions.
+    Torch,
+    /// `3 0x0000.. f()  FILE:LINE`: UCX with symbols.
+    Ucx,
 }
 
 /// The start of a frame, whose text may go on over the next lines.
@@ -39,6 +43,8 @@ pub struct FrameStart {
 pub fn start(line: &str) -> Option<FrameStart> {
     let styles = [
         (Style::Lldb, pattern!(r"\bframe #(?<n>[0-9]+): (?<text>0x[0-9a-f]+.*)")),
+        (Style::Torch, pattern!(r"\bframe #(?<n>[0-9]+): (?<text>.*(\(0x\w+ in .*\)|\[0x\w+\]))\s*$")),
+        (Style::Ucx, pattern!(r"^\s*(?<n>[0-9]+) (?<text>0x[0-9a-f]{16} \S.*\(\)  \S+:[0-9]+)\s*$")),
         (Style::Numbered, pattern!(r"(^|[\s:|>])#(?<n>[0-9]+):?\s+(?<text>0x[0-9a-fA-F]{3,}\b.*)")),
         (
             Style::Numbered,
@@ -67,6 +73,12 @@ pub fn frame(style: Style, text: &str) -> Frame {
             r"( at (?<source>\S+?:[0-9]+)(:[0-9]+)?)?( \[\w+\])*$"
         ),
         Style::Columns => pattern!(r"^(?<module>\S+)\s+0x(?<address>\w+)(?<name>.*?)( \+ [0-9]+)?$"),
+        Style::Torch if text.ends_with(']') => return frame(Style::Glibc, text),
+        Style::Torch => pattern!(
+            r"^(<unknown function> \+ 0x(?<offset>\w+)|(?<name>.*?)( \+ 0x\w+)?)",
+            r" \(0x(?<address>\w+) in (?<module>.*)\)$"
+        ),
+        Style::Ucx => pattern!(r"^0x\w+ (?<name>.*)\(\)  (\?+:0|(?<source>\S+))$"),
         Style::Glibc => {
             pattern!(r"^(?<module>[^(]+)(\((\+0x(?<offset>\w+)|(?<name>[^)]*))\))? ?\[0x(?<address>\w+)\]")
         }
@@ -81,7 +93,7 @@ pub fn frame(style: Style, text: &str) -> Frame {
     shape.captures(text).map(|found| from_parts(&found)).unwrap_or_default()
 }
 
-fn from_parts(found: &Captures) -> Frame {
+pub fn from_parts(found: &Captures) -> Frame {
     let part = |name| found.name(name).map(|part| part.as_str().trim());
     Frame {
         address: part("address").and_then(hex),
@@ -108,6 +120,7 @@ fn numbered(text: &str) -> Frame {
         pattern!(r"^(?<rest>.*?)\s*\((BuildId: \w+|<unknown module>)\)$"),
         pattern!(r"^(?<rest>.*?)\s*\((?<module>[^()]+?)( \(deleted\))? ?\+ ?0x(?<offset>[0-9a-f]+)\)$"),
         pattern!(r#"^(?<rest>.*\))\s*from\s*(?<module>[^"]*[^")])$"#),
+        pattern!(r#"^(?<rest>.*\))\s*at\s*(?<module>[^":]+\.so[.0-9]*)$"#),
         pattern!(r#"^(?<rest>.*\))\s*at\s*(?<source>[^"]+:[0-9]+)$"#),
         pattern!(r"^(?<rest>.*?)(^|\s)((?<source>[^\s()]+?:[0-9]+)(:[0-9]+)?|<null>|[./]\S*/[^\s()]+)$"),
     ];

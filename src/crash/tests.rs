@@ -312,3 +312,85 @@ fn a_shader_and_a_bad_handle_are_not_the_drivers_code() {
         assert_eq!((crash.site, crash.in_kernel), (site, in_kernel), "{text}");
     }
 }
+
+#[test]
+fn a_librarys_own_fatal_path_is_skipped_and_its_stored_signature_still_matches() {
+    let aborts =
+        |path: &str, place: &str| read(&stack(&format!("raise@libc abort@libc {path} {place}@libacme main")));
+    let deep = "acme_die@libacme acme::LogFatal@libacme acmeCheckFailed@libacme";
+    let (alloc, copy) = (aborts(deep, "acme_alloc"), aborts(deep, "acme_copy"));
+    assert_eq!(alloc.function.as_deref(), Some("acme_alloc"));
+    assert!(!alloc.has_signature(copy.signature.as_ref()));
+    let stored = crate::model::text::short_hash([
+        "crash",
+        "libacme.so!acme_die",
+        "libacme.so!acme::LogFatal",
+        "libacme.so!acmeCheckFailed",
+    ]);
+    assert!(alloc.has_signature(Some(&stored)) && copy.has_signature(Some(&stored)));
+
+    // This signature told the bugs apart, so it stays.
+    let shallow = aborts("acme_die@libacme", "acme_alloc");
+    let stored = crate::model::text::short_hash(["crash", "libacme.so!acme_die", "libacme.so!acme_alloc"]);
+    assert_eq!((shallow.signature, shallow.function), (Some(stored), Some("acme_alloc".into())));
+
+    let called = read(&stack("raise@libc abort@libc acme_assert@libacme check@app main"));
+    assert_eq!((called.function.as_deref(), called.site), (Some("acme_assert"), Site::Backend));
+    let faulted = read(&threads("Program received signal SIGSEGV", &["acme_die@libacme acme_copy@libacme"]));
+    assert_eq!(faulted.function.as_deref(), Some("acme_die"));
+}
+
+#[test]
+fn the_reports_of_other_runtimes_name_their_place() {
+    for (text, module, function) in [
+        (
+            "#0  0x00007f01 in fill () at /x/libacme.so.2\n#1  0x00005f02 in main ()",
+            Some("libacme.so"),
+            "fill",
+        ),
+        (
+            "0x00007f01 in a::fill() () from /x/libacme.so\n#0  0x00007f01 in a::fi",
+            Some("libacme.so"),
+            "a::fill",
+        ),
+        (
+            "    @ 0x7f01  google::LogMessage::Fail()\n    @ 0x7f02  a::fill()\n    @ 0x7f03  main",
+            None,
+            "a::fill",
+        ),
+        (
+            "  0  /x/libucs.so.0(+0x10) [0x7f01]\n  1  /x/libacme.so(fill+0x8) [0x7f02]",
+            Some("libacme.so"),
+            "fill",
+        ),
+        (" 0 0x0000000000001000 fill()  /x/a.c:4\n 1 0x0000000000002000 main()  ???:0", None, "fill"),
+        (
+            "frame #0: c10::Error::Error(int) + 0x4 (0x7f01 in /x/libc10.so)\n\
+             frame #1: a::fill(int) + 0x8 (0x7f02 in /x/libacme.so)\nframe #2: python() [0x4001]",
+            Some("libacme.so"),
+            "a::fill",
+        ),
+        ("# Problematic frame:\n# C  [libacme.so+0x10]  fill+0x8\n", Some("libacme.so"), "fill"),
+        (
+            "Thread 0x01 (most recent call first):\n  File \"/a.py\", line 1 in idle\n\n\
+             Current thread 0x02 (most recent call first):\n  File \"/a.py\", line 9 in fill\n",
+            None,
+            "fill",
+        ),
+        (
+            "stack backtrace:\n   0: __rustc::rust_begin_unwind\n   1: core::panicking::panic_fmt\n   \
+             2: <a::Image<T> as a::Fill>::fill\n        at ./a.rs:3:1\n   3: a::main",
+            None,
+            "a::Image::fill",
+        ),
+        (
+            "[7] signal 11 (1): Segmentation fault\nfill at /x/libacme.so (unknown line)",
+            Some("libacme.so"),
+            "fill",
+        ),
+    ] {
+        let crash = read(text);
+        assert_eq!((crash.module.as_deref(), crash.function.as_deref()), (module, Some(function)), "{text}");
+        assert!(crash.signature.is_some(), "{text}");
+    }
+}

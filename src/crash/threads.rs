@@ -18,6 +18,9 @@ impl<'t> Stack<'t> {
     fn new(trace: &'t ParsedTrace, at: usize, context: &CrashContext) -> Self {
         let thread = &trace.threads[at];
         let frames = below_handlers(&thread.frames, trace.self_printed);
+        let is_handler = |frame: &&Frame| trace.self_printed && rules::is_in_handler_library(frame);
+        let handlers = frames.iter().take_while(is_handler).count();
+        let frames = if handlers < frames.len() { &frames[handlers..] } else { frames };
         // Whoever called `exit` has no part in what its handlers do.
         let handlers_end = frames.iter().skip(1).position(rules::exits).map_or(frames.len(), |at| at + 1);
         let thrown = frames[..handlers_end].iter().position(rules::terminates).unwrap_or(0);
@@ -53,6 +56,17 @@ impl<'t> Stack<'t> {
 
     pub fn aborted(&self) -> bool {
         self.runtime_frames_on_top().iter().any(rules::raises)
+    }
+
+    /// How many of `meaningful` are only the way by which a library gives up. Whoever calls into another's
+    /// library may have caused its abort or not, so the count stops there, unless that library is for checks.
+    pub fn fatal_path(&self, context: &CrashContext) -> usize {
+        let count = self.meaningful.iter().take_while(|frame| rules::is_fatal_path(frame)).count();
+        let (Some(last), Some(caller)) = (self.meaningful[..count].last(), self.meaningful.get(count)) else {
+            return 0;
+        };
+        let is_own = owner(last, context) == owner(caller, context) && caller.name() != "main";
+        if is_own || rules::is_check_helper(last) { count } else { 0 }
     }
 
     fn has_code_of(&self, wanted: &[Owner], context: &CrashContext) -> bool {

@@ -83,8 +83,11 @@ fn backend_state(
         (now.reason, known) = (Some("released, and not tested since".into()), false);
     }
     // The crashes that led to a quarantine are no news beside it.
-    let shown =
-        if now.status == BackendStatus::Quarantined && !now.fallback { &Counts::default() } else { &counts };
+    let shown = if now.status == BackendStatus::Quarantined && !now.is_tested() {
+        &Counts::default()
+    } else {
+        &counts
+    };
     let exit_code = run.as_ref().map_or(exit::OK, |run| run.head.exit_code);
     BackendState {
         name: backend.name.clone(),

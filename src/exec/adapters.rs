@@ -9,6 +9,7 @@ mod single;
 mod variables;
 mod work;
 
+pub use self::batch_process::batch_command;
 pub use self::batched::run as run_batched;
 pub use self::files::is_program;
 pub use self::listing::{ListOutcome, list};

@@ -14,9 +14,13 @@ use crate::model::report::OtherAttempt;
 use crate::report::text::quote;
 use crate::sandbox::{End, Job, Sandbox, signal_name};
 
-/// Why each command that has run failed, if it did.
-#[derive(Default)]
-pub struct Builds(HashMap<Vec<String>, Option<String>>);
+#[derive(Clone, Default)]
+pub struct Builds {
+    /// Why each command that has run failed, if it did.
+    done: HashMap<Vec<String>, Option<String>>,
+    /// No further command runs.
+    pub is_closed: bool,
+}
 
 impl Builds {
     /// `suite` is resolved for its backend.
@@ -27,14 +31,16 @@ impl Builds {
         suite: &Suite,
         observer: &dyn Observer,
     ) -> Result<()> {
-        let Some(command) = suite.build.as_ref().filter(|_| !context.in_job) else { return Ok(()) };
+        let Some(command) = suite.build.as_ref().filter(|_| !context.in_job && !self.is_closed) else {
+            return Ok(());
+        };
         let argv = command.argv();
-        if !self.0.contains_key(&argv) {
+        if !self.done.contains_key(&argv) {
             observer.event(Event::Step(&format!("building {}", suite.name)));
             let failure = build(context, backend, suite, &argv)?;
-            self.0.insert(argv.clone(), failure);
+            self.done.insert(argv.clone(), failure);
         }
-        match &self.0[&argv] {
+        match &self.done[&argv] {
             Some(why) => Err(anyhow!("the build of suite {} {why}", suite.name)),
             None => Ok(()),
         }

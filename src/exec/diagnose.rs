@@ -5,6 +5,7 @@ mod rerun;
 mod vendor;
 
 use self::rerun::{Rerun, ToolFinding, under_tool};
+pub use self::vendor::find_program;
 use super::installed_backend::InstalledBackend;
 use super::process::Worker;
 use crate::backend::support_for;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::backend::{Device, Environment, KnownDevices};
+use crate::backend::{Device, Environment, KnownDevices, UsageWatch};
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
 use crate::config::resolve;
@@ -23,6 +23,7 @@ pub struct InstalledBackend {
     pub runtime: InstalledRuntime,
     pub environment: Environment,
     pub known_devices: KnownDevices,
+    pub usage: UsageWatch,
 }
 
 impl InstalledBackend {
@@ -47,7 +48,8 @@ impl InstalledBackend {
         let variables = project.variables(&backend.name, Some(&runtime.prefix));
         let backend = resolve::backend(backend, &variables).map_err(UsageError)?;
         let environment = Environment::new(&backend, &runtime, &project.caller, &project.cache_dir)?;
-        Ok(Self { backend, pins: pins.clone(), runtime, environment, known_devices: KnownDevices::default() })
+        let (known_devices, usage) = Default::default();
+        Ok(Self { backend, pins: pins.clone(), runtime, environment, known_devices, usage })
     }
 
     /// The caller's environment, less its tokens, showing this backend alone.

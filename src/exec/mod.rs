@@ -10,6 +10,7 @@ pub mod batch;
 pub mod build;
 mod diagnose;
 pub mod executor;
+pub mod experiments;
 pub mod fingerprint;
 pub mod installed_backend;
 pub mod local;

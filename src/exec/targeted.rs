@@ -38,12 +38,12 @@ pub struct Targeted<'c> {
     /// Those that it may use.
     devices: Vec<Arc<str>>,
     purpose: Purpose,
-    builds: Builds,
+    pub builds: Builds,
     suites: HashMap<String, Arc<ListedSuite>>,
 }
 
 pub struct ListedSuite {
-    suite: Box<Suite>,
+    pub suite: Box<Suite>,
     pub tests: Arc<TestList>,
     baseline: Baseline,
 }
@@ -77,9 +77,19 @@ impl<'c> Targeted<'c> {
         if let Some(first) = device_with(devices.first()).filter(|device| !device.has_uuid()) {
             Prober::new(&mut worker, &installed).identify(&first)?;
         }
+        Ok(Self::on_devices(worker, installed, devices, purpose))
+    }
+
+    /// For a backend whose devices are known, the one to use first.
+    pub fn on_devices(
+        worker: Worker<'c>,
+        installed: InstalledBackend,
+        devices: Vec<Arc<str>>,
+        purpose: Purpose,
+    ) -> Self {
         let conditions = Conditions { device: devices.first().cloned(), ..Conditions::default() };
         let (backend, builds, suites) = (ReadyBackend::new(installed), Builds::default(), HashMap::new());
-        Ok(Self { worker, backend, conditions, devices, purpose, builds, suites })
+        Self { worker, backend, conditions, devices, purpose, builds, suites }
     }
 
     /// Moves to the device with this identity, whose id may differ from job to job.
@@ -252,8 +262,14 @@ impl<'c> Targeted<'c> {
 }
 
 impl ListedSuite {
+    /// The names of all the tests that can run before `case` in its process.
+    pub fn all_predecessors(&self, case: u32) -> Vec<String> {
+        let all = CrashConditions { predecessors: usize::MAX, ..CrashConditions::default() };
+        self.tests.as_predecessors(&self.predecessors(case, &all))
+    }
+
     /// Those that are named and, up to their count, the tests that are listed before them.
-    fn predecessors(&self, case: u32, before: &CrashConditions) -> Vec<u32> {
+    pub fn predecessors(&self, case: u32, before: &CrashConditions) -> Vec<u32> {
         let can_share = |other: &u32| {
             let other = self.tests.case(*other);
             other.plan().batch_group == self.tests.case(case).plan().batch_group
@@ -266,7 +282,7 @@ impl ListedSuite {
         let missing = before.predecessors.saturating_sub(cases.len());
         let more: Vec<u32> = (0..case)
             .rev()
-            .filter(|other| can_share(other) && !cases.contains(other))
+            .filter(|other| can_share(other) && cases.binary_search(other).is_err())
             .take(missing)
             .collect();
         cases.extend(more);

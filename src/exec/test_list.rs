@@ -101,6 +101,11 @@ impl TestList {
         }
     }
 
+    /// The same for two backends that start one program in one way. `path` is its suite's.
+    pub fn program_key(&self, case: u32, path: Option<&str>) -> u32 {
+        quick_hash([&self.command_key(case).to_string(), path.unwrap_or_default()])
+    }
+
     /// A hash of how a test is started. Stored values depend on this staying as it is.
     pub fn command_key(&self, case: u32) -> u32 {
         let command = &self.case(case).plan().command;

@@ -172,12 +172,19 @@ fn own_part(bug: &Bug, rules: &QuarantineRules) -> String {
     let mut text = String::new();
     if bug.entries.is_empty() {
         text += "Released. ci-orch reopens this issue if the fault comes back.\n";
+    } else if bug.entries.iter().all(|entry| entry.is_changed_result) {
+        text += "Nothing is quarantined. ci-orch closes this issue when these tests pass again:\n\n";
+        let tests = bug.entries.iter().flat_map(|entry| &entry.test);
+        text.extend(tests.map(|test| format!("- {}\n", inline(&shorten(test, 200)))));
     } else {
         text += "| Set aside | Pins | Since | Broke in | Next recheck |\n|---|---|---|---|---|\n";
         text.extend(bug.entries.iter().take(SHOWN_ENTRIES).map(|entry| row(bug, entry, rules)));
         if bug.entries.len() > SHOWN_ENTRIES {
             text +=
                 &format!("\nAnd {} more: `ci-orch quarantine list`.\n", bug.entries.len() - SHOWN_ENTRIES);
+        }
+        if bug.entries.iter().any(Entry::is_suspected) {
+            text += "\nThe backend is only suspected. Runs still test it, and release it when these tests pass.\n";
         }
         text += "\nClose this issue to release the quarantine on all runners.";
         if bug.entries.iter().any(|entry| !entry.manual) {

@@ -1,14 +1,16 @@
 //! The evidence in an issue: all that a maintainer or a vendor would ask for.
 
 use super::body::{escape_markers, minute};
-use crate::model::crash::Crash;
+use crate::model::crash::{Proof, Rule};
 use crate::model::cut::head_and_tail;
 use crate::model::fingerprint::Fingerprint;
 use crate::model::quarantine::{Finding, Scope};
 use crate::model::report::{BackendReport, Report};
+use crate::model::test_result::TestResult;
 use crate::model::text::{count, shell_word};
 use crate::policy::quarantine::{Entry, Writeup};
-use crate::report::markdown::{cell, fence, inline};
+use crate::report::commands::predecessor_flags;
+use crate::report::markdown::{self, cell, fence, inline};
 use crate::report::text::{clean, last_lines, one_line, shorten};
 use crate::report::{ReadFile, digest};
 
@@ -64,9 +66,19 @@ fn block(heading: &str, lines: impl Iterator<Item = String>) -> String {
 
 impl BugEvidence<'_> {
     pub fn writeup(&self) -> Writeup {
-        let what = self.finding.crash.as_ref().map_or_else(|| self.finding.reason.clone(), Crash::headline);
+        let what = match (&self.finding.crash, self.tests) {
+            (Some(crash), _) => crash.headline(),
+            (None, [test]) if self.is_changed_result() => {
+                format!("the new version changes the result of {test}")
+            }
+            (None, tests) if self.is_changed_result() => {
+                format!("the new version changes the results of {} tests", tests.len())
+            }
+            (None, _) => self.finding.reason.clone(),
+        };
         let parts = [
             self.problem(),
+            self.investigation(),
             self.reproduction(),
             self.environment(),
             self.stack(),
@@ -75,6 +87,22 @@ impl BugEvidence<'_> {
             self.folded(),
         ];
         Writeup { title: title(&self.backend.name, &what), markdown: escape_markers(&parts.concat()) }
+    }
+
+    fn is_changed_result(&self) -> bool {
+        self.finding.rule == Some(Rule::ChangedResult)
+    }
+
+    fn first_test(&self) -> Option<&TestResult> {
+        let id = self.tests.first()?;
+        self.report.tests.iter().find(|test| *test.backend == self.backend.name && test.id() == *id)
+    }
+
+    fn investigation(&self) -> String {
+        let found = self.first_test().and_then(|test| test.investigation.as_deref());
+        found
+            .map(|found| format!("## Investigation\n\n{}", markdown::investigation(found)))
+            .unwrap_or_default()
     }
 
     fn problem(&self) -> String {
@@ -98,6 +126,14 @@ impl BugEvidence<'_> {
         let mut text = format!(
             "## What is wrong\n\nBackend {backend} broke in {affected}, so ci-orch quarantined {quarantined}.\n\n"
         );
+        if self.is_changed_result() {
+            let rest = "The change may be legal, so nothing is quarantined";
+            text = format!(
+                "## What is wrong\n\nA new version of backend {backend} changes the result of {affected}. {rest}.\n\n"
+            );
+        } else if finding.proof == Some(Proof::Suspected) {
+            text += "It is only suspected, so later runs still test it, and forgive this crash alone.\n\n";
+        }
         text += &format!("- Expected: {affected} pass{ending}.\n- Found: {}\n", code(&finding.reason));
         text += &format!("- How often: {} of {} tries\n", finding.crashes, finding.attempts);
         if let Some(crash) = &finding.crash {
@@ -131,7 +167,10 @@ impl BugEvidence<'_> {
             .map(|commit| format!("git checkout {}", commit.split('+').next().unwrap_or(commit)))
             .collect();
         lines.push(match self.tests.first() {
-            Some(test) => format!("ci-orch replay {chosen} {}", shell_word(test)),
+            Some(test) => {
+                let after = self.first_test().map(predecessor_flags).unwrap_or_default();
+                format!("ci-orch replay {chosen}{after} {}", shell_word(test))
+            }
             None => format!("ci-orch run {chosen} --ignore-quarantine"),
         });
         let of_suite =

@@ -41,11 +41,21 @@ pub enum Experiment {
     ColdCache,
     /// Under a tool that explains faults on the device.
     Diagnose,
+    /// These are an investigation's. The first repeats the failure, alone or after some of the earlier tests.
+    Again,
+    Checker,
+    /// On another version or vendor.
+    Control,
 }
 
 impl Purpose {
     pub fn is_experiment(self) -> bool {
         matches!(self, Self::Experiment(_))
+    }
+
+    /// Such an attempt is shown with its investigation, and nowhere else.
+    pub fn is_investigation(self) -> bool {
+        matches!(self, Self::Experiment(Experiment::Again | Experiment::Checker | Experiment::Control))
     }
 }
 
@@ -60,6 +70,12 @@ pub struct Conditions {
     pub cold_cache: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wrapper: Option<Box<Wrapper>>,
+    /// For a control: the backend and version that it ran on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control: Option<Arc<str>>,
+    /// In place of the test's own time limit, where that is longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit_ms: Option<u32>,
     /// The tests that its process ran before it. Kept only where it failed. Unless it crashed or hung, they go
     /// back only to the previous test that failed, which names the earlier ones.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -104,6 +120,11 @@ impl Failure {
 
     pub fn with_crash(self, crash: Crash) -> Self {
         Self { crash: Some(Box::new(crash)), ..self }
+    }
+
+    /// Whether it ran out of time, and was not merely slow.
+    pub fn is_hang(&self) -> bool {
+        self.kind == Status::Timeout && !self.crash.as_ref().is_some_and(|crash| crash.is_slow())
     }
 
     /// The crash that ended a process, as against a hang or a caught fault.
@@ -194,6 +215,9 @@ pub struct Attempt {
     /// ci-orch died after its process had failed, and before the test's own result was recorded.
     #[serde(skip_serializing_if = "Not::not")]
     pub lacks_result: bool,
+    /// Whether its process used the backend. Only as many of a suite's are watched as it takes to find one that does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_backend: Option<bool>,
     /// Its own output has a line of `health`.
     #[serde(skip)]
     pub has_device_error: bool,

@@ -1,8 +1,13 @@
 //! A crash or hang: what its stack says, and who is blamed.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::text::short_hash;
+use super::text::{short_hash, span};
+
+/// Output in this last share of the time limit shows progress.
+const RECENT_OUTPUT: f64 = 0.4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,14 +28,40 @@ pub enum Rule {
     Regression,
     OwnCode,
     NoEvidence,
+    EarlierTest,
+    Checker,
+    OtherVersion,
+    ChangedResult,
+    OtherVendors,
+    EveryVendor,
+}
+
+/// How sure it is that a backend is at fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Proof {
+    Suspected,
+    Proven,
 }
 
 impl Rule {
     pub fn blame(self) -> Blame {
         match self {
-            Self::ProjectLibrary | Self::OwnCode => Blame::Test,
-            Self::BrokenProbe | Self::ManyTests | Self::Regression => Blame::Backend,
             Self::NoEvidence => Blame::Unknown,
+            _ if self.proof().is_some() => Blame::Backend,
+            _ => Blame::Test,
+        }
+    }
+
+    /// `ManyTests` is proven too, where enough of its tests are.
+    pub fn proof(self) -> Option<Proof> {
+        match self {
+            Self::BrokenProbe | Self::Regression | Self::OtherVersion => Some(Proof::Proven),
+            Self::ManyTests | Self::ChangedResult | Self::OtherVendors => Some(Proof::Suspected),
+            Self::ProjectLibrary | Self::OwnCode | Self::EarlierTest | Self::Checker | Self::EveryVendor => {
+                None
+            }
+            Self::NoEvidence => None,
         }
     }
 }
@@ -46,7 +77,9 @@ impl TryFrom<u8> for Rule {
 
     fn try_from(number: u8) -> Result<Self, String> {
         use Rule::*;
-        let mut rules = [ProjectLibrary, BrokenProbe, ManyTests, Regression, OwnCode, NoEvidence].into_iter();
+        let by_stack = [ProjectLibrary, BrokenProbe, ManyTests, Regression, OwnCode, NoEvidence];
+        let by_experiment = [EarlierTest, Checker, OtherVersion, ChangedResult, OtherVendors, EveryVendor];
+        let mut rules = by_stack.into_iter().chain(by_experiment);
         rules.find(|&rule| rule as u8 == number).ok_or_else(|| format!("there is no blame rule {number}"))
     }
 }
@@ -74,6 +107,48 @@ pub struct StackFrame {
     pub site: Site,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TimeoutKind {
+    /// It was still printing.
+    Progressing,
+    /// It was silent, and using the processor.
+    Spinning,
+    Blocked,
+}
+
+/// What a test was doing when its time ran out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timeout {
+    pub kind: TimeoutKind,
+    pub limit_ms: u64,
+    /// Of all its processes.
+    pub cpu_ms: u64,
+    /// Since its last output.
+    pub silent_ms: u64,
+}
+
+impl Timeout {
+    pub fn new(limit: Duration, cpu: Duration, silent: Duration, is_busy: bool) -> Self {
+        let kind = match is_busy {
+            _ if silent < limit.mul_f64(RECENT_OUTPUT) => TimeoutKind::Progressing,
+            true => TimeoutKind::Spinning,
+            false => TimeoutKind::Blocked,
+        };
+        let [limit_ms, cpu_ms, silent_ms] = [limit, cpu, silent].map(|time| time.as_millis() as u64);
+        Self { kind, limit_ms, cpu_ms, silent_ms }
+    }
+
+    pub fn describe(&self) -> String {
+        let [cpu, silent] = [self.cpu_ms, self.silent_ms].map(|ms| span(Duration::from_millis(ms)));
+        match self.kind {
+            TimeoutKind::Progressing => format!("still printing, after {cpu} of processor time"),
+            TimeoutKind::Spinning => format!("spinning: silent for {silent}, after {cpu} of processor time"),
+            TimeoutKind::Blocked => format!("blocked: silent for {silent}, after {cpu} of processor time"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Crash {
@@ -81,9 +156,16 @@ pub struct Crash {
     pub signal: Option<String>,
     /// `None` where the stack says too little.
     pub signature: Option<String>,
+    /// The signature under which the first release stored it, where that is another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_signature: Option<String>,
+    /// The faulting instruction, as `MODULE+OFFSET`. It holds for one build.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
     pub module: Option<String>,
     pub function: Option<String>,
     pub blame: Blame,
+    pub proof: Option<Proof>,
     /// The reason for `blame`, in a sentence.
     pub why: String,
     pub rule: Option<Rule>,
@@ -94,6 +176,9 @@ pub struct Crash {
     /// It is in a kernel that the backend compiled.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_kernel: bool,
+    /// It came while the backend compiled a kernel.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_compiler: bool,
     /// A thread died while another was unloading `module`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub while_unloading: bool,
@@ -102,6 +187,8 @@ pub struct Crash {
     pub corrupt_heap: bool,
     /// The top of the faulting thread.
     pub stack: Vec<StackFrame>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Timeout>,
     /// Why the backtrace is missing or poorer than usual.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub degraded: Option<String>,
@@ -118,9 +205,15 @@ impl Crash {
         }
     }
 
+    /// Whether it is no hang, but a test that was still printing when its time ran out.
+    pub fn is_slow(&self) -> bool {
+        self.timeout.is_some_and(|timeout| timeout.kind == TimeoutKind::Progressing)
+    }
+
     /// Stacks that say nothing are never the same.
     pub fn has_signature(&self, signature: Option<&String>) -> bool {
-        signature.is_some() && self.signature.as_ref() == signature
+        signature.is_some()
+            && [&self.signature, &self.former_signature].iter().any(|it| it.as_ref() == signature)
     }
 
     /// For example `SIGSEGV in CheckBounds (libintelocl.so)`.
@@ -128,7 +221,7 @@ impl Crash {
         if self.run_died {
             return "running when ci-orch or the host died".to_owned();
         }
-        let what = self.signal.as_deref().unwrap_or("hang");
+        let what = self.signal.as_deref().unwrap_or(if self.is_slow() { "still running" } else { "hang" });
         match (&self.function, &self.module) {
             (_, Some(module)) if self.while_unloading => format!("{what} while {module} unloads"),
             (Some(kernel), _) if self.in_kernel => format!("{what} in kernel {kernel}"),

@@ -12,6 +12,7 @@ pub mod cut;
 pub mod event;
 pub mod exit;
 pub mod fingerprint;
+pub mod investigation;
 pub mod journal;
 pub mod lock;
 pub mod masking;

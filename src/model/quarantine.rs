@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Conditions;
-use super::crash::{Crash, Rule};
+use super::crash::{Crash, Proof, Rule};
 
 /// How much is set aside.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Finding {
     pub scope: Scope,
     /// The row of the blame table; `None` for `trigger: any-crash`.
     pub rule: Option<Rule>,
+    #[serde(default)]
+    pub proof: Option<Proof>,
     pub reason: String,
     /// `None` for a probe that fails without crashing or hanging.
     pub crash: Option<Crash>,
@@ -55,6 +57,11 @@ impl Finding {
     pub fn signature(&self) -> Option<&String> {
         self.crash.as_ref()?.signature.as_ref()
     }
+
+    /// Whether it is about a test that hangs.
+    pub fn is_hang(&self) -> bool {
+        !self.tests.is_empty() && self.crash.as_ref().is_some_and(|crash| crash.signal.is_none())
+    }
 }
 
 /// An entry as reports and `quarantine list --json` show it.
@@ -67,6 +74,14 @@ pub struct ListedEntry {
     pub device: Option<String>,
     pub pins: Option<BTreeMap<String, String>>,
     pub signature: Option<String>,
+    /// Those of other ways to the same faulting instruction.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_signatures: Vec<String>,
+    /// It forgives its test's hang, and no crash.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_hang: bool,
+    /// `None` for one that was made by hand, by `trigger: any-crash` or by the first release.
+    pub proof: Option<Proof>,
     pub reason: String,
     pub since: Timestamp,
     pub issue: Option<u64>,
@@ -85,6 +100,10 @@ pub struct ListedEntry {
 }
 
 impl ListedEntry {
+    pub fn signatures(&self) -> impl Iterator<Item = &String> {
+        self.signature.iter().chain(&self.other_signatures)
+    }
+
     /// The surest name that it has for its device.
     pub fn device_name(&self) -> Option<&String> {
         self.identity.as_ref().or(self.device.as_ref())

@@ -186,12 +186,22 @@ pub struct BackendReport {
     pub side_changed: bool,
     /// In a read-only run: the change under test moved this backend's pins or configuration.
     pub pins_touched: bool,
+    /// The signatures that a suspected quarantine forgives. The backend is tested all the same.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suspected: Vec<String>,
 }
 
 impl BackendReport {
     /// Whether its tests run, on its own pins or on the last good ones.
     pub fn is_tested(&self) -> bool {
-        self.status == BackendStatus::Ok || (self.status == BackendStatus::Quarantined && self.fallback)
+        self.status == BackendStatus::Ok
+            || (self.status == BackendStatus::Quarantined && self.fallback)
+            || self.is_suspected()
+    }
+
+    /// Whether it is quarantined only on suspicion. It has that status once its run is judged, and is `Ok` before.
+    pub fn is_suspected(&self) -> bool {
+        self.status == BackendStatus::Quarantined && !self.suspected.is_empty()
     }
 }
 
@@ -220,4 +230,9 @@ pub struct SuiteReport {
     pub selection_key: String,
     /// Left in a folder that tests shared, so no one test can be named.
     pub stray_files: Vec<String>,
+    /// Whether any of its tests used the backend; `None` where that is not known.
+    pub used_backend: Option<bool>,
+    /// As the matrix has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub must_use_backend: Option<bool>,
 }

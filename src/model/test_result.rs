@@ -6,7 +6,8 @@ use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::attempt::{Attempt, Conditions, Excuse, Failure, Purpose};
-use super::crash::Crash;
+use super::crash::{Crash, TimeoutKind};
+use super::investigation::Investigation;
 use super::outcome::{Outcome, Status};
 
 /// Names of results that stand for a whole suite: a crash while it listed its tests, and files that it left.
@@ -41,6 +42,8 @@ pub struct TestResult {
     /// Boxed, since most of a million results have nothing to add.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Box<Detail>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub investigation: Option<Box<Investigation>>,
     /// In the order they ended. Empty for one plain pass, of which the other fields say all.
     #[serde(default, skip_serializing_if = "adds_nothing", serialize_with = "with_crashes")]
     pub attempts: Vec<Attempt>,
@@ -63,6 +66,8 @@ pub struct Detail {
     pub crashes: u32,
     /// What really happened, where a baseline changed the outcome.
     pub actual: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_kind: Option<TimeoutKind>,
     /// The parameterised test that this is an instance of.
     pub family: Option<String>,
     /// For a subtest, which has no process of its own: the name of its test.

@@ -4,6 +4,7 @@
 
 use super::attempt::Attempt;
 use super::crash::Crash;
+use super::investigation::Investigation;
 use super::journal::JournalEntry;
 use super::probe::{Health, ProbeResult};
 use super::recovery::{Recovery, RecoveryRecord};
@@ -73,7 +74,19 @@ impl Visit for TestResult {
         texts(v, &mut self.stray_files);
         self.crash.iter_mut().for_each(|crash| crash.visit(v));
         self.attempts.iter_mut().for_each(|attempt| attempt.visit(v));
+        self.investigation.iter_mut().for_each(|investigation| investigation.visit(v));
         path(v, &mut self.log);
+    }
+}
+
+impl Visit for Investigation {
+    fn visit(&mut self, v: Visitor<'_>) {
+        texts(v, self.next.iter_mut().chain([&mut self.why, &mut self.conclusion.why]));
+        for experiment in &mut self.experiments {
+            texts(v, [&mut experiment.name, &mut experiment.result]);
+            path(v, &mut experiment.log);
+        }
+        path(v, &mut self.draft);
     }
 }
 

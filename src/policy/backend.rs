@@ -51,6 +51,7 @@ impl BackendHealth {
         let report = &mut self.report;
         if report.status == BackendStatus::Ok {
             (report.status, report.reason) = (status, Some(reason));
+            report.suspected.retain(|_| status != BackendStatus::Quarantined);
         } else if report.fallback {
             // The old pins get no entry of their own: the present one stands for their breakage too.
             if status == BackendStatus::Unavailable {
@@ -90,6 +91,7 @@ impl BackendHealth {
                     backend: self.report.name.clone(),
                     scope: self.hardware_of.clone().map_or(Scope::Backend, on_hardware),
                     rule: Some(Rule::BrokenProbe),
+                    proof: Rule::BrokenProbe.proof(),
                     reason: reason.clone(),
                     crash: attempt.crash().cloned(),
                     crashes: *failures,

@@ -14,6 +14,7 @@ use super::judge::decide_outcome;
 use crate::config::quarantine::{QuarantineRules, Trigger};
 use crate::model::attempt::Attempt;
 use crate::model::crash::{Crash, Rule};
+use crate::model::investigation::Conclusion;
 use crate::model::outcome::Status;
 use crate::model::quarantine::{Finding, Scope};
 use crate::model::report::{BackendReport, BackendStatus, Report};
@@ -38,9 +39,11 @@ pub fn settle(report: &mut Report, rules: &QuarantineRules) {
         let tally = tally.weigh(rules, backend);
         for test in &mut crashed {
             let regressed = test.detail.as_ref().is_some_and(|detail| detail.regressed);
+            let conclusion = test.investigation.as_ref().map(|it| &it.conclusion);
             for attempt in &mut test.attempts {
+                let conclusion = conclusion.filter(|_| !attempt.purpose.is_experiment());
                 let on_unhealthy_device = attempt.on_unhealthy_device && !broken.is_empty();
-                blame_attempt(attempt, |crash, facts| {
+                blame_attempt(attempt, conclusion, |crash, facts| {
                     let same_as_probe = broken.iter().any(|it| crash.has_signature(it.signature()));
                     blame_test(
                         crash,
@@ -55,6 +58,17 @@ pub fn settle(report: &mut Report, rules: &QuarantineRules) {
         findings.extend(findings::of(&crashed, &tally, &earlier));
         keep_what_quarantines(backend, findings, rules);
     }
+    tests.iter_mut().for_each(answer_investigation);
+}
+
+/// A crash has been through the whole table. A wrong result has only its experiments.
+fn answer_investigation(test: &mut TestResult) {
+    let Some(found) = test.investigation.as_deref_mut() else { return };
+    let rule = found.conclusion.rule.unwrap_or(Rule::NoEvidence);
+    (found.blame, found.proof, found.why) = match &test.crash {
+        Some(crash) => (crash.blame, crash.proof, crash.why.clone()),
+        None => (rule.blame(), rule.proof(), format!("{}.", found.conclusion.why)),
+    };
 }
 
 fn keep_what_quarantines(backend: &mut BackendReport, findings: &mut Vec<Finding>, rules: &QuarantineRules) {
@@ -74,14 +88,20 @@ fn keep_what_quarantines(backend: &mut BackendReport, findings: &mut Vec<Finding
 pub fn alone(attempt: &mut Attempt, rules: &QuarantineRules) {
     let tally = CrashTally::default();
     let tally = tally.weigh(rules, &BackendReport::default());
-    blame_attempt(attempt, |crash, facts| blame_test(crash, &facts, &tally));
+    blame_attempt(attempt, None, |crash, facts| blame_test(crash, &facts, &tally));
 }
 
-fn blame_attempt(attempt: &mut Attempt, mut blame: impl FnMut(&mut Crash, Facts)) {
+fn blame_attempt(
+    attempt: &mut Attempt,
+    conclusion: Option<&Conclusion>,
+    mut blame: impl FnMut(&mut Crash, Facts),
+) {
     for index in 0..attempt.failures.len() {
         let is_evidence = evidence(attempt, &attempt.failures[index]).is_some();
         let failure = &mut attempt.failures[index];
-        let facts = Facts { is_evidence, caught: failure.kind == Status::Fail, ..Facts::default() };
+        let conclusion = conclusion.filter(|it| it.is_about(failure)).cloned();
+        let facts =
+            Facts { is_evidence, conclusion, caught: failure.kind == Status::Fail, ..Facts::default() };
         if let Some(crash) = &mut failure.crash {
             blame(crash, facts);
         }

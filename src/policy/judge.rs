@@ -102,7 +102,11 @@ pub fn device_may_explain(attempt: &Attempt, failure: &Failure) -> bool {
 /// A manual entry names no crash, and excuses any failure of the test's own.
 fn is_quarantined_for(entry: &ListedEntry, failure: &Failure) -> bool {
     match &entry.signature {
-        Some(known) => failure.fatal_crash().is_some_and(|crash| crash.has_signature(Some(known))),
+        // A hang is caught wherever it stands.
+        _ if entry.is_hang => failure.is_hang() && !failure.of_process,
+        Some(_) => failure
+            .fatal_crash()
+            .is_some_and(|crash| entry.signatures().any(|it| crash.has_signature(Some(it)))),
         None => entry.manual && !failure.of_process,
     }
 }
@@ -174,6 +178,7 @@ pub fn decide_outcome(test: &mut TestResult) {
         detail.message.clone_from(failure.map_or(&attempt.message, |failure| &failure.message));
         detail.command = failure.and_then(|_| attempt.command.clone());
         detail.actual = actual;
+        detail.timeout_kind = failure.and_then(|failure| Some(failure.crash.as_ref()?.timeout?.kind));
         detail.on_unhealthy_device = attempt.on_unhealthy_device && outcome.is_failure();
     }
     let crash = failure.and_then(|failure| failure.crash.clone());

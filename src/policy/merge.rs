@@ -122,6 +122,7 @@ fn join_backend(known: &mut BackendReport, mut other: BackendReport) -> Option<S
     extend_new(&mut known.health, other.health);
     known.recoveries.append(&mut other.recoveries);
     extend_new(&mut known.changes, other.changes);
+    extend_new(&mut known.suspected, other.suspected);
     known.last_healthy = known.last_healthy.take().or(other.last_healthy);
     known.project_changed |= other.project_changed;
     known.side_changed |= other.side_changed;
@@ -131,7 +132,10 @@ fn join_backend(known: &mut BackendReport, mut other: BackendReport) -> Option<S
 
 /// Adds all of `part` but its `run` to `whole`. Tests are appended in their order.
 pub fn join(whole: &mut Report, mut part: Report) {
-    for backend in part.backends {
+    for mut backend in part.backends {
+        if backend.is_suspected() {
+            (backend.status, backend.reason) = (BackendStatus::Ok, None);
+        }
         match whole.backends.iter_mut().find(|known| known.name == backend.name) {
             Some(known) => part.errors.extend(join_backend(known, backend)),
             None => whole.backends.push(backend),
@@ -144,7 +148,10 @@ pub fn join(whole: &mut Report, mut part: Report) {
                 == (&suite.backend, &suite.name, &suite.selection_key)
         };
         match whole.suites.iter_mut().find(is_same) {
-            Some(known) => extend_new(&mut known.stray_files, suite.stray_files),
+            Some(known) => {
+                known.used_backend = known.used_backend.max(suite.used_backend);
+                extend_new(&mut known.stray_files, suite.stray_files);
+            }
             None => whole.suites.push(suite),
         }
     }
@@ -221,7 +228,7 @@ pub fn check_coverage(report: &mut Report, matrix: &Matrix) {
             None if backend.required => report.errors.push(format!(
                 "none of the merged runs has the required backend {name}; did its job upload a report?"
             )),
-            None if !backend.optional => {
+            None if !backend.optional && !backend.reference => {
                 report.warnings.push(format!("none of the merged runs has the backend {name}"))
             }
             Some(merged) if merged.is_tested() => {

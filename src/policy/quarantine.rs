@@ -11,7 +11,7 @@ mod recheck;
 
 pub use bug::{Bug, Change, Happening, Update, Writeup};
 pub use entry::{Binding, CrashConditions, Entry, RunnerIdentity};
-pub use evidence::{passed_on_new_pins, same_publishers};
+pub use evidence::{clears_suspicion, passed_on_new_pins, same_publishers};
 pub use recheck::{RecheckPlan, RecheckResult, Rechecker, TargetRun, describe};
 
 #[cfg(test)]

@@ -3,11 +3,11 @@
 use super::blame::evidence;
 use super::judge::{decide_outcome, device_may_explain};
 use crate::model::attempt::{Attempt, Excuse, Failure};
-use crate::model::crash::{Rule, Site};
+use crate::model::crash::{Proof, Rule, Site};
 use crate::model::exit;
 use crate::model::outcome::Outcome;
 use crate::model::quarantine::{Finding, Movement, Scope};
-use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::report::{BackendReport, BackendStatus, Report, SuiteReport};
 
 /// Takes out the findings that would quarantine a test for a second crash. That one fails the run instead.
 pub fn refuse_second_entries(report: &mut Report) {
@@ -36,7 +36,34 @@ pub fn give_verdict(report: &mut Report) {
             report.errors.push(gap);
         }
     }
+    add_idle_suites(report);
+    for backend in
+        report.backends.iter_mut().filter(|it| it.status == BackendStatus::Ok && !it.suspected.is_empty())
+    {
+        let mut entries = report.quarantine.iter().map(|news| &news.entry);
+        let entry = entries.find(|it| it.backend == backend.name && it.proof == Some(Proof::Suspected));
+        (backend.status, backend.reason) =
+            (BackendStatus::Quarantined, entry.map(|entry| entry.reason.clone()));
+    }
     report.exit_code = exit_code(report);
+}
+
+/// Names the suites that passed without their backend. One shard may hold only such tests, so the merge decides.
+fn add_idle_suites(report: &mut Report) {
+    let is_idle =
+        |suite: &&SuiteReport| suite.used_backend == Some(false) && suite.must_use_backend != Some(false);
+    for suite in
+        report.suites.iter().filter(is_idle).filter(|_| report.run.shard.is_none_or(|it| it.count == 1))
+    {
+        let line = format!(
+            "no test of suite {} used the driver or device of {}; they may have fallen back to the CPU. \
+             If they need no backend, give the suite `must_use_backend: false`",
+            suite.name, suite.backend
+        );
+        let is_error = report.run.strict || suite.must_use_backend == Some(true);
+        let lines = if is_error { &mut report.errors } else { &mut report.warnings };
+        lines.extend((!lines.contains(&line)).then_some(line));
+    }
 }
 
 /// The findings of `backend` that may excuse failures. In a read-only run the change under test is the first
@@ -94,7 +121,8 @@ fn excuse_by_findings(report: &mut Report) {
 }
 
 fn is_about(finding: &Finding, test: &String, attempt: &Attempt, failure: &Failure) -> bool {
-    let is_same = failure.fatal_crash().is_some_and(|crash| crash.has_signature(finding.signature()));
+    let is_same = failure.fatal_crash().is_some_and(|crash| crash.has_signature(finding.signature()))
+        || (finding.is_hang() && failure.is_hang() && finding.tests.contains(test));
     // `trigger: any-crash` has no rule, and takes every crash of its tests.
     let is_any = finding.rule.is_none() && evidence(attempt, failure).is_some();
     (is_same && finding.scope == Scope::Backend) || ((is_same || is_any) && finding.tests.contains(test))

@@ -108,7 +108,7 @@ impl Project {
     /// The backends of these names in the matrix's order; all of them where no name is given.
     pub fn backends(&self, names: &[String]) -> Result<Vec<&Backend>> {
         names.iter().try_for_each(|name| self.backend(name).map(drop))?;
-        Ok(self.matrix.backends().filter(|b| names.is_empty() || names.contains(&b.name)).collect())
+        Ok(self.matrix.backends().filter(|backend| backend.is_chosen(names)).collect())
     }
 
     /// What `--matrix` must be given in the current folder, if anything.

@@ -17,6 +17,7 @@ pub struct Restrictions {
     /// This host's devices, with those that other backends have set aside for all. Where the tests run
     /// elsewhere, those of all hosts, and whole hosts.
     pub devices: Vec<ListedEntry>,
+    /// Those of single tests, and the suspected ones, which forgive their crash in any test.
     pub tests: Vec<ListedEntry>,
     /// The last healthy pins, to test on in spite of `whole`.
     pub fallback: Option<Pins>,
@@ -48,7 +49,7 @@ impl QuarantineService<'_> {
             entries.into_iter().filter(|stored| !stored.entry.is_expired(now))
         {
             let on_a_node = remote && entry.host.is_some() && entry.test.is_none();
-            let identity = if entry.is_whole() { &own } else { &used };
+            let identity = if entry.stops_backend() { &own } else { &used };
             if !(entry.binds(identity) || on_a_node && entry.holds_for(identity)) {
                 continue;
             }
@@ -56,7 +57,7 @@ impl QuarantineService<'_> {
             restrictions
                 .news
                 .push(news(if overdue { Movement::Overdue } else { Movement::Obeyed }, listed.clone()));
-            if entry.test.is_some() {
+            if entry.test.is_some() || entry.is_suspected() {
                 restrictions.tests.push(listed);
             } else if on_a_node || entry.device.is_some() {
                 restrictions.devices.push(listed);
@@ -102,7 +103,7 @@ impl QuarantineService<'_> {
         let mut entries = self.entries_of(&backend.name)?;
         entries.retain(|stored| stored.entry.holds_for(&identity));
         let stops_all = |stored: &StoredEntry| {
-            stored.entry.is_whole() && stored.entry.host.is_none() && !stored.entry.is_expired(now)
+            stored.entry.stops_backend() && stored.entry.host.is_none() && !stored.entry.is_expired(now)
         };
         let may_write = !crate::forge::actions::is_pull_request(&self.project.env);
         let has_work = |stored: &StoredEntry| {
@@ -139,7 +140,7 @@ impl QuarantineService<'_> {
         let now = Timestamp::now();
         let stopping = |identity: &RunnerIdentity| {
             let all = entries.iter().map(|stored| &stored.entry);
-            all.filter(|entry| entry.is_whole() && entry.binds(identity) && !entry.is_expired(now))
+            all.filter(|entry| entry.stops_backend() && entry.binds(identity) && !entry.is_expired(now))
                 .collect::<Vec<_>>()
         };
         if backend.fallback.is_none() || stopping(own).is_empty() {

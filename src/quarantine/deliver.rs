@@ -288,6 +288,7 @@ impl IssueSync<'_> {
         };
         let text = match update.change.writeup() {
             Some(writeup) => format!("It is back, so this issue is reopened.\n\n{}", writeup.markdown),
+            None if what.starts_with("fixed ") => format!("The results are as before: {}", inline(what)),
             None => format!("The quarantine is over: {}", inline(what)),
         };
         match self.tracker.comment_once(issue, &update.id, &text) {

@@ -5,6 +5,7 @@
 //! state folder, and a verdict never waits for GitHub.
 
 mod admit;
+mod changed_results;
 mod deliver;
 mod identity;
 mod learn;
@@ -204,7 +205,7 @@ struct StoredEntry {
 
 fn stored_entries(project: &Project, record: &BugRecord) -> Vec<StoredEntry> {
     let bug = &record.bug;
-    let each = bug.entries.iter().map(|entry| {
+    let each = bug.entries.iter().filter(|entry| !entry.is_changed_result).map(|entry| {
         let mut listed = entry.listed(&bug.backend, &project.matrix.quarantine);
         (listed.issue, listed.issue_url) =
             record.issue.as_ref().map(|issue| (issue.number, issue.url.clone())).unzip();

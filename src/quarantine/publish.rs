@@ -70,6 +70,7 @@ impl QuarantineService<'_> {
                 serde_json::to_string(&OutboxFile { version: VERSION, updates })? + "\n",
             )?;
         }
+        self.link_changed_results(report)?;
         for record in self.records()? {
             for stored in stored_entries(self.project, &record) {
                 let same = |news: &&mut QuarantineNews| {
@@ -146,7 +147,11 @@ impl QuarantineService<'_> {
     /// Puts `markdown` on the issue of the crash `signature` in `backend`, now or through the outbox.
     /// Returns the issue's page, if it has one.
     pub fn comment(&mut self, backend: &str, signature: &str, markdown: &str) -> Result<Option<String>> {
-        let key = Bug::key_of_signature(backend, signature);
+        let stored = self
+            .entries_of(backend)?
+            .into_iter()
+            .find(|it| it.listed.signatures().any(|own| own == signature));
+        let key = stored.map_or_else(|| Bug::key_of_signature(backend, signature), |stored| stored.bug);
         let record = bugs::get(self.store.db(), &key)?;
         if self.is_read_only()
             || record.is_none_or(|record| record.issue.is_none() && record.bug.entries.is_empty())

@@ -14,7 +14,9 @@ use crate::config::backend::Backend;
 use crate::forge::writeup::BugEvidence;
 use crate::model::quarantine::{Finding, ListedEntry, Movement, QuarantineNews};
 use crate::model::report::{BackendReport, Report};
-use crate::policy::quarantine::{Bug, Change, Entry, RunnerIdentity, Writeup, passed_on_new_pins};
+use crate::policy::quarantine::{
+    Bug, Change, Entry, RunnerIdentity, Writeup, clears_suspicion, passed_on_new_pins,
+};
 use crate::report::text::shorten;
 use crate::store::reports;
 
@@ -24,7 +26,7 @@ impl QuarantineService<'_> {
     /// Makes an entry of each finding, or says that a read-only run would have.
     /// Call it before the exit code is chosen.
     pub fn settle(&mut self, report: &mut Report, out: &Path) -> Result<()> {
-        let mut moved = Vec::new();
+        let (mut moved, mut issues) = (Vec::new(), Vec::new());
         for tested in &report.backends {
             let Some(backend) = self.project.matrix.backends.get(&tested.name) else { continue };
             let identity = match self.identities.get(&backend.name) {
@@ -36,7 +38,7 @@ impl QuarantineService<'_> {
             };
             let mut by_bug: Vec<(String, Vec<&Finding>)> = Vec::new();
             for finding in report.findings.iter().filter(|finding| finding.backend == backend.name) {
-                let key = Bug::key_of_finding(finding);
+                let key = self.bug_of(finding, &identity, &by_bug)?;
                 match by_bug.iter_mut().find(|(known, _)| *known == key) {
                     Some((_, findings)) => findings.push(finding),
                     None => by_bug.push((key, vec![finding])),
@@ -50,18 +52,19 @@ impl QuarantineService<'_> {
                     self.add_found(key, backend, entries, || self.writeup(report, tested, findings, out))?,
                 );
             }
-            // Where the tests ran here, `admit` has rechecked the new pins.
-            if identity.system.is_none() && by_bug.is_empty() && !self.is_read_only() {
-                for stored in self.entries_of(&backend.name)? {
-                    if passed_on_new_pins(&stored.entry, &identity, tested, report) {
-                        moved.push(self.lift(
-                            &stored,
-                            "it passed on new pins or settings".to_owned(),
-                            false,
-                        )?);
-                    }
+            for stored in self.entries_of(&backend.name)?.iter().filter(|_| !self.is_read_only()) {
+                // Where the tests ran here, `admit` has rechecked the new pins.
+                let is_unchecked = identity.system.is_none() && by_bug.is_empty();
+                if is_unchecked && passed_on_new_pins(&stored.entry, &identity, tested, report) {
+                    moved.push(self.lift(stored, "it passed on new pins or settings".to_owned(), false)?);
+                } else if clears_suspicion(&stored.entry, &identity, tested, report) {
+                    moved.push(self.lift(stored, "its tests pass again".to_owned(), false)?);
                 }
             }
+            issues.extend(self.track_changed_results(report, (backend, tested, &identity), out)?);
+        }
+        for (test, draft) in issues {
+            report.tests[test].investigation.iter_mut().for_each(|found| found.draft.clone_from(&draft));
         }
         for news in moved {
             // A merged report has the news of its shards already.
@@ -69,12 +72,38 @@ impl QuarantineService<'_> {
                 let (a, b) = (&known.entry, &news.entry);
                 (a.subject(), &a.signature, &a.pins) != (b.subject(), &b.signature, &b.pins)
             });
+            for backend in report.backends.iter_mut().filter(|it| it.name == news.entry.backend) {
+                let is_over = |it: &String| {
+                    news.movement == Movement::Released && news.entry.signatures().any(|own| own == it)
+                };
+                backend.suspected.retain(|signature| !is_over(signature));
+            }
             report.quarantine.push(news);
         }
         Ok(())
     }
 
-    fn entry(
+    /// Crashes at one faulting instruction are one bug, by whichever way they came there.
+    fn bug_of(
+        &self,
+        finding: &Finding,
+        identity: &RunnerIdentity,
+        found: &[(String, Vec<&Finding>)],
+    ) -> Result<String> {
+        let instruction =
+            |it: &Finding| it.crash.as_ref().filter(|_| !it.tests.is_empty())?.instruction.clone();
+        let (own, Some(place)) = (Bug::key_of_finding(finding), instruction(finding)) else {
+            return Ok(Bug::key_of_finding(finding));
+        };
+        let mut stored = self.entries_of(&finding.backend)?;
+        stored.retain(|it| it.entry.holds_for(identity) && it.entry.has_crash_of(finding));
+        let of_entry = stored.into_iter().map(|stored| stored.bug).min_by_key(|key| *key != own);
+        let of_run =
+            found.iter().find(|(_, others)| others.iter().any(|it| instruction(it).as_ref() == Some(&place)));
+        Ok(of_entry.or(of_run.map(|(key, _)| key.clone())).unwrap_or(own))
+    }
+
+    pub(super) fn entry(
         &self,
         finding: &Finding,
         backend: &Backend,
@@ -139,7 +168,7 @@ impl QuarantineService<'_> {
         Ok(known.into_iter().map(|stored| news(Movement::Added, stored.listed)).collect())
     }
 
-    fn writeup(
+    pub(super) fn writeup(
         &self,
         report: &Report,
         backend: &BackendReport,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::text::some_of;
 use crate::model::attempt::Excuse;
 use crate::model::crash::Crash;
+use crate::model::investigation::Investigation;
 use crate::model::report::Report;
 use crate::model::test_result::TestResult;
 
@@ -48,6 +49,14 @@ impl CrashGroup<'_> {
     /// The command that repeats the first of its tests.
     pub fn replay(&self) -> Option<&str> {
         self.tests.first()?.detail.as_ref()?.replay.as_deref()
+    }
+
+    /// That of the first of its tests in which this crash was investigated.
+    pub fn investigation(&self) -> Option<&Investigation> {
+        let is_this =
+            |crash: &Crash| (&crash.signature, crash.blame) == (&self.crash.signature, self.crash.blame);
+        let tests = self.tests.iter().filter(|test| test.crash.as_deref().is_some_and(is_this));
+        tests.filter_map(|test| test.investigation.as_deref()).min_by_key(|found| found.like.is_some())
     }
 
     /// Where anything was tried more than once.

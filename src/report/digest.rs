@@ -6,7 +6,8 @@ pub use super::crash_groups::CrashGroup;
 use super::crash_groups::{self, rate};
 use super::remarks::{self, Remark};
 use super::text::some_of;
-use crate::model::crash::{Blame, Crash, Site};
+use crate::model::crash::{Blame, Crash, Proof, Rule, Site};
+use crate::model::investigation::{ExperimentResult, Investigation};
 use crate::model::outcome::Outcome;
 use crate::model::quarantine::{Movement, QuarantineNews};
 use crate::model::report::{BackendReport, BackendStatus, Report};
@@ -128,6 +129,7 @@ impl<'a> Digest<'a> {
             crash.signal.is_some()
                 && crash.blame != Blame::Backend
                 && crash.site != Site::Project
+                && !matches!(crash.rule, Some(Rule::EarlierTest | Rule::Checker | Rule::EveryVendor))
                 && group.excuse().is_none()
         };
         self.crashes.iter().any(spared).then_some(
@@ -191,6 +193,23 @@ pub fn blame_word(blame: Blame) -> &'static str {
     }
 }
 
+/// For example `backend, proven`.
+pub fn blame_words(blame: Blame, proof: Option<Proof>) -> String {
+    match proof {
+        Some(Proof::Proven) => format!("{}, proven", blame_word(blame)),
+        Some(Proof::Suspected) => format!("{}, suspected", blame_word(blame)),
+        None => blame_word(blame).to_owned(),
+    }
+}
+
+/// An investigation's experiments as the lines of a table in plain text.
+pub fn experiment_lines(found: &Investigation) -> Vec<String> {
+    let name = |it: &ExperimentResult| super::text::shorten(&it.name, 60);
+    let width = found.experiments.iter().map(|it| name(it).chars().count()).max().unwrap_or(0);
+    let rows = found.experiments.iter().map(|it| format!("{:width$}  {}", name(it), it.result));
+    rows.chain(found.like.iter().map(|test| format!("(on {test}, which fails alike)"))).collect()
+}
+
 /// The top `limit` frames, a line each, with the backend's marked.
 pub fn stack_lines(crash: &Crash, limit: usize) -> Vec<String> {
     let frames = crash.stack.iter().take(limit).enumerate().map(|(n, frame)| {
@@ -206,6 +225,10 @@ pub fn stack_lines(crash: &Crash, limit: usize) -> Vec<String> {
 pub fn movement(news: &QuarantineNews) -> String {
     let since = news.entry.since.strftime("%Y-%m-%d %H:%M UTC");
     match news.movement {
+        Movement::Added if news.entry.proof == Some(Proof::Suspected) => {
+            "is now quarantined on suspicion: later runs still test it, and forgive only this crash"
+                .to_owned()
+        }
         Movement::Added => "is now quarantined".to_owned(),
         Movement::Withheld => "would be quarantined, but this run is read-only".to_owned(),
         Movement::Obeyed => format!("has been quarantined since {since}"),
@@ -225,6 +248,9 @@ pub fn backend_note(backend: &BackendReport) -> String {
         let pins = some_of(backend.pins.iter().map(|(name, version)| format!("{name} {version}")), 6);
         parts.push(format!("tested on the last good pins ({pins}), since its new pins are quarantined"));
     }
+    parts.extend(
+        backend.is_suspected().then(|| "only suspected, so tested with one crash forgiven".to_owned()),
+    );
     parts.extend(backend.excused.then(|| "optional, so skipped".to_owned()));
     let reason = backend.reason.as_ref().filter(|_| backend.status != BackendStatus::Ok || backend.fallback);
     match (parts.last_mut(), reason) {

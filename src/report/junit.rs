@@ -147,6 +147,11 @@ fn test_case(report: &Report, test: &TestResult, evidence: &mut FileQuoter<'_>) 
     if test.outcome.is_failure() || test.outcome == Outcome::Flaky {
         cause.push(reason.clone());
         cause.extend(digest::failure_rate(test));
+        if let Some(found) = &test.investigation {
+            cause.push(format!("Blame: {}. {}", digest::blame_words(found.blame, found.proof), found.why));
+            cause.extend(digest::experiment_lines(found).iter().map(|line| format!("  {line}")));
+            cause.extend(found.next.iter().map(|command| format!("Next: {command}")));
+        }
         cause.extend(remarks::of_test(test).into_iter().map(|(what, _)| what));
         cause.extend(
             test.detail.as_ref().and_then(|detail| Some(format!("Replay: {}", detail.replay.as_ref()?))),

@@ -7,6 +7,7 @@ use super::text::{clean, last_lines, one_line, shorten};
 use super::{ReadFile, verdict};
 use crate::model::cut::head_and_tail;
 use crate::model::exit;
+use crate::model::investigation::{ExperimentResult, Investigation};
 use crate::model::report::Report;
 use crate::model::test_result::TestResult;
 use crate::model::text::{count, span};
@@ -113,7 +114,13 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
     text += &list("Crashes", &digest.crashes, |group| crash(group, read));
     text.extend(digest.policy_hint().map(|hint| format!("\n**Not quarantined.** {hint}\n")));
     text += &list("Failures", &digest.failures, |test| {
-        format!("{}\n\n{}{}", failure(test), replay(digest::replay(test)), output(test.log.as_deref(), read))
+        let found = test.investigation.as_deref().map(investigation).unwrap_or_default();
+        format!(
+            "{}\n\n{found}{}{}",
+            failure(test),
+            replay(digest::replay(test)),
+            output(test.log.as_deref(), read)
+        )
     });
     text += &list("Flaky", &digest.flaky, |test| format!("- {}\n", failure(test)));
     text += &list("Not run", &digest.not_run.iter().collect::<Vec<_>>(), |((backend, why), n)| {
@@ -139,6 +146,31 @@ pub fn summary(report: &Report, read: ReadFile<'_>) -> String {
     text
 }
 
+/// The answer, the experiments, and the next command.
+pub fn investigation(found: &Investigation) -> String {
+    let mut text =
+        format!("Blame: **{}**. {}\n\n", digest::blame_words(found.blame, found.proof), prose(&found.why));
+    if !found.experiments.is_empty() {
+        text.extend(
+            found
+                .like
+                .iter()
+                .map(|test| format!("The experiments ran on {}, which fails alike.\n\n", code(test))),
+        );
+        text += "| Experiment | Result |\n|---|---|\n";
+        for ExperimentResult { name, result, .. } in found.experiments.iter().take(LISTED) {
+            text += &format!("| {} | {} |\n", prose(&shorten(name, 100)), prose(&shorten(result, 200)));
+        }
+        text.push('\n');
+    }
+    text.extend(found.draft.iter().map(|path| format!("Issue draft: {}\n\n", code(path))));
+    text + &found
+        .next
+        .iter()
+        .map(|it| format!("Next: {}\n\n", inline(&shorten(it, 1000))))
+        .collect::<String>()
+}
+
 fn replay(command: Option<&str>) -> String {
     command.map(|command| format!("Replay: {}\n\n", inline(&shorten(command, 1000)))).unwrap_or_default()
 }
@@ -157,13 +189,21 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> String {
     let rate = group.rate_in_words().map(|rate| format!("; {rate}")).unwrap_or_default();
     let mut text = format!("#### {} on {}{excuse}\n\n", code(&crash.headline()), code(group.backend));
     text += &format!("- In {}{rate}\n", code(&group.affected(5)));
-    text += &format!("- Blame: **{}**. {}\n", digest::blame_word(crash.blame), prose(&crash.why));
+    text.extend(crash.timeout.map(|timeout| format!("- It was {}\n", timeout.describe())));
+    if group.investigation().is_none() {
+        text += &format!(
+            "- Blame: **{}**. {}\n",
+            digest::blame_words(crash.blame, crash.proof),
+            prose(&crash.why)
+        );
+    }
     for (name, value) in
         [("Signature", &crash.signature), ("Backtrace", &crash.backtrace), ("Note", &crash.degraded)]
     {
         text.extend(value.as_ref().map(|value| format!("- {name}: {}\n", code(value))));
     }
     text.push('\n');
+    text.extend(group.investigation().map(investigation));
     if !crash.stack.is_empty() {
         text += &fence(&head_and_tail(&digest::stack_lines(crash, 10).join("\n"), 3000));
         text.push('\n');

@@ -1,5 +1,6 @@
 //! A run's record as text for people and tools. No I/O.
 
+pub mod commands;
 mod crash_groups;
 pub mod digest;
 pub mod html;

@@ -9,6 +9,7 @@ use super::digest::{self, Counts, CrashGroup, Digest};
 use super::text::{for_log, last_lines, one_line, shorten};
 use super::{ReadFile, verdict};
 use crate::model::exit;
+use crate::model::investigation::Investigation;
 use crate::model::outcome::Outcome;
 use crate::model::quarantine::Movement;
 use crate::model::report::{BackendReport, BackendStatus, Report};
@@ -89,6 +90,18 @@ impl Screen {
         self.line(Tone::Faint, &format!("  {name:<10} "), value);
     }
 
+    /// The answer, the experiments, and the next command.
+    pub fn investigation(&mut self, found: &Investigation) {
+        self.field(
+            "blame",
+            &one_line(&format!("{}. {}", digest::blame_words(found.blame, found.proof), found.why)),
+        );
+        for (n, line) in digest::experiment_lines(found).iter().enumerate() {
+            self.field(if n == 0 { "tried" } else { "" }, &one_line(line));
+        }
+        found.next.iter().for_each(|command| self.field("next", command));
+    }
+
     fn more(&mut self, all: usize, shown: usize) {
         if all > shown {
             self.line(Tone::Faint, &format!("  and {} more, in report.html", all - shown), "");
@@ -155,6 +168,7 @@ impl Summary<'_> {
             let kind = match group.crash {
                 crash if crash.run_died => "SUSPECT",
                 crash if crash.signal.is_some() => "CRASH",
+                crash if crash.is_slow() => "SLOW",
                 _ => "HANG",
             };
             let tone = if group.excuse().is_some() { Tone::Warn } else { Tone::Bad };
@@ -182,7 +196,13 @@ impl Summary<'_> {
         let crash = group.crash;
         let rate = group.rate_in_words().map(|rate| format!("; {rate}")).unwrap_or_default();
         self.screen.field("in", &one_line(&format!("{}{rate}", group.affected(4))));
-        self.screen.field("blame", &format!("{}. {}", digest::blame_word(crash.blame), crash.why));
+        crash.timeout.iter().for_each(|timeout| self.screen.field("it was", &timeout.describe()));
+        match group.investigation() {
+            Some(found) => self.screen.investigation(found),
+            None => self
+                .screen
+                .field("blame", &format!("{}. {}", digest::blame_words(crash.blame, crash.proof), crash.why)),
+        }
         for (n, frame) in digest::stack_lines(crash, 6).iter().enumerate() {
             self.screen.field(if n == 0 { "stack" } else { "" }, frame);
         }
@@ -205,7 +225,15 @@ impl Summary<'_> {
             self.failure(test);
             if n < IN_FULL {
                 self.output(test.log.as_deref(), if digest.failures.len() == 1 { 20 } else { 8 });
-                if let Some(command) = digest::replay(test) {
+                let found = test.investigation.as_deref();
+                found.iter().for_each(|found| self.screen.investigation(found));
+                match found.and_then(|found| found.issue_url.as_ref()) {
+                    Some(url) => self.screen.field("issue", url),
+                    None => self.file("draft", found.and_then(|found| found.draft.as_deref())),
+                }
+                if let Some(command) = digest::replay(test)
+                    .filter(|it| found.is_none_or(|found| found.next.as_deref() != Some(it)))
+                {
                     self.screen.field("replay", command);
                 }
                 self.screen.gap();

@@ -37,7 +37,7 @@ pub fn cause(digest: &Digest<'_>) -> String {
     let cause = match report.exit_code {
         exit::OK => {
             let known = digest.totals.failures() - digest.unexcused.failures();
-            let skipped = backends(digest, |b| b.status == BackendStatus::Quarantined && !b.fallback);
+            let skipped = backends(digest, |b| b.status == BackendStatus::Quarantined && !b.is_tested());
             let parts = [
                 Some(totals.clone()).filter(|totals| !totals.is_empty()),
                 (known > 0).then(|| format!("{} under quarantine", count(known, "failure"))),
@@ -132,7 +132,8 @@ pub fn next_steps(digest: &Digest<'_>) -> Vec<NextCommand> {
         );
     }
     if let Some(test) = digest.failures.iter().find(|test| test.is_unexcused()).or(digest.flaky.first()) {
-        offer("run the failed test alone", replay(test));
+        let is_alone = test.investigation.as_ref().is_none_or(|found| found.conclusion.predecessors == 0);
+        offer(if is_alone { "run the failed test alone" } else { "run the failed test again" }, replay(test));
     }
     let fresh = || digest.crashes.iter().filter(|group| group.excuse().is_none());
     if let Some(test) = fresh().find_map(|group| group.tests.first()) {

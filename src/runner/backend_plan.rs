@@ -36,6 +36,9 @@ pub struct BackendPlan {
     pub whole: Option<ListedEntry>,
     pub devices: Vec<ListedEntry>,
     pub tests: Vec<ListedEntry>,
+    /// Those for every backend and device, which experiments leave alone.
+    #[serde(default)]
+    pub set_aside: Vec<ListedEntry>,
     pub fallback: Option<Pins>,
     pub healthy: Option<HealthyRun>,
     pub history: ByTest<LastRun>,
@@ -59,6 +62,13 @@ impl BackendPlan {
             required: backend.required,
             pins: fallback.map_or_else(|| project.pins_of(backend).versions(), |pins| pins.versions()),
             fallback: fallback.is_some(),
+            suspected: self
+                .tests
+                .iter()
+                .filter(|it| it.test.is_none() && status == BackendStatus::Ok)
+                .flat_map(ListedEntry::signatures)
+                .cloned()
+                .collect(),
             ..BackendReport::default()
         }
     }

@@ -7,6 +7,7 @@ use super::suite_run::SuiteRun;
 use crate::model::attempt::Attempt;
 use crate::model::code::{CodeFingerprint, LoadedFiles, Provenance};
 use crate::model::journal::TestKey;
+use crate::model::outcome::Status;
 use crate::model::probe::{Health, ProbeResult, ProbeTime};
 use crate::model::recovery::RecoveryRecord;
 use crate::model::report::OtherAttempt;
@@ -26,6 +27,8 @@ pub struct BackendRun {
     pub side: u32,
     /// No more of its tests start.
     pub is_stopped: bool,
+    /// That is for its tests' crashes alone, of which experiments may yet clear it.
+    pub keeps_crashing: bool,
     /// What the last attempt loaded, with its index in the run. The next mostly loads the same.
     last_loaded: Option<(Arc<LoadedFiles>, u32)>,
 }
@@ -55,6 +58,13 @@ impl BackendRun {
     /// The first device that tests can start on.
     pub fn usable_device(&self) -> Option<usize> {
         (0..self.devices.len()).find(|&device| self.availability(device) != Availability::Retired)
+    }
+
+    /// Whether its tests may be run again for an investigation.
+    pub fn can_experiment(&self) -> bool {
+        self.health.report.is_tested()
+            && (!self.is_stopped || self.keeps_crashing)
+            && self.devices.iter().any(DeviceState::is_healthy)
     }
 
     /// A place for the result of a test that no listing has.
@@ -96,6 +106,9 @@ impl BackendRun {
         attempt.on_unhealthy_device |=
             attempt.has_failed() && device.as_ref().is_some_and(|it| it.broke_mid_run);
         let suite = &mut self.suites[test.suite];
+        // A test that fails or skips may not have come as far as the backend.
+        let used = attempt.used_backend.take().filter(|&used| used || attempt.status == Status::Pass);
+        suite.report.iter_mut().for_each(|report| report.used_backend = report.used_backend.max(used));
         let record = suite.record_mut(&self.name, test.case);
         if !attempt.purpose.is_experiment() {
             // The code that failed is what later runs compare.
@@ -156,7 +169,8 @@ impl BackendRun {
                     let why = self.health.device_mut(id).unhealthy.clone().unwrap_or_default();
                     recorder.warn(format!("device {id} of {} is set aside: {why}", self.name));
                 }
-                (loss, _) => self.is_stopped |= loss == Loss::Backend,
+                (Loss::Backend, _) => (self.is_stopped, self.keeps_crashing) = (true, false),
+                (Loss::Device, _) => {}
             }
         }
         self.blame_device(suspects)

@@ -1,8 +1,11 @@
 //! Everything that a run does on one host.
 
+use std::time::Instant;
+
 use anyhow::Result;
 
 use super::backend_plan::BackendPlan;
+use super::investigate::{self, Investigator};
 use super::prepare::Preparer;
 use super::record::RunRecord;
 use super::recorder::RunRecorder;
@@ -12,6 +15,7 @@ use super::task::RunTask;
 use super::workers::Workers;
 use crate::config::suite::StrayFiles;
 use crate::exec::build::Builds;
+use crate::exec::experiments::{LocalExperimenter, Setting, TestedBackend, healthy_pins};
 use crate::exec::local::{LocalExecutor, ReadyBackend};
 use crate::exec::process::{ExecContext, Worker, file_id};
 use crate::model::attempt::{Attempt, Failure};
@@ -19,6 +23,7 @@ use crate::model::journal::TestKey;
 use crate::model::lock::lock;
 use crate::model::outcome::Status;
 use crate::model::test_result::STRAYS;
+use crate::policy::investigate::DriverFacts;
 use crate::runtime;
 use crate::store::journal::JournalFile;
 
@@ -31,10 +36,18 @@ pub fn run(task: &RunTask<'_>, journal: &JournalFile, plans: Vec<BackendPlan>) -
         *lock(&context.tried_recoveries) = tried_recoveries(journal.earlier_entries()?);
     }
     let (mut worker, mut backends) = (Worker::new(context)?, Vec::new());
+    let mut known = Setting::default();
+    for plan in &plans {
+        known.set_aside.clone_from(&plan.set_aside);
+        known
+            .last_healthy
+            .extend(plan.healthy.as_ref().and_then(healthy_pins).map(|pins| (plan.backend.clone(), pins)));
+    }
     let mut preparer = Preparer { task, state: &mut state, worker: &mut worker, builds: Builds::default() };
     for (left, plan) in (0..plans.len()).rev().zip(plans) {
         backends.extend(preparer.prepare(plan, left == 0)?);
     }
+    known.builds = preparer.builds;
     let surroundings = Surroundings {
         file_id: &|path| file_id(&project.dir.join(path)),
         write_log: &|TestKey(backend, suite, name), text| {
@@ -48,9 +61,50 @@ pub fn run(task: &RunTask<'_>, journal: &JournalFile, plans: Vec<BackendPlan>) -
     }
 
     let count = state.start(std::thread::available_parallelism().map_or(1, usize::from));
+    let (mut investigator, mut budget) = (Investigator::default(), project.matrix.investigate.budget.0);
+    let investigates = !task.options.no_investigate && !budget.is_zero();
+    loop {
+        state = run_tests(context, state, (&mut worker, count), &backends);
+        let waiting = if investigates { investigate::waiting(&state) } else { Vec::new() };
+        if waiting.is_empty() || context.cancel.signal().is_some() {
+            break;
+        }
+        let (began, known) = (Instant::now(), known_to_experiments(&state, &backends, &known));
+        match context.for_experiments(budget) {
+            Ok(own) => {
+                let read = |log: Option<&str>| String::from_utf8_lossy(&own.evidence.read(log)).into_owned();
+                investigator.run(
+                    &mut state,
+                    waiting,
+                    &mut LocalExperimenter::new(&own, &known, task.observer),
+                    &read,
+                );
+                context.absorb(&own);
+            }
+            Err(error) => state.recorder.warn(format!("the failures were not investigated: {error:#}")),
+        }
+        budget = budget.saturating_sub(began.elapsed());
+        if !state.reopen_cleared() {
+            break;
+        }
+    }
+    backends.into_iter().for_each(|ready| inspect_afterwards(context, &mut state, &ready));
+    state.recorder.report.warnings.extend(journal.error());
+    let mut record = state.into_record(context.cancel.signal().is_some());
+    context.complete(&mut record.report);
+    Ok(record)
+}
+
+/// Runs what is queued, on `count` workers.
+fn run_tests<'a>(
+    context: &'a ExecContext<'_>,
+    state: RunState<'a>,
+    (first, count): (&mut Worker<'_>, usize),
+    backends: &[ReadyBackend],
+) -> RunState<'a> {
     let workers = Workers::new(state, &context.cancel);
     std::thread::scope(|scope| {
-        let (workers, backends) = (&workers, &backends[..]);
+        let workers = &workers;
         let warn = |why: String| {
             workers.state().recorder.warn(format!("fewer tests run at once than were asked for: {why}"))
         };
@@ -64,16 +118,36 @@ pub fn run(task: &RunTask<'_>, journal: &JournalFile, plans: Vec<BackendPlan>) -
                 break;
             }
         }
-        workers.work(0, &mut LocalExecutor { worker: &mut worker, backends });
+        workers.work(0, &mut LocalExecutor { worker: first, backends });
     });
-
     context.early.keep_only(None);
-    let mut state = workers.into_state();
-    backends.into_iter().for_each(|ready| inspect_afterwards(context, &mut state, &ready));
-    state.recorder.report.warnings.extend(journal.error());
-    let mut record = state.into_record(context.cancel.signal().is_some());
-    context.complete(&mut record.report);
-    Ok(record)
+    workers.into_state()
+}
+
+/// Adds to `known` how the run's backends now stand.
+fn known_to_experiments(state: &RunState<'_>, backends: &[ReadyBackend], known: &Setting) -> Setting {
+    let mut known = known.clone();
+    for run in &state.backends {
+        match backends
+            .iter()
+            .find(|ready| ready.installed.backend.name == *run.name)
+            .filter(|_| run.can_experiment())
+        {
+            Some(ReadyBackend { installed, .. }) => known.tested.push(TestedBackend {
+                driver: DriverFacts::of(&run.health.report),
+                pins: installed.pins.clone(),
+                devices: run
+                    .devices
+                    .iter()
+                    .filter(|it| it.is_healthy())
+                    .filter_map(|it| it.id.clone())
+                    .collect(),
+                usage: installed.usage.of_probe(),
+            }),
+            None => known.unusable.push(run.name.to_string()),
+        }
+    }
+    known
 }
 
 /// Looks at what the tests of a backend left behind: files, lines in the kernel's log, and its runtime.

@@ -8,6 +8,7 @@
 
 pub mod backend_plan;
 mod backend_run;
+mod investigate;
 pub mod local;
 mod prepare;
 pub mod record;

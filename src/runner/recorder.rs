@@ -67,6 +67,10 @@ impl<'a> RunRecorder<'a> {
         self.code.insert(code, index);
     }
 
+    pub fn code(&self, index: u32) -> Option<&CodeFingerprint> {
+        self.code.iter().find(|(_, known)| **known == index).map(|(code, _)| code)
+    }
+
     /// By index.
     pub fn take_code(&mut self) -> Vec<CodeFingerprint> {
         let mut all = vec![CodeFingerprint::default(); self.next_code as usize];

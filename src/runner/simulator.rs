@@ -5,6 +5,7 @@
 //! `CI_ORCH_SEEDS=A..B` runs other seeds than the usual ones.
 
 mod drive;
+mod experiments;
 mod oracle;
 mod scenario;
 mod world;

@@ -13,6 +13,7 @@ use crate::model::journal::{JournalEntry, TestAttempt};
 use crate::model::outcome::Outcome;
 use crate::model::probe::{ProbeResult, ProbeTime};
 use crate::policy::baseline::skips_jumped;
+use crate::policy::blame::CrashTally;
 use crate::policy::device::TestId;
 use crate::policy::judge::serves_as_fixture;
 use crate::policy::next_step::{Step, next_attempt, next_step};
@@ -168,11 +169,30 @@ impl<'a> RunState<'a> {
         run.health.crashes.add(result);
         let has_crashed = result.failures().any(|(_, failure)| failure.fatal_crash().is_some());
         if has_crashed && !run.is_stopped && run.health.is_at_fault(self.rules) {
-            run.is_stopped = true;
+            (run.is_stopped, run.keeps_crashing) = (true, true);
             let news = format!("{} keeps crashing; its other tests do not run", run.name);
             self.recorder.observer.event(Event::Step(&news));
             self.update_devices(backend);
         }
+    }
+
+    /// Counts each backend's crashes again, with what experiments have shown. Gives whether one that was stopped
+    /// for them is cleared, so that its other tests can run.
+    pub fn reopen_cleared(&mut self) -> bool {
+        let mut is_any_open = false;
+        for at in 0..self.backends.len() {
+            let run = &mut self.backends[at];
+            run.health.crashes = CrashTally::default();
+            let records = run.suites.iter().flat_map(|suite| suite.records.iter().flatten());
+            records.for_each(|record| run.health.crashes.add(&record.result));
+            if run.keeps_crashing && run.can_experiment() && !run.health.is_at_fault(self.rules) {
+                (run.is_stopped, run.keeps_crashing, is_any_open) = (false, false, true);
+                let news = format!("the crashes on {} are the tests' own; its other tests run", run.name);
+                self.recorder.observer.event(Event::Step(&news));
+                self.update_devices(at);
+            }
+        }
+        is_any_open
     }
 
     /// Gives every selected test a result.

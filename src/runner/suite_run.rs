@@ -10,9 +10,9 @@ use crate::config::options::Options;
 use crate::config::suite::{KernelCache, Suite};
 use crate::exec::test_list::TestList;
 use crate::framework::Case;
-use crate::model::attempt::Purpose;
+use crate::model::attempt::{Attempt, Purpose};
 use crate::model::code::Provenance;
-use crate::model::outcome::Outcome;
+use crate::model::outcome::{Outcome, Status};
 use crate::model::quarantine::ListedEntry;
 use crate::model::report::SuiteReport;
 use crate::model::test_result::TestResult;
@@ -38,6 +38,8 @@ pub struct TestRecord {
 
 pub struct SuiteRun {
     pub tests: Arc<TestList>,
+    /// Its `path`, as it is on this backend.
+    pub path: Option<String>,
     /// `None` for one that was not listed. It runs nothing, and only holds results.
     pub report: Option<SuiteReport>,
     /// This run's tests, in the listed order.
@@ -52,6 +54,8 @@ pub struct SuiteRun {
     pub skips_before: Option<usize>,
     baseline: Baseline,
     entries: HashMap<u32, Vec<ListedEntry>>,
+    /// The entries that hold for every test. Those in `entries` include them.
+    suspected: Vec<ListedEntry>,
 }
 
 /// The mean of the known times, for tests that have none.
@@ -91,6 +95,7 @@ impl SuiteRun {
     pub fn unlisted(suite: &Arc<str>) -> Self {
         Self {
             tests: Arc::new(TestList { suite: suite.clone(), ..TestList::default() }),
+            path: None,
             report: None,
             items: Vec::new(),
             records: Vec::new(),
@@ -100,6 +105,7 @@ impl SuiteRun {
             skips_before: None,
             baseline: Baseline::default(),
             entries: HashMap::new(),
+            suspected: Vec::new(),
         }
     }
 
@@ -119,13 +125,16 @@ impl SuiteRun {
             build: suite.build.as_ref().map(ToString::to_string),
             selected: all.len(),
             selection_key: graph.key(&all),
-            stray_files: Vec::new(),
+            must_use_backend: suite.must_use_backend,
+            ..SuiteReport::default()
         };
+        let suspected: Vec<ListedEntry> =
+            plan.tests.iter().filter(|entry| entry.test.is_none()).cloned().collect();
         let mut entries = HashMap::<u32, Vec<ListedEntry>>::new();
         for entry in &plan.tests {
             let name = entry.test.as_ref().and_then(|id| id.strip_prefix(&suite.name)?.strip_prefix('/'));
             for case in tests.find(name.map(str::to_owned).as_slice()) {
-                entries.entry(case).or_default().push(entry.clone());
+                entries.entry(case).or_insert_with(|| suspected.clone()).push(entry.clone());
             }
         }
         let history = plan.history.remove(&suite.name).unwrap_or_default();
@@ -140,6 +149,7 @@ impl SuiteRun {
         let before = mine.iter().filter_map(|&case| history.get(tests.name(case))).map(|last| last.outcome);
         let mut before = before.filter(|&outcome| outcome != Outcome::NotRun).peekable();
         Ok(Self {
+            path: suite.path.clone(),
             report: Some(report),
             items: mine.iter().map(item).collect(),
             records: vec![None; tests.cases.len()],
@@ -152,6 +162,7 @@ impl SuiteRun {
             skips_before: before.peek().is_some().then(|| before.filter(|&it| it == Outcome::Skip).count()),
             baseline,
             entries,
+            suspected,
             tests,
         })
     }
@@ -224,7 +235,7 @@ impl SuiteRun {
 
     fn judge_with(&mut self, case: u32, judge: fn(&mut TestResult, Known<'_>)) {
         let Some(record) = self.records[case as usize].as_mut().map(Arc::make_mut) else { return };
-        let entries = self.entries.get(&case).map_or(&[][..], Vec::as_slice);
+        let entries = self.entries.get(&case).unwrap_or(&self.suspected);
         self.tests.judge(case, &mut record.result, (&self.baseline, entries), judge);
         if record.result.failures().any(|(_, failure)| failure.crash.is_some()) {
             record.result.detail_mut().family = self.tests.case(case).family().map(str::to_owned);
@@ -233,7 +244,7 @@ impl SuiteRun {
 
     /// The results of its tests, each followed by those of its subtests.
     pub fn into_results(self) -> impl Iterator<Item = (TestResult, Option<Provenance>)> {
-        let Self { records, baseline, entries, tests, .. } = self;
+        let Self { records, baseline, entries, suspected, tests, .. } = self;
         let mut names = Arc::unwrap_or_clone(tests).into_names();
         crate::sandbox::release_memory();
         (0..).zip(records).filter_map(|(case, record)| Some((case, record?))).flat_map(
@@ -241,7 +252,7 @@ impl SuiteRun {
                 let TestRecord { mut result, provenance, .. } = Arc::unwrap_or_clone(record);
                 result.name = std::mem::take(&mut names[case as usize]);
                 let subtests =
-                    subtests::results(&result, &baseline, entries.get(&case).map_or(&[], Vec::as_slice));
+                    subtests::results(&result, &baseline, entries.get(&case).unwrap_or(&suspected));
                 std::iter::once(result).chain(subtests).map(move |result| (result, provenance))
             },
         )
@@ -268,6 +279,28 @@ impl SuiteRun {
             targets.binary_search(&case).is_ok() || (self.item(case).is_some() && !has_failed(case))
         };
         cases.into_iter().filter(is_needed).collect()
+    }
+
+    /// All the tests that the process of a failed attempt had run before it.
+    pub fn ran_before(&self, attempt: &Attempt) -> Vec<String> {
+        let mut parts = vec![&attempt.conditions.preceded_by[..]];
+        let by_name = (attempt.status == Status::Fail && !parts[0].is_empty()).then(|| self.tests.by_name());
+        // A plain failure names those since the one before it, which names the earlier ones.
+        let mut latest = u32::MAX;
+        while let Some(case) =
+            by_name.as_ref().and_then(|all| all.get(parts.last()?.first()?.as_str()).copied())
+            && case < latest
+            && let Some(failed) = self.record(case).and_then(|it| {
+                it.result
+                    .attempts
+                    .iter()
+                    .find(|it| it.purpose == attempt.purpose && it.status == Status::Fail)
+            })
+        {
+            parts.push(&failed.conditions.preceded_by);
+            latest = case;
+        }
+        parts.into_iter().rev().flatten().cloned().collect()
     }
 
     /// Forgets the passes of fixtures that a waiting test needs, and of tests that come after one. What was set up

@@ -128,6 +128,8 @@ fn bare(end: End, duration: Duration) -> Finished {
         leaked_processes: 0,
         stuck: false,
         mapped,
+        touched: Vec::new(),
+        activity: None,
         unwatched,
         notes,
     }
@@ -181,7 +183,7 @@ impl Supervisor {
                 match reply {
                     SupervisorReply::Ready => {}
                     SupervisorReply::Failed(why) => bail!("the sandbox failed: {why}"),
-                    SupervisorReply::Finished(finished) => return Ok(Some(finished)),
+                    SupervisorReply::Finished(finished) => return Ok(Some(*finished)),
                     SupervisorReply::Snapshot(mut snapshot) => {
                         snapshot.core_guard = snapshot.core.clone().ok().map(CoreGuard);
                         if matches!(snapshot.cause, Cause::Fault(_)) {

@@ -31,6 +31,8 @@ pub struct Job {
     /// Take a snapshot of whoever creates this file or opens it to write.
     /// A relative path stands for every path that ends with it.
     pub watch_file: Option<PathBuf>,
+    /// Fill in [`Finished::touched`].
+    pub watch_use: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,9 +81,23 @@ pub struct Finished {
     pub stuck: bool,
     /// The programs and libraries of the whole tree, sorted. Empty without tracing.
     pub mapped: Vec<PathBuf>,
+    /// With `watch_use`: those too, the libraries that it had unloaded by its end, and the devices that it mapped.
+    pub touched: Vec<PathBuf>,
+    /// Set where it timed out.
+    pub activity: Option<Activity>,
     /// Why a job that asked for tracing was not traced.
     pub unwatched: Option<String>,
     pub notes: Vec<String>,
+}
+
+/// What a job was doing when its time ran out.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Activity {
+    pub cpu: Duration,
+    /// Since its last output.
+    pub silent: Duration,
+    /// It was still using the processor.
+    pub is_busy: bool,
 }
 
 /// What a process had left in the buffer of its standard output when it crashed, was killed or failed.

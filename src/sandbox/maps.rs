@@ -87,6 +87,11 @@ pub fn code_files(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The device files that a process has mapped.
+pub fn devices(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter_map(|line| Some(&line[line.find(" /dev/")? + 1..]))
+}
+
 /// In the order of their addresses.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Maps(pub Vec<Mapping>);

@@ -24,7 +24,7 @@ mod wire;
 pub use abilities::abilities;
 pub use client::{Mode, Sandbox};
 pub use debugger::{Backtrace, Debugger};
-pub use job::{AfterOutput, End, Job, Unflushed, is_fault, signal_name};
+pub use job::{Activity, AfterOutput, End, Job, Unflushed, is_fault, signal_name};
 pub use snapshot::{Cause, Snapshot};
 pub use supervisor::child_main;
 pub use sys::release_memory;

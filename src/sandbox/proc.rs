@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use procfs::FromRead;
 use procfs::process::Stat;
@@ -84,6 +85,13 @@ pub fn parent(pid: Pid) -> Option<Pid> {
 
 pub fn is_running(tid: Pid) -> bool {
     stat(tid).is_some_and(|stat| !matches!(stat.state, 'Z' | 'X'))
+}
+
+/// What these processes have used, with the children that they have waited for.
+pub fn processor_time(pids: &[Pid]) -> Duration {
+    let own = |stat: Stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs();
+    let ticks: u64 = pids.iter().filter_map(|&pid| stat(pid)).map(own).sum();
+    Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
 }
 
 /// A thread that still has the process's memory; the main one may have left early.

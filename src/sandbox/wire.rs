@@ -33,7 +33,7 @@ pub enum SupervisorReply {
     Output(#[serde(with = "bytes")] Vec<u8>),
     Snapshot(Box<Snapshot>),
     /// Without the snapshots, which came one by one.
-    Finished(Finished),
+    Finished(Box<Finished>),
 }
 
 const HEADER: usize = size_of::<u32>();

@@ -18,6 +18,7 @@ struct State {
     /// Zero until cancelled.
     signal: AtomicU8,
     parent: Option<Cancel>,
+    deadline: Option<Instant>,
 }
 
 impl Cancel {
@@ -34,7 +35,9 @@ impl Cancel {
     /// The signal that cancelled this, or one of its parents.
     pub fn signal(&self) -> Option<u8> {
         let own = Some(self.0.signal.load(Ordering::SeqCst)).filter(|&signal| signal != 0);
-        self.0.parent.as_ref().and_then(Self::signal).or(own)
+        let late =
+            || self.0.deadline.filter(|&deadline| Instant::now() >= deadline).map(|_| libc::SIGALRM as u8);
+        self.0.parent.as_ref().and_then(Self::signal).or(own).or_else(late)
     }
 
     pub fn check(&self) -> Result<(), Cancelled> {
@@ -52,7 +55,17 @@ impl Cancel {
 
     /// One that is cancelled with this one, or alone.
     pub fn child(&self) -> Self {
-        Self(Arc::new(State { signal: AtomicU8::new(0), parent: Some(self.clone()) }))
+        Self(Arc::new(State { parent: Some(self.clone()), ..State::default() }))
+    }
+
+    /// One that is cancelled with this one, or when `time` has passed.
+    pub fn child_for(&self, time: Duration) -> Self {
+        let deadline = Instant::now().checked_add(time);
+        Self(Arc::new(State { parent: Some(self.clone()), deadline, ..State::default() }))
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.0.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()))
     }
 }
 

@@ -204,7 +204,7 @@ fn a_fresh_crash_has_the_stored_signature_and_reopens_the_stored_issue() {
 #[test]
 fn an_interrupted_run_is_resumed() {
     let project = released("interrupted");
-    let ran = project.run(&["--backend", "acme", "--resume"]).exits(1);
+    let ran = project.run(&["--backend", "acme", "--resume", "--no-investigate"]).exits(1);
     assert!(project.beside("interrupted/runs").join(ran.report()["run"]["id"].as_str().unwrap()).is_dir());
     assert_acme_results(&ran, "crash");
     assert_eq!(ran.test("waits")["crash"]["run_died"], true);

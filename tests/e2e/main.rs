@@ -11,6 +11,7 @@ mod differential;
 mod fake_github;
 mod fleet;
 mod forensics;
+mod investigate;
 mod layers;
 mod pins;
 mod quarantine;

@@ -6,6 +6,7 @@ mod faults;
 use anyhow::Result;
 
 pub use self::api::MASK;
+use crate::backend::checker::Checker;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::env_changes::EnvChanges;
@@ -61,8 +62,8 @@ impl BackendSupport for Cuda {
         Some(&faults::TOOLS)
     }
 
-    fn read_tool_output(&self, output: &str) -> Option<String> {
-        faults::read_sanitizer(output)
+    fn checker(&self) -> Option<&'static Checker> {
+        Some(&faults::CHECKER)
     }
 }
 

@@ -1,6 +1,7 @@
 //! OpenCL, from any vendor.
 
 mod api;
+mod oclgrind;
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,10 +9,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::cuda;
+use crate::backend::checker::Checker;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::env_changes::{EnvChanges, ICD_VENDORS};
-use crate::backend::fault_tools::{finding, groups};
 use crate::backend::support::{
     BackendSupport, HostBackend, KernelLogScope, PinnedBackend, SignalPatterns, VendorFacts,
 };
@@ -43,6 +44,7 @@ impl BackendSupport for OpenCl {
             caches: &[("POCL_CACHE_DIR", ""), ("MESA_SHADER_CACHE_DIR", "/mesa")],
             keep_temp_switches: &["POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES", "KEEP_TMP", "CC_PRINT_OPTIONS"],
             output: OUTPUT,
+            set_up_errors: &["unable to execute command: Executable .* doesn't exist"],
             ..VendorFacts::NONE
         }
     }
@@ -70,13 +72,8 @@ impl BackendSupport for OpenCl {
         Some(&api::PROBE)
     }
 
-    /// Reads what Oclgrind prints.
-    fn read_tool_output(&self, text: &str) -> Option<String> {
-        let place = r"\n\s*Kernel: (.+)\n(?:\s+\S.*\n){0,4}?\s+At line ([0-9]+).* of (.+):";
-        let first = |what: &str| groups(&format!("(?m)^({what}.*){place}"), text);
-        // A bad write explains a crash elsewhere better than the bad reads that came before it.
-        let [what, kernel, line, file] = first("Invalid write").or_else(|| first(r"\S"))?;
-        Some(finding(what.split(" at ").next().unwrap_or(what), kernel, &format!("{file}:{line}")))
+    fn checker(&self) -> Option<&'static Checker> {
+        Some(&oclgrind::CHECKER)
     }
 
     /// For pins that are named as in intel/llvm.

@@ -5,6 +5,7 @@ mod compute;
 mod manifest;
 mod selection;
 mod shaders;
+mod validation;
 
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 
 use self::manifest::{DRIVER_FILES, DriverManifest, OLD_DRIVER_FILES};
 use super::cuda;
+use crate::backend::checker::Checker;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::env_changes::EnvChanges;
@@ -101,6 +103,10 @@ impl BackendSupport for Vulkan {
 
     fn built_in_probe(&self) -> Option<&'static BuiltInProbe> {
         Some(&api::PROBE)
+    }
+
+    fn checker(&self) -> Option<&'static Checker> {
+        Some(&validation::CHECKER)
     }
 
     fn host_backends(&self) -> Vec<HostBackend> {

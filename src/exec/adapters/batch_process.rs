@@ -15,6 +15,7 @@ use crate::exec::process::{EarlyProcess, Fault, Launch, Launched, Worker};
 use crate::framework::transcript::{Segment, Transcript};
 use crate::framework::{BatchCommand, BatchFiles, BatchFramework, BatchReport, ReportedStatus, WantedCases};
 use crate::model::attempt::{Experiment, Purpose};
+use crate::model::case::Command;
 use crate::model::outcome::Status;
 use crate::sandbox::{AfterOutput, End, Snapshot, Unflushed};
 
@@ -260,6 +261,19 @@ impl BatchProcess {
             }
         }
     }
+}
+
+/// The command that runs all the tests of `work` in one process, for a debugger.
+pub fn batch_command(worker: &Worker, work: &Work) -> Result<Command> {
+    let (places, files) =
+        (Vec::from_iter(work.spec.cases.iter().map(|&case| case as usize)), batch_files(worker));
+    let framework =
+        work.framework().batches_of(work.case(work.spec.cases[0])).context("its tests run one by one")?;
+    let wanted = WantedCases { listed: &work.spec.tests.cases, places: &places, mark: &new_mark() };
+    let BatchCommand { command, request } =
+        framework.batch_command(work.suite, wanted, &files, &work.host())?;
+    fs::write(&files.request, request)?;
+    Ok(command)
 }
 
 pub fn batch_files(worker: &Worker) -> BatchFiles {

@@ -54,7 +54,8 @@ impl<'a> Work<'a> {
     }
 
     pub(super) fn timeout(&self, case: u32) -> Duration {
-        self.case(case).plan().timeout.unwrap_or(self.suite.timeout.0)
+        let own = self.case(case).plan().timeout.unwrap_or(self.suite.timeout.0);
+        self.spec.conditions.time_limit_ms.map_or(own, |ms| own.min(Duration::from_millis(ms.into())))
     }
 
     pub(super) fn wrap(&self, command: Command) -> Command {
@@ -124,6 +125,7 @@ impl<'a> Work<'a> {
             Purpose::Recheck
             | Purpose::Bisect
             | Purpose::Experiment(Experiment::PartOfBatch | Experiment::AfterFailure) => None,
+            Purpose::Replay if self.spec.cases.last() != Some(&case) => None,
             _ => evidence.write_log(&name, output),
         };
         self.labelled(Attempt { log, health, has_device_error, ..attempt })

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::backend::read_tool_output;
+use crate::backend::read_any_checker;
 use crate::exec::process::Worker;
 use crate::model::attempt::Attempt;
 use crate::model::case::Wrapper;
@@ -26,8 +26,8 @@ pub fn under_tool(worker: &mut Worker, tool: &[String], rerun: Rerun) -> Result<
     let second = rerun(worker, &Wrapper { prefix: tool.to_vec(), ..Wrapper::default() })
         .map_err(|error| nothing(format!("did not start: {error:#}"), String::new()))?;
     let text = String::from_utf8_lossy(&worker.context.evidence.read(second.log.as_deref())).into_owned();
-    match read_tool_output(&text) {
-        Some(finding) => Ok(ToolFinding { note: format!("{name}: {finding}"), text }),
+    match read_any_checker(&text) {
+        Some(flag) => Ok(ToolFinding { note: format!("{name}: {}", flag.what), text }),
         None => Err(match second.reason().filter(|_| text.trim().is_empty()) {
             Some(why) => nothing(format!("printed nothing: {why}"), text),
             None => nothing("named no fault on the device; its output is in the log".to_owned(), text),

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use super::rerun::{Rerun, ToolFinding, under_tool};
-use crate::backend::{DumpTrigger, FaultTools};
+use crate::backend::{DumpTrigger, FaultTools, support_for};
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::process::{Launch, Worker};
 use crate::model::attempt::Attempt;
@@ -35,7 +35,7 @@ pub fn device_fault(
         return None;
     }
     let mut nothing = None;
-    if let Some(sanitizer) = find_tool(tools, worker, installed, tools.sanitizer) {
+    if let Some(sanitizer) = find_program(worker, installed, tools.sanitizer) {
         let tool: Vec<_> =
             std::iter::once(sanitizer).chain(tools.sanitizer_args.iter().map(ToString::to_string)).collect();
         match under_tool(worker, &tool, rerun) {
@@ -93,7 +93,7 @@ struct Dump {
 
 impl Dump {
     fn prepare(tools: &'static FaultTools, worker: &Worker, installed: &InstalledBackend) -> Option<Self> {
-        let debugger = find_tool(tools, worker, installed, tools.debugger)?;
+        let debugger = find_program(worker, installed, tools.debugger)?;
         let folder = tempfile::tempdir_in(worker.scratch_file("gpu").parent()?).ok()?;
         Some(Self { tools, folder, debugger })
     }
@@ -128,20 +128,14 @@ impl Dump {
     }
 }
 
-/// Looks in the pins, on the tests' `PATH`, and where the toolkit usually is.
-fn find_tool(
-    tools: &FaultTools,
-    worker: &Worker,
-    installed: &InstalledBackend,
-    name: &str,
-) -> Option<String> {
+/// Looks in the pins, on the tests' `PATH`, and where the backend's toolkit usually is.
+pub fn find_program(worker: &Worker, installed: &InstalledBackend, name: &str) -> Option<String> {
     let env = installed.env(worker.context.project, None);
     let on_path = env.get("PATH").into_iter().flat_map(std::env::split_paths);
-    let toolkit = env.get(tools.toolkit.0).map_or(tools.toolkit.1, String::as_str);
-    let folders = [installed.runtime.prefix.join("bin")]
-        .into_iter()
-        .chain(on_path)
-        .chain([Path::new(toolkit).join("bin")]);
+    let toolkit = support_for(installed.backend.kind).fault_tools().map(|tools| tools.toolkit);
+    let toolkit = toolkit
+        .map(|(variable, usual)| Path::new(env.get(variable).map_or(usual, String::as_str)).join("bin"));
+    let folders = [installed.runtime.prefix.join("bin")].into_iter().chain(on_path).chain(toolkit);
     let found = folders.map(|folder| folder.join(name)).find(|tool| tool.is_absolute() && tool.is_file());
     found.map(|tool| tool.display().to_string())
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -77,6 +78,18 @@ impl<'p> ExecContext<'p> {
             run_folder: temp.new_folders()?.files(),
             temp,
         })
+    }
+
+    /// One for experiments, which ends them after `budget`. [`Self::absorb`] takes its evidence back.
+    pub fn for_experiments(&self, budget: Duration) -> Result<Self> {
+        let mut context = Self::new(self.project, &self.evidence.out, false, &self.cancel.child_for(budget))?;
+        (context.journal, context.in_job, context.keep_temp) = (self.journal, self.in_job, false);
+        Ok(context)
+    }
+
+    pub fn absorb(&self, other: &Self) {
+        lock(&self.others).append(&mut lock(&other.others));
+        lock(&self.crashes).append(&mut lock(&other.crashes));
     }
 
     /// From now on, new files in this suite's working folders are strays. Call it after the build.

@@ -8,10 +8,10 @@ use crate::config::suite::ChildCrashes;
 use crate::framework::ReportedStatus;
 use crate::model::attempt::{Attempt, Failure, OtherCrash};
 use crate::model::code::LoadedFiles;
-use crate::model::crash::{Crash, Site};
+use crate::model::crash::{Crash, Site, Timeout};
 use crate::model::outcome::Status;
 use crate::model::text::{count, span};
-use crate::sandbox::{End, Snapshot, Unflushed, signal_name};
+use crate::sandbox::{Activity, End, Snapshot, Unflushed, signal_name};
 
 /// The crash of one process in the tree.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +42,9 @@ pub struct Launched {
     pub caught: Vec<Snapshot>,
     /// Where the tree stood when its time ran out.
     pub hang: Option<Crash>,
+    pub activity: Option<Activity>,
     pub loaded: Arc<LoadedFiles>,
+    pub used_backend: Option<bool>,
     pub notes: Vec<String>,
     pub stray_files: Vec<String>,
     pub leaked_processes: u32,
@@ -68,6 +70,7 @@ impl Launched {
             faults: Vec::new(),
             caught: Vec::new(),
             hang: None,
+            activity: None,
             loaded: self.loaded.clone(),
             notes: Vec::new(),
             stray_files: Vec::new(),
@@ -109,6 +112,7 @@ impl Launched {
             stuck: self.stuck,
             command: attempt.has_failed().then(|| self.command.clone()),
             loaded: Some(self.loaded.clone()),
+            used_backend: self.used_backend,
             temp,
             kernel_cache,
             ..attempt
@@ -130,10 +134,13 @@ impl Launched {
                 Failure::new(Status::Crash, format!("killed by {name}"))
                     .with_crash(crash(format!("{name} ends a process without a stack"), Some(name)))
             }
-            End::TimedOut => Failure::new(Status::Timeout, format!("timed out after {}", span(self.timeout)))
-                .with_crash(
-                    self.hang.take().unwrap_or_else(|| crash("no stack could be taken".into(), None)),
-                ),
+            End::TimedOut => {
+                let hang = self.hang.take().unwrap_or_else(|| crash("no stack could be taken".into(), None));
+                let timeout =
+                    self.activity.map(|it| Timeout::new(self.timeout, it.cpu, it.silent, it.is_busy));
+                Failure::new(Status::Timeout, format!("timed out after {}", span(self.timeout)))
+                    .with_crash(Crash { timeout, ..hang })
+            }
             End::OutOfMemory => {
                 let limit = self.memory.map(|bytes| format!(" of {} MiB", bytes >> 20)).unwrap_or_default();
                 Failure::new(Status::Fail, format!("killed for passing its memory limit{limit}"))
@@ -168,6 +175,13 @@ impl Launched {
                 attempt.other_crashes.push(OtherCrash { program, deliberate, crash });
             }
         }
+        if !fatal.is_empty()
+            && attempt.status == Status::Pass
+            && fatal.iter().all(|((is_child, _), _)| *is_child)
+        {
+            let fix = "if it is meant to, give its suite `child_crashes: note`";
+            attempt.notes.push(format!("the test passed, but its child crashed in the backend; {fix}"));
+        }
         if !fatal.is_empty() {
             // The way the process ended followed from a crash, and is no further failure.
             fatal.sort_by_key(|(rank, _)| *rank);
@@ -194,6 +208,8 @@ mod tests {
             output: Vec::new(),
             unflushed: Vec::new(),
             hang: None,
+            activity: None,
+            used_backend: None,
             caught: Vec::new(),
             kept: None,
             loaded: Arc::default(),

@@ -100,6 +100,8 @@ impl<'c> Worker<'c> {
             context.unwatched.get_or_init(|| why);
         }
         let loaded = self.last_loaded.get(&examiner.file_owners(), &context.file_ids, &finished.mapped);
+        let (installed, suite) = (launch.installed, launch.suite.map(|suite| &*suite.name));
+        let used_backend = installed.usage.observe(&installed.environment, suite, &finished.touched);
         let caught = finished.snapshots.extract_if(.., |it| matches!(it.cause, Cause::Caught(_))).collect();
 
         // A second run under gdb needs the device, so it comes first.
@@ -117,7 +119,9 @@ impl<'c> Worker<'c> {
             faults,
             caught,
             hang,
+            activity: finished.activity,
             loaded,
+            used_backend,
             notes: finished.notes,
             stray_files,
             leaked_processes: finished.leaked_processes,
@@ -187,6 +191,7 @@ impl<'c> Worker<'c> {
             isolation,
             snapshot_dir: self.folders.cores(),
             watch_file: context.watch_file.clone().filter(|_| suite.is_some()),
+            watch_use: installed.usage.is_open(&installed.environment, suite.map(|suite| &*suite.name)),
             cwd,
         })
     }

@@ -4,6 +4,9 @@ use crate::model::attempt::Attempt;
 use crate::model::crash::Crash;
 use crate::model::outcome::Status;
 
+const FRAMES_COMPARED: usize = 3;
+const MOST_ADDED_FRAMES: usize = 2;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Symptom {
     /// A crash that has not been seen yet.
@@ -26,9 +29,9 @@ impl Symptom {
 
     pub fn covers(&self, seen: &Self) -> bool {
         match (self, seen) {
-            (Self::Signature(wanted), seen) => seen.signature() == Some(wanted),
+            (Self::Signature(wanted), Self::Crash(seen)) => seen.has_signature(Some(wanted)),
             (Self::Crash(a), Self::Crash(b)) if a.signature.is_some() && a.signature == b.signature => true,
-            (Self::Crash(a), Self::Crash(b)) if is_named(a) && is_named(b) => false,
+            (Self::Crash(a), Self::Crash(b)) if is_named(a) && is_named(b) => differ_by_added_frames(a, b),
             // Offsets move with every build, a kernel's caller moves between libraries, and a hang is
             // caught wherever it stands.
             (Self::Crash(a), Self::Crash(b)) => {
@@ -60,6 +63,24 @@ impl Symptom {
 
 fn is_offset(function: &str) -> bool {
     function.contains("+0x")
+}
+
+/// Whether one stack is the other with frames added, as when a version splits a function or stops inlining one.
+fn differ_by_added_frames(a: &Crash, b: &Crash) -> bool {
+    let own = |crash: &Crash| -> Vec<String> {
+        let frames = crash.stack.iter().skip_while(|frame| Some(&frame.function) != crash.function.as_ref());
+        frames.take_while(|frame| frame.module == crash.module).map(|frame| frame.function.clone()).collect()
+    };
+    let (mut few, mut many) = (own(a), own(b));
+    if few.len() > many.len() {
+        std::mem::swap(&mut few, &mut many);
+    }
+    // Stacks are cut at their outer end, so only their tops are compared.
+    let mut rest = many.iter().take(FRAMES_COMPARED + MOST_ADDED_FRAMES);
+    let is_within = few.iter().take(FRAMES_COMPARED).all(|frame| rest.any(|other| other == frame));
+    // An entry point alone is on the stack of every bug under it.
+    let is_same_place = few.first() == many.first() || (few.len() > 1 && few.first() == many.get(1));
+    (&a.signal, &a.module) == (&b.signal, &b.module) && few != many && is_within && is_same_place
 }
 
 /// Whether its signature holds from one version to the next.
@@ -100,6 +121,29 @@ mod tests {
         assert!(!named.covers(&Symptom::Failure) && !named.covers(&stripped));
         assert!(stripped.covers(&crash("SIGSEGV", "libacme.so+0x48", "d")));
         assert!(!stripped.covers(&crash("SIGABRT", "libacme.so+0x48", "d")));
+    }
+
+    #[test]
+    fn a_crash_is_followed_when_a_version_adds_a_frame() {
+        let with = |frames: &str| {
+            let Symptom::Crash(mut made) = crash("SIGSEGV", frames.split(' ').next().unwrap(), frames) else {
+                unreachable!()
+            };
+            let top = made.stack[0].clone();
+            made.stack =
+                frames.split(' ').map(|it| StackFrame { function: it.into(), ..top.clone() }).collect();
+            Symptom::Crash(made)
+        };
+        for (a, b, is_same) in [
+            ("ring flush submit", "ring lock flush submit", true),
+            ("ring flush submit", "store ring flush submit", true),
+            ("ring submit", "ring flush submit", true),
+            ("ring flush submit", "ring map submit", false),
+            ("ring flush submit", "bell flush submit", false),
+            ("submit", "ring submit", false),
+        ] {
+            assert_eq!((with(a).covers(&with(b)), with(b).covers(&with(a))), (is_same, is_same), "{a}; {b}");
+        }
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use super::tally::{Weighed, backend_signature};
 use crate::config::quarantine::Trigger;
-use crate::model::crash::{Crash, Rule, Site};
+use crate::model::crash::{Crash, Proof, Rule, Site};
+use crate::model::investigation::Conclusion;
 use crate::model::text::count;
 
 /// What is known of a test's crash beside its stack.
@@ -16,10 +17,12 @@ pub struct Facts {
     pub on_unhealthy_device: bool,
     /// The test passed before and has not changed, while the backend's side has.
     pub regressed: bool,
+    /// What experiments showed about this failure.
+    pub conclusion: Option<Conclusion>,
 }
 
 fn set(crash: &mut Crash, rule: Rule, why: String) {
-    (crash.blame, crash.rule, crash.why) = (rule.blame(), Some(rule), why + ".");
+    (crash.blame, crash.proof, crash.rule, crash.why) = (rule.blame(), rule.proof(), Some(rule), why + ".");
 }
 
 /// `The crash is in libx.so`.
@@ -47,6 +50,17 @@ pub fn blame_test(crash: &mut Crash, facts: &Facts, tally: &Weighed<'_>) {
     let here = lead_in(crash);
     let signature = backend_signature(crash).filter(|_| facts.is_evidence);
     let alike = signature.map_or(0, |signature| tally.tests_with(signature));
+    let shown = |rules: &[Rule]| {
+        let conclusion = facts.conclusion.as_ref()?;
+        Some((conclusion.rule.filter(|rule| rules.contains(rule))?, conclusion.why.clone()))
+    };
+    let on_other_version = shown(&[Rule::OtherVersion]);
+    let is_counted = signature.is_some() || on_other_version.is_some();
+    let proven = crash
+        .signature
+        .as_ref()
+        .filter(|it| is_counted && tally.is_proven(it))
+        .map(|it| tally.tests_with(it));
     let (rule, mut why) = if crash.site == Site::Project {
         (Rule::ProjectLibrary, in_project(crash))
     } else if crash.run_died {
@@ -54,20 +68,36 @@ pub fn blame_test(crash: &mut Crash, facts: &Facts, tally: &Weighed<'_>) {
             Rule::NoEvidence,
             "It may have taken the host down, so it was not run again; there is no stack".into(),
         )
+    } else if crash.is_slow() {
+        let rule = if crash.site == Site::Test { Rule::OwnCode } else { Rule::NoEvidence };
+        (rule, "It is slow, and did not hang: it was still printing when its time ran out. A longer `timeout` would show whether it ends".into())
     } else if facts.same_as_probe || (facts.on_unhealthy_device && crash.site != Site::Test) {
         (Rule::BrokenProbe, "The backend's probe, which uses none of this test, broke twice as well".into())
+    } else if let Some(cleared) = shown(&[Rule::EarlierTest, Rule::Checker]) {
+        cleared
+    } else if let Some(((_, why), tests)) = on_other_version.as_ref().zip(proven) {
+        (Rule::ManyTests, format!("{why}; it is the same in {}", count(tests, "distinct test")))
     } else if signature.is_some_and(|signature| tally.blames_backend_for(signature)) {
         let tests = count(alike, "distinct test");
         (Rule::ManyTests, format!("{here}, the backend's code, and is the same in {tests}"))
+    } else if let Some((rule, why)) = on_other_version {
+        (if signature.is_some() && facts.regressed { Rule::Regression } else { rule }, why)
     } else if signature.is_some() && facts.regressed {
         let history = "the test passed before and has not changed, while the backend's side has";
         (Rule::Regression, format!("{here}, the backend's code, and {history}"))
+    } else if let Some(suspected) = shown(&[Rule::ChangedResult, Rule::OtherVendors]) {
+        suspected
     } else if crash.site == Site::Test {
         (Rule::OwnCode, format!("{here}, the test's own code"))
+    } else if let Some(everywhere) = shown(&[Rule::EveryVendor]) {
+        everywhere
     } else {
-        (Rule::NoEvidence, doubt(crash, facts, tally, alike))
+        let tried = facts.conclusion.iter().filter(|it| !it.why.is_empty()).map(|it| format!(". {}", it.why));
+        (Rule::NoEvidence, doubt(crash, facts, tally, alike) + &tried.collect::<String>())
     };
-    if tally.trigger == Trigger::Never && matches!(rule, Rule::ManyTests | Rule::Regression) {
+    if tally.trigger == Trigger::Never
+        && matches!(rule, Rule::ManyTests | Rule::Regression | Rule::OtherVersion)
+    {
         why += "; `trigger: never` leaves it out of quarantine";
     } else if tally.any_crash_applies()
         && facts.is_evidence
@@ -78,6 +108,9 @@ pub fn blame_test(crash: &mut Crash, facts: &Facts, tally: &Weighed<'_>) {
             &format!("; with {crashed} crashing, `trigger: any-crash` quarantines the backend all the same");
     }
     set(crash, rule, why);
+    if rule == Rule::ManyTests && proven.is_some() {
+        crash.proof = Some(Proof::Proven);
+    }
 }
 
 /// Why nobody is blamed.

@@ -50,6 +50,7 @@ fn of_attempt(test: &TestResult, attempt: &Attempt) -> Vec<String> {
             notes = Vec::from_iter(new_crash.map(|it| format!("a test after it in its process had a {it}")));
         }
         Purpose::Experiment(Experiment::Diagnose) => {}
+        Purpose::Experiment(Experiment::Again | Experiment::Checker | Experiment::Control) => notes.clear(),
         _ => {
             notes.extend(attempt.other_crashes.iter().map(OtherCrash::describe));
             notes.extend(after_others(test, attempt));

@@ -142,7 +142,8 @@ impl Bug {
                 if *by_recheck {
                     self.note_bounce(&released.found_on, &update.host);
                 }
-                format!("released {}: {why}", released.subject(&self.backend))
+                let verb = if released.is_changed_result { "fixed" } else { "released" };
+                format!("{verb} {}: {why}", released.subject(&self.backend))
             }
             Change::RecheckFailed { entry, round, why, system, gone } => {
                 let entry = self.entries.iter_mut().find(|e| e.id() == *entry)?;
@@ -201,6 +202,7 @@ impl Bug {
             self.insert(entry);
         }
         let verb = match (relapse, known && !first.manual) {
+            _ if first.is_changed_result => "changed result:",
             (true, _) => "relapse: quarantined",
             (_, true) => "seen again:",
             _ => "quarantined",
@@ -235,6 +237,9 @@ impl Bug {
             Some(known) if entry.manual => *known = Entry { since: known.since, ..entry },
             Some(known) => {
                 known.checked = entry.checked;
+                if known.is_suspected() {
+                    known.proof = entry.proof;
+                }
                 known.crashes = known.crashes.saturating_add(entry.crashes);
                 known.attempts = known.attempts.saturating_add(entry.attempts);
                 known.note_tests_of(&entry);

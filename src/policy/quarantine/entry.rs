@@ -10,13 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::quarantine::QuarantineRules;
 use crate::config::values::Span;
+use crate::model::crash::Proof;
 use crate::model::pin_identity::{PinIdentity, are_same_pins};
 use crate::model::quarantine::{Finding, ListedEntry, Scope};
 use crate::model::text::short_hash;
+use crate::policy::chance::{MAX_RUNS, clean_runs_needed};
 
-/// The chance that a crash which is still there stays away for a whole recheck.
-const LUCK: f64 = 0.01;
-const MAX_ROUNDS: u32 = 1000;
 /// Each failed recheck doubles the wait, this many times.
 const MAX_DOUBLINGS: u32 = 3;
 const MAX_TESTS: usize = 50;
@@ -78,6 +77,18 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pin_identities: Vec<PinIdentity>,
     pub signature: Option<String>,
+    /// Where it faults, and the signatures of other ways to that instruction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instruction: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_signatures: Vec<String>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_hang: bool,
+    /// It only keeps the issue of a changed result open, and is no quarantine.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_changed_result: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
     pub reason: String,
     pub since: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +120,9 @@ impl Entry {
         let mut entry = Self {
             binding: Some(identity.binding.clone()),
             signature: finding.crash.as_ref().and_then(|crash| crash.signature.clone()),
+            instruction: finding.crash.as_ref().and_then(|crash| crash.instruction.clone()),
+            is_hang: finding.is_hang(),
+            proof: finding.proof,
             reason: finding.reason.clone(),
             since: now,
             checked: now,
@@ -156,7 +170,7 @@ impl Entry {
         )
     }
 
-    /// Whether it stops all of a backend's tests on the runners that it binds.
+    /// Whether it is about all of a backend's tests, on the runners that it binds.
     pub fn is_whole(&self) -> bool {
         self.test.is_none() && self.device.is_none()
     }
@@ -213,7 +227,8 @@ impl Entry {
 
     fn wait(&self, rules: &QuarantineRules) -> Option<Duration> {
         let factor = 1 << self.failed_rechecks.min(MAX_DOUBLINGS);
-        (!self.manual && rules.recheck != Span::NEVER).then(|| rules.recheck.0.saturating_mul(factor))
+        (!self.manual && !self.is_changed_result && rules.recheck != Span::NEVER)
+            .then(|| rules.recheck.0.saturating_mul(factor))
     }
 
     pub fn is_due(&self, identity: &RunnerIdentity, rules: &QuarantineRules, now: Timestamp) -> bool {
@@ -225,24 +240,39 @@ impl Entry {
     }
 
     /// The clean rounds that release it.
-    ///
-    /// The crash rate is only estimated from a few tries, so the chance of a clean round is averaged over
-    /// all rates that fit them (Laplace's rule of succession).
     pub fn rounds(&self, rules: &QuarantineRules, relapses: u32) -> u32 {
-        let crashes = f64::from(self.crashes.max(1));
-        let tries = f64::from(self.attempts).max(crashes);
-        let (mut rounds, mut luck) = (0, 1.0);
-        while luck >= LUCK && rounds < MAX_ROUNDS {
-            luck *= (tries - crashes + 1.0 + f64::from(rounds)) / (tries + 2.0 + f64::from(rounds));
-            rounds += 1;
-        }
         // A relapse shows that the last recheck was too short.
-        (rounds * (1 + relapses.min(3))).min(MAX_ROUNDS).max(rules.release_after.get())
+        let rounds = clean_runs_needed(self.crashes, self.attempts) * (1 + relapses.min(3));
+        rounds.min(MAX_RUNS).max(rules.release_after.get())
+    }
+
+    /// Whether its backend is still tested, with only its crashes forgiven.
+    pub fn is_suspected(&self) -> bool {
+        self.is_whole() && self.proof == Some(Proof::Suspected)
+    }
+
+    pub fn stops_backend(&self) -> bool {
+        self.is_whole() && !self.is_suspected()
+    }
+
+    /// Whether `finding` is about the same crash, or another way to the same faulting instruction.
+    pub fn has_crash_of(&self, finding: &Finding) -> bool {
+        finding.crash.as_ref().is_some_and(|crash| {
+            self.signature.iter().chain(&self.other_signatures).any(|it| crash.has_signature(Some(it)))
+                || (self.instruction.is_some() && self.instruction == crash.instruction)
+        })
     }
 
     /// Takes over the tests of another entry of the same bug.
     pub(super) fn note_tests_of(&mut self, other: &Self) {
         self.note_tests(&other.tests);
+        for signature in other.signature.iter().chain(&other.other_signatures) {
+            let is_known =
+                self.signature.iter().chain(&self.other_signatures).any(|known| known == signature);
+            if !is_known && self.other_signatures.len() < MAX_TESTS {
+                self.other_signatures.push(signature.clone());
+            }
+        }
         for (test, before) in other.conditions.iter().filter(|(test, _)| self.tests.contains(test)) {
             let last =
                 if self.conditions.len() < MAX_PREDECESSORS { before.last.clone() } else { Vec::new() };
@@ -275,6 +305,9 @@ impl Entry {
             pins: self.binding.as_ref().map(|_| self.pins.clone()),
             pool: self.binding.as_ref().and_then(|binding| binding.pool.clone()),
             signature: self.signature.clone(),
+            other_signatures: self.other_signatures.clone(),
+            is_hang: self.is_hang,
+            proof: self.proof,
             reason: self.reason.clone(),
             since: self.since,
             issue: None,

@@ -4,6 +4,7 @@ use super::entry::{Entry, RunnerIdentity};
 use crate::config::pins::{Pin, Pins};
 use crate::model::outcome::Outcome;
 use crate::model::report::{BackendReport, BackendStatus, Report};
+use crate::model::test_result::TestResult;
 
 /// Whether `report` shows that other pins or settings cured `entry`, on the branch that made it.
 /// One run cannot show that of a sporadic crash.
@@ -13,24 +14,36 @@ pub fn passed_on_new_pins(
     backend: &BackendReport,
     report: &Report,
 ) -> bool {
+    entry.is_superseded(identity, report.run.branch.as_deref()) && has_passed(entry, backend, report)
+}
+
+/// Whether `report` shows that the suspicion in `entry` was wrong, or is over: all of its tests ran, and passed.
+pub fn clears_suspicion(
+    entry: &Entry,
+    identity: &RunnerIdentity,
+    backend: &BackendReport,
+    report: &Report,
+) -> bool {
+    let is_its_own = |test: &&TestResult| *test.backend == backend.name && entry.tests.contains(&test.id());
+    entry.is_suspected()
+        && entry.binds(identity)
+        && report.tests.iter().filter(is_its_own).count() == entry.tests.len()
+        && has_passed(entry, backend, report)
+}
+
+fn has_passed(entry: &Entry, backend: &BackendReport, report: &Report) -> bool {
     let healthy = backend.status == BackendStatus::Ok
         && !backend.fallback
         && backend.crash.is_none()
         && report.run.interrupted.is_none();
-    if !entry.is_superseded(identity, report.run.branch.as_deref())
-        || entry.crashes < entry.attempts
-        || !healthy
-    {
+    if entry.crashes < entry.attempts || !healthy {
         return false;
     }
     let mut confirmed = entry.tests.is_empty();
     for test in report.tests.iter().filter(|test| *test.backend == backend.name) {
-        if test
-            .attempts
-            .iter()
-            .flat_map(|it| it.all_crashes())
-            .any(|it| it.has_signature(entry.signature.as_ref()))
-        {
+        if test.attempts.iter().flat_map(|it| it.all_crashes()).any(|it| {
+            entry.signature.iter().chain(&entry.other_signatures).any(|known| it.has_signature(Some(known)))
+        }) {
             return false;
         }
         if !entry.tests.is_empty() && entry.tests.contains(&test.id()) {

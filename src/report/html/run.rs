@@ -94,6 +94,8 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> Value {
         backend => group.backend,
         headline => group.crash.headline(),
         crash => Serde(group.crash),
+        timeout => group.crash.timeout.map(|timeout| timeout.describe()),
+        investigation => Serde(group.investigation()),
         probe => group.probe,
         tests => group.tests.iter().take(12).map(|test| test.id()).collect::<Value>(),
         test_count => group.tests.len(),
@@ -106,6 +108,9 @@ fn crash(group: &CrashGroup<'_>, read: ReadFile<'_>) -> Value {
 }
 
 fn failure(test: &TestResult, read: ReadFile<'_>) -> Value {
+    let mut attempts: Vec<_> =
+        test.attempts.iter().filter(|it| !it.purpose.is_investigation()).take(LISTED).collect();
+    attempts.truncate(if attempts.len() > 1 { LISTED } else { 0 });
     context! {
             backend => &*test.backend,
             id => test.id(),
@@ -117,6 +122,7 @@ fn failure(test: &TestResult, read: ReadFile<'_>) -> Value {
             replay => digest::replay(test),
             command => test.detail.as_ref().and_then(|detail| Some(shorten(detail.command.as_ref()?, 4000))),
             output => file(test.log.as_deref(), read),
-    attempts => Serde(&test.attempts[..if test.attempts.len() > 1 { test.attempts.len().min(LISTED) } else { 0 }]),
+            investigation => Serde(&test.investigation),
+            attempts => Serde(attempts),
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
 
+use super::experiments::FakeExperimenter;
 use super::oracle;
 use super::scenario::{Act, Backend, Probe, Scenario};
 use super::world::{FakeExecutor, OldFault, Truth, World};
@@ -14,6 +15,7 @@ use crate::config::suite::Suite;
 use crate::exec::test_list::TestList;
 use crate::framework::{Case, CasePlan};
 use crate::model::case::Constraints;
+use crate::model::crash::Proof;
 use crate::model::event::Silent;
 use crate::model::probe::ProbeTime;
 use crate::model::quarantine::{ListedEntry, Movement, QuarantineNews, Scope};
@@ -26,6 +28,7 @@ use crate::policy::select::ShardAssigner;
 use crate::policy::{blame, merge, probe, verdict};
 use crate::runner::backend_plan::BackendPlan;
 use crate::runner::backend_run::BackendRun;
+use crate::runner::investigate::{self, Investigator};
 use crate::runner::recorder::RunRecorder;
 use crate::runner::restore::{Surroundings, restore};
 use crate::runner::state::RunState;
@@ -158,9 +161,22 @@ fn run(scenario: &Scenario, world: &World, shard: Option<Shard>) -> Report {
         &Surroundings { file_id: &file_id, write_log: &|_, _| None, in_job: false },
     );
     state.start(3);
-    let workers = Workers::new(state, &cancel);
-    workers.work(0, &mut FakeExecutor { world, workers: &workers, worker: 0 });
-    let mut report = workers.into_state().into_record(cancel.signal().is_some()).report;
+    let (mut investigator, mut experimenter) =
+        (Investigator::default(), FakeExperimenter { world, runs_left: scenario.experiments });
+    loop {
+        let workers = Workers::new(state, &cancel);
+        workers.work(0, &mut FakeExecutor { world, workers: &workers, worker: 0 });
+        state = workers.into_state();
+        let waiting = investigate::waiting(&state);
+        if waiting.is_empty() || scenario.experiments == 0 || cancel.signal().is_some() {
+            break;
+        }
+        investigator.run(&mut state, waiting, &mut experimenter, &|_| String::new());
+        if !state.reopen_cleared() {
+            break;
+        }
+    }
+    let mut report = state.into_record(cancel.signal().is_some()).report;
 
     for test in &mut report.tests {
         match world.old_fault {
@@ -200,6 +216,7 @@ fn prepare(
         name: name.clone(),
         status,
         fallback,
+        suspected: Vec::from_iter(backend.suspected.filter(|_| !backend.is_quarantined).map(str::to_owned)),
         ..BackendReport::default()
     }));
     run.health.hardware_of = (backend.devices > 0).then(|| "host".into());
@@ -224,6 +241,12 @@ fn prepare(
     run.health.report.fallback &= !run.is_stopped;
 
     let mut plan = BackendPlan { backend: name.clone(), ..BackendPlan::default() };
+    plan.tests.extend(backend.suspected.map(|signature| ListedEntry {
+        backend: name.clone(),
+        signature: Some(signature.to_owned()),
+        proof: Some(Proof::Suspected),
+        ..ListedEntry::default()
+    }));
     let mut assigner = options.shard.map(ShardAssigner::new);
     for (place, suite) in backend.suites.iter().enumerate().filter(|_| !run.is_stopped) {
         let config = Suite { name: format!("s{place}"), retries: suite.retries, ..SUITE.clone() };

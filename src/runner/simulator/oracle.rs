@@ -6,7 +6,7 @@ use super::scenario::{Act, Scenario, Test};
 use super::world::{Fact, Place, Truth, number};
 use crate::config::quarantine::Trigger;
 use crate::model::attempt::Purpose;
-use crate::model::crash::Site;
+use crate::model::crash::{Blame, Rule, Site};
 use crate::model::outcome::{Outcome, Status};
 use crate::model::report::Report;
 use crate::model::test_result::TestResult;
@@ -31,7 +31,9 @@ fn has_excuse(scenario: &Scenario, truth: &Truth, at: usize) -> bool {
     }
     let is_tear_down = fact.is_outside && fact.bug.is_none();
     let suite = &scenario.backends[fact.test.0].suites[fact.test.1];
-    let is_known_crash = |test: &Test| fact.bug.is_some_and(|(_, signature)| test.entry == Some(signature));
+    let suspected = scenario.backends[fact.test.0].suspected;
+    let is_known_crash =
+        |test: &Test| fact.bug.is_some_and(|(_, it)| [test.entry, suspected].contains(&Some(it)));
     let neighbour_failed = || {
         let neighbour = (fact.test.0, fact.test.1, fact.test.2 - 1);
         truth.facts.iter().any(|other| other.test == neighbour && other.status.is_failure())
@@ -71,6 +73,15 @@ fn may_be_backends_fault(scenario: &Scenario, truth: &Truth, fact: &Fact) -> boo
     match fact.bug {
         Some((Site::Project, _)) => false,
         Some((site, _)) if site == Site::Backend || scenario.trigger == Trigger::AnyCrash => true,
+        // A sporadic failure can stay away from a control by chance.
+        _ if scenario.backends[fact.test.0].has_good_version
+            && scenario.experiments > 0
+            && fact.status > Status::Fail =>
+        {
+            fact.status == Status::Timeout
+                || test_at(scenario, fact.test).acts.len() > 1
+                || truth.died.contains(&fact.device)
+        }
         _ => truth.died.contains(&fact.device),
     }
 }
@@ -88,6 +99,8 @@ pub fn check(scenario: &Scenario, truth: &Truth, report: &Report) -> Result<(), 
             return Err(format!("exit {code}, though b{backend} broke its probe"));
         }
     }
+
+    report.tests.iter().try_for_each(|test| check_investigation(scenario, test))?;
 
     let of_others = report.other_attempts.iter().map(|other| &other.attempt);
     let attempts = report.tests.iter().flat_map(|test| &test.attempts).chain(of_others);
@@ -123,8 +136,36 @@ pub fn check(scenario: &Scenario, truth: &Truth, report: &Report) -> Result<(), 
             .iter()
             .all(|fact| fact.status == Status::Pass && test_at(scenario, fact.test).baseline.is_empty())
         && scenario.backends.iter().all(|backend| !backend.is_quarantined)
+        && !(scenario.strict && scenario.backends.iter().any(|backend| backend.suspected.is_some()))
         && !report.tests.iter().any(was_cut_off);
     if is_clean && code != 0 { Err(format!("exit {code}, though nothing went wrong")) } else { Ok(()) }
+}
+
+/// Where a test always does the same, its investigation must not say otherwise.
+fn check_investigation(scenario: &Scenario, test: &TestResult) -> Result<(), String> {
+    let Some(found) = test.investigation.as_ref().filter(|found| found.like.is_none()) else { return Ok(()) };
+    let (backend, case) = (&scenario.backends[number(&test.backend)], number(&test.name));
+    let is_right = match (found.conclusion.rule, &test_at(scenario, place(test)).acts[..]) {
+        (Some(Rule::OtherVersion), [act]) => {
+            backend.has_good_version && matches!(act, Act::Crash((_, "aa")) | Act::Hang)
+        }
+        (Some(Rule::ChangedResult), [_]) => false,
+        (Some(Rule::Checker), _) => {
+            found.blame == Blame::Test
+                || test.crash.as_ref().is_some_and(|it| it.rule == Some(Rule::BrokenProbe))
+        }
+        (Some(Rule::EarlierTest), [act]) => {
+            *act == Act::WrongAfterNeighbour && found.culprit == Some(format!("t{}", case - 1))
+        }
+        (None, [Act::Crash((_, "aa"))]) => {
+            !backend.has_good_version
+                || found.conclusion.is_unfinished
+                || found.experiments.is_empty()
+                || found.conclusion.signature.as_deref() != Some("aa")
+        }
+        _ => true,
+    };
+    if is_right { Ok(()) } else { Err(format!("{} is wrongly explained: {found:?}", test.id())) }
 }
 
 /// A kill came while it ran, or before its batch's failure was pinned on a test.

@@ -77,6 +77,12 @@ pub struct Backend {
     pub probe: Probe,
     pub is_quarantined: bool,
     pub has_fallback: bool,
+    /// A suspected quarantine forgives this signature in all of its tests.
+    pub suspected: Option<&'static str>,
+    /// An earlier version has neither the crash `aa` nor any hang.
+    pub has_good_version: bool,
+    /// Its checker flags the tests that have the crash `bb`.
+    pub has_checker: bool,
     pub suites: Vec<Suite>,
 }
 
@@ -88,6 +94,8 @@ pub struct Scenario {
     pub fail_fast: bool,
     pub read_only: bool,
     pub trigger: Trigger,
+    /// The experiments that its budget allows.
+    pub experiments: u32,
     /// Each test does the same whenever and wherever it runs, so every way of running must agree.
     pub is_steady: bool,
 }
@@ -114,6 +122,9 @@ impl Scenario {
             },
             is_quarantined: one_in(rng, 8),
             has_fallback: !one_in(rng, 4),
+            suspected: one_in(rng, 8).then(|| pick(rng, &["aa", "bb"])),
+            has_good_version: rng.bool(),
+            has_checker: rng.bool(),
             suites: (0..pick(rng, &[1, 1, 1, 2])).map(|_| Suite::draw(rng, is_steady, rarity)).collect(),
         };
         Self {
@@ -128,6 +139,7 @@ impl Scenario {
             } else {
                 pick(rng, &[Trigger::Evidence, Trigger::Evidence, Trigger::AnyCrash])
             },
+            experiments: pick(rng, &[0, 3, 12, 1000]),
             is_steady,
         }
     }

@@ -108,7 +108,7 @@ impl World {
     }
 
     /// Writes a backtrace, and tells the journal, as the real executor does.
-    fn crash(&self, backend: &str, bug: Option<Bug>) -> Failure {
+    pub fn crash(&self, backend: &str, bug: Option<Bug>) -> Failure {
         let backtrace = Some(format!("crash-{}", self.state().rng.u64(..)));
         let (site, signature) =
             bug.map_or((Site::Unknown, None), |(site, name)| (site, Some(name.to_owned())));

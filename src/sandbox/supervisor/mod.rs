@@ -3,6 +3,7 @@
 //! [`SupervisorState`] lasts from one job to the next. A `RunningJob` waits for the events of one, and its `Tracer`
 //! says which of them are worth a snapshot.
 
+mod activity;
 mod caught;
 mod filter;
 mod isolation;
@@ -55,7 +56,7 @@ fn serve(state: &mut SupervisorState, channel: &mut Channel) -> Result<()> {
         if let SupervisorRequest::Run { job, stream_output } = request {
             let finished = running_job::run(state, channel, &job, stream_output)?;
             let stuck = finished.stuck;
-            channel.send(&SupervisorReply::Finished(finished))?;
+            channel.send(&SupervisorReply::Finished(Box::new(finished)))?;
             if stuck {
                 break;
             }

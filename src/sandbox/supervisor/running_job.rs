@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 
+use super::activity::ActivityWatch;
 use super::spawn::NOT_STARTED;
 use super::state::SupervisorState;
 use super::tracer::{self, Tracer};
@@ -60,11 +61,13 @@ pub fn run(
         output: HeadAndTail::new(KEPT_OUTPUT),
         buffers: StdoutBuffers::default(),
         end: spawned.err().map(|error| (End::NotStarted(format!("cannot start: {error}")), started)),
+        activity: ActivityWatch::new(job.timeout),
         is_gathering: false,
         client_gone: false,
         is_empty: false,
     };
     running.wait_for_end();
+    let activity = matches!(running.end, Some((End::TimedOut, _))).then(|| running.activity.read());
     let (leaked_processes, stuck) = running.clear();
     running.drain_output();
 
@@ -72,6 +75,7 @@ pub fn run(
     if matches!(end, End::NotStarted(_)) {
         // They are our own.
         running.tracer.mapped.clear();
+        running.tracer.touched.clear();
     }
     Ok(Finished {
         end,
@@ -82,6 +86,8 @@ pub fn run(
         leaked_processes,
         stuck,
         mapped: running.tracer.mapped.into_iter().map(Into::into).collect(),
+        touched: running.tracer.touched.into_iter().map(Into::into).collect(),
+        activity,
         unwatched,
         notes: running.snapshotter.notes(),
     })
@@ -99,6 +105,7 @@ struct RunningJob<'a> {
     buffers: StdoutBuffers,
     /// How and when the job ended. The first cause stays.
     end: Option<(End, Instant)>,
+    activity: ActivityWatch,
     is_gathering: bool,
     client_gone: bool,
     /// No child and no traced thread is left.
@@ -111,8 +118,9 @@ impl RunningJob<'_> {
         while self.end.is_none() {
             // A request may have come in one piece with the job.
             self.read_requests(false);
+            let until_sample = self.activity.tick();
             let Some(limit) = self.job.memory.filter(|_| self.end.is_none()) else {
-                self.poll_once(self.end.as_ref().map(|_| Duration::ZERO));
+                self.poll_once(Some(if self.end.is_some() { Duration::ZERO } else { until_sample }));
                 continue;
             };
             self.poll_once(Some(next_memory_check.saturating_duration_since(Instant::now())));
@@ -261,6 +269,9 @@ impl RunningJob<'_> {
         let bytes = self.state.output.read();
         self.output.push(bytes);
         let any = !bytes.is_empty();
+        if any {
+            self.activity.saw_output();
+        }
         if any && self.stream_output {
             let reply = SupervisorReply::Output(bytes.to_vec());
             self.send(&reply);

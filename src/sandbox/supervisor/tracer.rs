@@ -14,6 +14,9 @@ use crate::sandbox::proc::{self, StatusFile};
 use crate::sandbox::snapshot::Cause;
 use crate::sandbox::sys::{self, Pid, Resume, Waited};
 
+/// After this many threads, a job's use of the backend is looked for ever more rarely.
+const WATCHED_THREAD_EXITS: u32 = 64;
+
 const FOLLOW: i32 = libc::PTRACE_O_TRACEFORK
     | libc::PTRACE_O_TRACEVFORK
     | libc::PTRACE_O_TRACECLONE
@@ -64,12 +67,14 @@ pub struct Tracer<'a> {
     crashed: HashMap<Pid, Option<i32>>,
     pub caught: CaughtFaults,
     pub mapped: BTreeSet<String>,
+    pub touched: BTreeSet<String>,
+    thread_exits: u32,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(job: &'a Job) -> Self {
-        let (handled, crashed, caught, mapped) = Default::default();
-        Self { job, capturing: true, handled, crashed, caught, mapped }
+        let (handled, crashed, caught, mapped, touched) = Default::default();
+        Self { job, capturing: true, handled, crashed, caught, mapped, touched, thread_exits: 0 }
     }
 
     /// Returns why not, where the job cannot be traced.
@@ -94,6 +99,12 @@ impl<'a> Tracer<'a> {
         let stop = Stop::of(status);
         if stop == Stop::Exit && sys::is_main_thread(tid) {
             self.note_files(tid);
+        } else if stop == Stop::Exit && self.job.watch_use {
+            // A driver that is unloaded before the exit has to end its threads first.
+            self.thread_exits += 1;
+            if self.thread_exits <= WATCHED_THREAD_EXITS || self.thread_exits.is_power_of_two() {
+                self.note_use(&proc::text(tid, "maps"));
+            }
         }
         match stop {
             _ if !self.capturing => [None, None],
@@ -172,11 +183,19 @@ impl<'a> Tracer<'a> {
     }
 
     fn note_files(&mut self, pid: Pid) {
-        for path in maps::code_files(&proc::text(pid, "maps")) {
+        let text = proc::text(pid, "maps");
+        for path in maps::code_files(&text) {
             if !self.mapped.contains(path) {
                 self.mapped.insert(path.to_owned());
             }
         }
+        if self.job.watch_use {
+            self.note_use(&text);
+        }
+    }
+
+    fn note_use(&mut self, text: &str) {
+        self.touched.extend(maps::code_files(text).chain(maps::devices(text)).map(str::to_owned));
     }
 
     /// A fault that nothing handles is a crash at once. The kernel has by now dropped the handler of a

@@ -39,7 +39,7 @@ fn assert_noted(ran: &Ran, outcome: &str, words: &str) {
 fn the_sanitizer_names_the_kernel_and_its_pass_changes_nothing() {
     let project = faulting("").with_env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1");
     sanitizer(&project, &recorded("sanitizer-illegal.txt"));
-    let ran = project.run(&[]).exits(1).says("in kernel wild_write, at faults.cu:7");
+    let ran = project.run(&["--no-investigate"]).exits(1).says("in kernel wild_write, at faults.cu:7");
     assert_noted(&ran, "fail", "in kernel wild_write, at faults.cu:7");
     let log = ran.file_at(&ran.test("t1")["log"]);
     assert!(log.contains("CUDA error 716") && log.contains("by thread (0,0,0)"), "{log}");
@@ -62,12 +62,16 @@ fn a_gpu_core_dump_is_read_where_the_sanitizer_finds_nothing() {
 #[test]
 fn there_is_no_second_run_without_a_tool_a_fault_or_consent() {
     let without_tools = faulting("");
-    assert_noted(&without_tools.run(&[]).exits(1), "fail", "compute-sanitizer would name it");
+    assert_noted(
+        &without_tools.run(&["--no-investigate"]).exits(1),
+        "fail",
+        "compute-sanitizer would name it",
+    );
     let (switched_off, plain_failure) = (faulting("    diagnose: []\n"), faulting(""));
     plain_failure.script("test", "echo >> ../runs; exit 1");
     for project in [&switched_off, &plain_failure] {
         sanitizer(project, "true");
-        project.run(&[]).exits(1);
+        project.run(&["--no-investigate"]).exits(1);
     }
     assert_eq!(
         [without_tools, switched_off, plain_failure].map(|project| project.read("../runs").len()),

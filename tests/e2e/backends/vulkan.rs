@@ -211,7 +211,7 @@ fn the_example_catches_the_crash_of_the_older_lavapipe() {
     for name in ["matrix.yaml", "dependencies.json", "Makefile", "descriptors.c"] {
         project.write(name, fs::read(repo("examples/vulkan").join(name)).unwrap());
     }
-    let ran = project.run(&[]).exits(1);
+    let ran = project.run(&[]).exits(3).says("backend, proven. It crashes on lavapipe-22");
     assert_has(&ran.backend("lavapipe-26")["driver"], "Mesa 26.2.3");
     let (passed, failed): (Vec<_>, Vec<_>) =
         ran.tests().into_iter().partition(|test| test["outcome"] == "pass");

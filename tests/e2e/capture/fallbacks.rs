@@ -113,7 +113,7 @@ fn equal_crashes_go_to_gdb_once_and_others_do_not_borrow_their_stack() {
     let calls = project.beside("calls");
     let project =
         with_gdb(project, &format!("echo >>{}; PATH=${{PATH#*:}} exec gdb \"$@\"", calls.display()));
-    let ran = project.run(&["-j4"]).exits(1);
+    let ran = project.run(&["-j4", "--no-investigate"]).exits(1);
     assert_eq!(std::fs::read_to_string(calls).unwrap().len(), 2);
     for (n, (name, _)) in tests.iter().enumerate() {
         assert_has(&backtrace(&ran, name), &["zoo.c:", [" in segv (", " in log_in ("][n % 2]]);
@@ -142,7 +142,7 @@ fn past_the_limit_on_cores_every_crash_still_has_its_stack() {
     // Each overflow has a core of 8 MiB, and the last crash is in another place.
     let test =
         sh("ulimit -s 8192; for n in $(seq 16); do ./zoo stack-overflow; done; ./zoo handler-overflow");
-    let ran = project("auto", "", &[("many", test)]).run_once(&[], 1);
+    let ran = project("auto", "", &[("many", test)]).run_once(&["--no-investigate"], 1);
     let files = std::fs::read_dir(ran.out.join("crashes")).unwrap();
     let texts: Vec<_> = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     assert_eq!(texts.iter().filter(|text| text.contains(" in recurse (")).count(), 17);

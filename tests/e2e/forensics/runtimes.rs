@@ -46,7 +46,7 @@ fn check(ran: &Ran, name: &str, expected: &str, [signal, module, function]: [&st
 fn crashes_and_hangs_on_intels_cpu_runtime_are_named() {
     let crashes = ["div0", "printf_crash", "fill_null", "uaf", "atexit"];
     let project = cltest(&intel("libintelocl.so"), &crashes, &["deadlock"]);
-    let ran = project.run(&[]).exits(1);
+    let ran = project.run(&["--no-investigate"]).exits(1);
     let unknown = "crash unknown 6";
     check(&ran, "div0", unknown, ["SIGFPE", "null", "k"]);
     check(&ran, "printf_crash", unknown, ["SIGSEGV", "null", "k"]);
@@ -65,7 +65,7 @@ fn crashes_and_hangs_on_intels_cpu_runtime_are_named() {
 #[test]
 fn the_emulators_kernels_are_named_and_unwound_through() {
     let project = cltest(&intel("libintelocl_emu.so"), &["oob"], &["hang"]);
-    let ran = project.run(&[]).exits(1).says("SIGSEGV in kernel k");
+    let ran = project.run(&["--no-investigate"]).exits(1).says("SIGSEGV in kernel k");
     assert!(check(&ran, "oob", "crash unknown 6", ["SIGSEGV", "null", "k"]).contains("Kernel::RunGroup"));
     assert!(check(&ran, "hang", "timeout unknown 6", ["null", "null", "k"]).contains("clEnqueueReadBuffer"));
 }
@@ -73,7 +73,7 @@ fn the_emulators_kernels_are_named_and_unwound_through() {
 #[test]
 fn crashes_on_pocl_are_named_and_the_signal_that_it_handles_is_none() {
     let project = cltest(POCL, &["oob", "div0", "atexit", "hostsegv"], &[]);
-    let ran = project.run(&[]).exits(1);
+    let ran = project.run(&["--no-investigate"]).exits(1);
     check(&ran, "oob", "crash unknown 6", ["SIGSEGV", "k.so", "_pocl_kernel_k_workgroup"]);
     check(&ran, "hostsegv", "crash test 5", ["SIGSEGV", "cltest", "main"]);
     assert_eq!(ran.test("oob")["crash"]["in_kernel"], true);

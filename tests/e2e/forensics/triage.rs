@@ -30,6 +30,27 @@ fn real_backtraces_are_named_and_grouped_as_labelled() {
 }
 
 #[test]
+fn every_style_of_paste_is_named_and_told_apart() {
+    let Some(folder) = outside_data("pasted") else { return };
+    let index: Vec<Value> = serde_json::from_slice(&fs::read(folder.join("index.json")).unwrap()).unwrap();
+    let project = Project::empty();
+    let read = |file: &Value| {
+        project.ci(&["triage", folder.join(text(file)).to_str().unwrap(), "--json"]).exits(0).json()
+    };
+    for sample in &index {
+        let found = read(&sample["file"]);
+        assert!(found["signature"].is_string() && found["module"] == sample["module"], "{sample}\n{found}");
+        assert!(sample["function"].is_null() || found["function"] == sample["function"], "{sample}\n{found}");
+        for (key, is_same) in [("same_as", true), ("differs_from", false)]
+            .into_iter()
+            .filter(|(key, _)| sample[key].is_string())
+        {
+            assert_eq!(read(&sample[key])["signature"] == found["signature"], is_same, "{sample}");
+        }
+    }
+}
+
+#[test]
 fn a_runs_backtrace_gets_the_runs_signature() {
     let project = acme("tests: {a: [./app, copy], b: [./app, own]}", "");
     let ran = project.run(&[]).exits(1);

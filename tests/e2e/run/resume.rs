@@ -27,7 +27,7 @@ fn killed_at_twenty_points_a_run_resumes_to_a_whole_report() {
         let project = commands(&numbered(TESTS, |n| {
             format!("echo t{n} | tee -a ../started; sleep 0.01; test {n} != 7")
         }));
-        let mut run = start(&project, &["--out", "../first"]);
+        let mut run = start(&project, &["--out", "../first", "--no-investigate"]);
         let after = if point == 0 { 0 } else { random.usize(1..TESTS - 8) };
         while started(&project).len() < after && run.try_wait().unwrap().is_none() {
             std::thread::sleep(Duration::from_millis(1));
@@ -38,7 +38,7 @@ fn killed_at_twenty_points_a_run_resumes_to_a_whole_report() {
             continue;
         }
 
-        let ran = project.run(&["--resume"]).exits(1);
+        let ran = project.run(&["--resume", "--no-investigate"]).exits(1);
         let (tests, started) = (ran.tests(), started(&project));
         assert_eq!(tests.len(), TESTS, "{}", ran.text());
         let mut crashes = 0;

@@ -13,7 +13,7 @@ fn scripted(script: &str, keys: &str) -> Project {
 
 /// A letter a test, in their order: `.` for a pass, or the first of its outcome. And how many processes ran.
 fn run(project: &Project, code: i32) -> (String, usize, Ran) {
-    let ran = project.run(&["-j1"]).exits(code);
+    let ran = project.run(&["-j1", "--no-investigate"]).exits(code);
     let letter = |outcome: String| match &*outcome {
         "pass" => '.',
         "flaky" => '~',

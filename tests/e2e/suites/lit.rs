@@ -78,7 +78,7 @@ fn the_configuration_loads_once_and_its_time_limit_wins() {
         "open(config.test_source_root + '/../../loads', 'a').write('x')\nconfig.maxIndividualTestTime = 3\n";
     let tests = [("a.test", "RUN: true"), ("b.test", "RUN: true"), ("c.test", "RUN: %tool hang")];
     let project = project("", config, &tests);
-    let ran = project.run(&["-j1"]).exits(1);
+    let ran = project.run(&["-j1", "--no-investigate"]).exits(1);
     assert_outcomes(&ran, &[("a.test", "pass"), ("b.test", "pass"), ("c.test", "timeout")]);
     assert_stopped_in(&ran, "c.test", "acme_hang");
     assert_eq!(std::fs::read_to_string(project.beside("loads")).unwrap(), "x");
@@ -117,7 +117,7 @@ fn a_pass_after_lits_own_retry_is_flaky() {
 fn a_failure_or_a_crash_does_not_end_a_batch() {
     let tests = [("a.test", "RUN: false"), ("b.test", "RUN: %tool crash"), ("c.test", "RUN: true")];
     let project = project("env: {CI_ORCH_LIT_RELOAD: '1'}", COUNT_LOADS, &tests);
-    let ran = project.run(&["-j1"]).exits(1);
+    let ran = project.run(&["-j1", "--no-investigate"]).exits(1);
     assert_outcomes(&ran, &[("a.test", "fail"), ("b.test", "crash"), ("c.test", "pass")]);
     assert_eq!(loads(&project), 2);
 }

@@ -76,7 +76,7 @@ fn a_stack_is_saved_before_gdb_reads_the_core() {
     let project = project.with_env("CI_ORCH_GDB", gdb);
     interrupt(&project, &[], Signal::SIGKILL, || project.beside("gdb.started").exists());
 
-    let ran = project.run(&["--resume"]).exits(1);
+    let ran = project.run(&["--resume", "--no-investigate"]).exits(1);
     assert_eq!((outcomes(&ran), project.read("../runs")), (vec!["t=crash".into()], "ran\n".into()));
     assert_crash_kept(&ran, &ran.test("t")["crash"], "own_mistake");
 }

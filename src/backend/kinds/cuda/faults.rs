@@ -4,8 +4,10 @@ use std::path::Path;
 
 use regex::Regex;
 
+use crate::backend::checker::Checker;
 use crate::backend::fault_tools::{DumpTrigger, FaultTools, finding, groups};
-use crate::model::case::Env;
+use crate::model::case::{Env, Wrapper};
+use crate::model::investigation::{Flag, FlagEffect};
 
 /// With memory, a dump is as large as what the test allocated.
 const SMALL_DUMP: &str = "skip_global_memory,skip_shared_memory,skip_local_memory,skip_constbank_memory";
@@ -23,6 +25,22 @@ pub const TOOLS: FaultTools = FaultTools {
         vec![format!("target cudacore {}", dump.display()), "info cuda kernels".into(), "bt 16".into()]
     },
     read_dump,
+};
+
+pub const CHECKER: Checker = Checker {
+    name: TOOLS.sanitizer,
+    fix: "it comes with the CUDA toolkit",
+    replaces_driver: false,
+    wrapper: |host| {
+        let args = TOOLS.sanitizer_args.iter().map(ToString::to_string);
+        let prefix = std::iter::once((host.find_program)(TOOLS.sanitizer)?).chain(args);
+        Some(Wrapper {
+            prefix: prefix.chain([format!("--log-file={}", host.log.display())]).collect(),
+            env: Env::new(),
+        })
+    },
+    read: |text| read_sanitizer(text).map(|what| Flag { what, effect: FlagEffect::Anything }),
+    has_checked: |text| text.contains("ERROR SUMMARY: 0 errors"),
 };
 
 fn dump_variables(trigger: DumpTrigger, folder: &Path) -> Env {
@@ -55,7 +73,7 @@ fn read_assert(output: &str) -> Option<String> {
     Some(finding(&format!("assertion {condition} failed"), function, place))
 }
 
-pub fn read_sanitizer(text: &str) -> Option<String> {
+fn read_sanitizer(text: &str) -> Option<String> {
     let pattern =
         r"(?m)^=+ (\S.*)\n=+ +at (.+?)(?:\+0x[0-9a-f]+)?(?: in (\S+:[0-9]+))?\r?\n((?:=+ +\S.*\n)*)";
     let [what, function, place, rest] = groups(pattern, text)?;

@@ -1,0 +1,207 @@
+//! Makes experiments on this host. Each backend is installed, probed and listed once, when it is first needed.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use super::checker::{self, CheckerRun};
+use super::controls::{Candidate, Setting, TestedBackend};
+use super::{Experimenter, Observation, Place, Request};
+use crate::exec::installed_backend::InstalledBackend;
+use crate::exec::local::device_with;
+use crate::exec::probe::{self, OnFailure, Prober};
+use crate::exec::process::{ExecContext, Worker};
+use crate::exec::targeted::{Located, Targeted};
+use crate::model::attempt::{Attempt, Experiment, Purpose};
+use crate::model::code::CodeFingerprint;
+use crate::model::event::{Event, Observer};
+use crate::model::outcome::Status;
+use crate::model::test_result::TestResult;
+use crate::policy::investigate::{DriverFacts, Program};
+use crate::policy::quarantine::CrashConditions;
+use crate::report::text::{one_line, shorten};
+
+/// Of the predecessors in an experiment's conditions.
+const MOST_NAMED: usize = 100;
+
+pub struct LocalExperimenter<'c> {
+    context: &'c ExecContext<'c>,
+    setting: &'c Setting,
+    observer: &'c dyn Observer,
+    /// By backend and suite.
+    controls: HashMap<(Arc<str>, Arc<str>), Vec<Candidate>>,
+    /// With the reason, for those that cannot be used.
+    targets: Vec<(Candidate, Result<Target<'c>, String>)>,
+    /// The tests that were seen to use their own backend, by that backend.
+    using_tests: HashSet<(Arc<str>, String)>,
+    last_step: String,
+}
+
+struct Target<'c> {
+    targeted: Targeted<'c>,
+    driver: DriverFacts,
+}
+
+impl<'c> LocalExperimenter<'c> {
+    /// The budget is that of the context's `cancel`.
+    pub fn new(context: &'c ExecContext<'c>, setting: &'c Setting, observer: &'c dyn Observer) -> Self {
+        let (controls, targets, using_tests, last_step) = Default::default();
+        Self { context, setting, observer, controls, targets, using_tests, last_step }
+    }
+
+    fn candidates(&mut self, test: &TestResult) -> &[Candidate] {
+        let (matrix, project) = (&self.context.project.matrix, self.context.project);
+        let found = matrix.backends.get(&*test.backend).zip(matrix.suites.get(&*test.suite));
+        let list =
+            || found.map_or_else(Vec::new, |(backend, suite)| self.setting.controls(project, backend, suite));
+        self.controls.entry((test.backend.clone(), test.suite.clone())).or_insert_with(list)
+    }
+
+    fn target(&mut self, candidate: Candidate) -> Result<&mut Target<'c>> {
+        let at = self.targets.iter().position(|(known, _)| *known == candidate).unwrap_or_else(|| {
+            let target = self.open(&candidate).map_err(|error| format!("{error:#}"));
+            self.targets.push((candidate, target));
+            self.targets.len() - 1
+        });
+        self.targets[at].1.as_mut().map_err(|why| anyhow::anyhow!("{why}"))
+    }
+
+    fn open(&self, candidate: &Candidate) -> Result<Target<'c>> {
+        let (context, project) = (self.context, self.context.project);
+        let backend = project.backend(&candidate.backend)?;
+        let mut installed =
+            InstalledBackend::prepare(project, backend, &candidate.pins, self.observer, &context.cancel)?;
+        installed.usage.watches_every_process = true;
+        let mut worker = Worker::new(context)?;
+        let tested = self
+            .setting
+            .tested
+            .iter()
+            .find(|it| it.driver.backend == backend.name && it.pins == candidate.pins);
+        let TestedBackend { driver, devices, .. } = match tested {
+            Some(tested) => {
+                installed.usage.take_probe_of(&tested.usage);
+                if let Some(first) = device_with(tested.devices.first()).filter(|device| !device.has_uuid()) {
+                    Prober::new(&mut worker, &installed).identify(&first)?;
+                }
+                tested.clone()
+            }
+            None => self.probe(&mut worker, &installed, candidate)?,
+        };
+        let mut targeted = Targeted::on_devices(worker, installed, devices, Purpose::Replay);
+        // Building again could replace the very program that failed.
+        targeted.builds = self.setting.builds.clone();
+        targeted.builds.is_closed = self.setting.has_tested(&backend.name);
+        Ok(Target { targeted, driver })
+    }
+
+    fn probe(
+        &self,
+        worker: &mut Worker<'_>,
+        installed: &InstalledBackend,
+        candidate: &Candidate,
+    ) -> Result<TestedBackend> {
+        let project = self.context.project;
+        if candidate.must_be_software && !probe::identities(worker, installed)?.is_empty() {
+            bail!("it drives a GPU that this run was not given; `reference: true` allows that");
+        }
+        let is_here = |host: &String| *host == project.host;
+        let mut entries = self.setting.set_aside.clone();
+        entries.retain(|entry| entry.device.is_some() && entry.host.as_ref().is_none_or(is_here));
+        TestedBackend::of(installed, probe::survey(worker, installed, &entries, OnFailure::Report)?)
+    }
+
+    fn observe(&mut self, request: &Request<'_>) -> Result<Observation> {
+        let (test, project) = (request.test, self.context.project);
+        let candidate = match request.place {
+            Place::Control(at) => self.candidates(test)[at].clone(),
+            _ => self.setting.own(project, project.backend(&test.backend)?),
+        };
+        let how = match request.place {
+            Place::Own => "running it again".to_owned(),
+            Place::UnderChecker => format!("under {}", self.checker(test).unwrap_or_default()),
+            Place::Control(_) if candidate.backend == *test.backend => "on earlier pins".to_owned(),
+            Place::Control(_) => format!("on {}", candidate.backend),
+        };
+        let step = format!("investigating {} {}: {how}", test.backend, test.id());
+        if step != self.last_step {
+            self.observer.event(Event::Step(&step));
+            self.last_step = step;
+        }
+        let is_elsewhere = candidate.backend != *test.backend;
+        let used_own = self.using_tests.contains(&(test.backend.clone(), test.id()));
+        let Target { targeted, driver } = self.target(candidate)?;
+        let checker =
+            (request.place == Place::UnderChecker).then(|| CheckerRun::prepare(targeted)).transpose()?;
+        targeted.conditions.wrapper = checker.as_ref().map(|checker| Box::new(checker.wrapper.clone()));
+        targeted.conditions.time_limit_ms =
+            request.time_limit.map(|it| u32::try_from(it.as_millis()).unwrap_or(u32::MAX));
+
+        // The run may have made this very experiment, for `diagnose`.
+        let is_same = |it: &&Attempt| {
+            it.purpose == Purpose::Experiment(Experiment::Diagnose)
+                && it.conditions.wrapper == targeted.conditions.wrapper
+        };
+        let known =
+            test.attempts.iter().find(is_same).filter(|_| checker.is_some() && request.after.is_empty());
+        let device = test.device.clone().filter(|_| !is_elsewhere);
+        let before = CrashConditions { device, predecessors: 0, last: request.after.to_vec() };
+        let (mut attempt, command) = match known {
+            Some(known) => (known.clone(), 0),
+            None => run_once(targeted, &test.id(), &before)?,
+        };
+        if matches!(request.place, Place::Control(_))
+            && attempt.status == Status::Pass
+            && attempt.used_backend == Some(false)
+        {
+            anyhow::ensure!(!used_own, "it passes there without using the backend");
+        }
+        let has_used_own = request.place == Place::Own && attempt.used_backend == Some(true);
+        let (flag, is_checked) =
+            checker.map_or((None, false), |it| it.read(targeted, &test.id(), &mut attempt));
+        let files =
+            attempt.loaded.take().map(|loaded| CodeFingerprint::of(&loaded, 0).own).unwrap_or_default();
+        let (driver, program) = (driver.clone(), Program { command, files });
+        self.using_tests.extend(has_used_own.then(|| (test.backend.clone(), test.id())));
+        Ok(Observation { attempt, driver, program, flag, is_checked, is_reused: known.is_some() })
+    }
+}
+
+/// With a hash of how the test was started.
+fn run_once(targeted: &mut Targeted<'_>, id: &str, before: &CrashConditions) -> Result<(Attempt, u32)> {
+    let command = match targeted.locate(id)? {
+        Located::Test(listed, case) => listed.tests.program_key(case, listed.suite.path.as_deref()),
+        Located::Crashed(_) => bail!("its suite crashed while it listed its tests"),
+        Located::Missing => bail!("there is no such test there"),
+    };
+    let result =
+        targeted.test(id, before)?.and_then(|run| run.target).context("a fixture that it needs failed")?;
+    let mut attempt =
+        result.counted_attempts().next_back().cloned().context("its framework gave no result")?;
+    // A pass that the baseline does not expect is a pass here.
+    attempt.failures.retain(|_| attempt.status.is_failure());
+    attempt.failures.iter_mut().for_each(|failure| failure.excuse = None);
+    attempt.conditions.preceded_by = before.last[before.last.len().saturating_sub(MOST_NAMED)..].to_vec();
+    Ok((attempt, command))
+}
+
+impl Experimenter for LocalExperimenter<'_> {
+    fn time_left(&self) -> Duration {
+        let cancel = &self.context.cancel;
+        if cancel.signal().is_some() { Duration::ZERO } else { cancel.time_left() }
+    }
+
+    fn checker(&self, test: &TestResult) -> Option<String> {
+        checker::name(self.context.project.matrix.backends.get(&*test.backend)?)
+    }
+
+    fn controls(&mut self, test: &TestResult) -> Vec<String> {
+        self.candidates(test).iter().map(|candidate| candidate.backend.clone()).collect()
+    }
+
+    fn run(&mut self, request: &Request<'_>) -> Result<Observation, String> {
+        self.observe(request).map_err(|error| shorten(&one_line(&format!("{error:#}")), 300))
+    }
+}
