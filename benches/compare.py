@@ -10,6 +10,7 @@ import dataclasses
 import json
 import os
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,10 @@ class Row:
 
 def at_most(what: str, found: float, limit: float, unit: str) -> tuple[str, str, bool]:
     return f"{what} at most {limit:g}{unit}", f"{found:.2f}{unit}", found <= limit
+
+
+def prints(words: str) -> Callable[[str], bool]:
+    return lambda output: words in output
 
 
 def trivial_program(bench: Bench) -> Path:
@@ -198,6 +203,41 @@ def crashes(bench: Bench, rounds: int) -> Row:
     return Row("200 tests that crash alike", figures, [("At least 10x as fast", f"{lead:.1f}x", lead >= 10)])
 
 
+def investigation(bench: Bench, rounds: int) -> Row:
+    if not installed("oclgrind") or not Path("/etc/OpenCL/vendors/pocl.icd").exists():
+        raise BenchmarkError("Oclgrind and PoCL are not both installed")
+    program = bench.compile("cc", REPO / "tests/fixtures/cltest.c", "-g", "-O1", "-lOpenCL", "-lpthread")
+    icd = "${backend.prefix}/lib/libintelocl.so"
+    backends = {
+        "intel": {"runtimes": ["oclcpu", "cmplr_lib", "tbb"], "icd": icd},
+        "next": {"runtimes": ["oclcpu_next", "cmplr_lib_next", "tbb"], "icd": icd, "reference": True},
+        "pocl": {"icd": "/etc/OpenCL/vendors/pocl.icd", "reference": True},
+    }
+    modes = ["div0", "fill_null", "oob", "uaf", "atexit", "hostsegv", "printf_crash"]
+    matrix = bench.folder("matrix") / "matrix.yaml"
+    settings = {
+        "version": 1,
+        "pins": str(REPO / "examples/investigate/dependencies.json"),
+        "backends": {name: {"kind": "opencl"} | keys for name, keys in backends.items()},
+        "suites": {"s": {"kind": "commands", "tests": {mode: [str(program), mode] for mode in modes}}},
+    }
+    matrix.write_text(json.dumps(settings))
+    subprocess.run([bench.binary, "--matrix", matrix, "pins", "install"], check=True, stdout=sys.stderr)
+    runners = []
+    for mode in modes:
+        for name, investigate in [(f"{mode}, the run alone", False), (f"{mode}, investigated", True)]:
+            chosen = ["--read-only", "--filter", f"/{mode}$"]
+            runner = bench.ci_orch_on(name, matrix, 1, *chosen, investigate=investigate)
+            runner.exit_codes = (1,)
+            runner.did_the_work = prints("  tried  " if investigate else "CRASH on intel")
+            runners.append(runner)
+    figures = race(runners, rounds)
+    seconds = [one.seconds for one in figures.values()]
+    added = statistics.median(after - before for before, after in zip(seconds[::2], seconds[1::2], strict=True))
+    shown = {name: one for name, one in figures.items() if name.startswith(tuple(modes[:3]))}
+    return Row(f"{len(modes)} crashes on `ocl-cpu`", shown, [at_most("The median investigation", added, 10, " s")])
+
+
 def history(bench: Bench, rounds: int) -> Row:
     run = bench.commands("history", [str(trivial_program(bench))], 2000)
     measure(run)
@@ -231,6 +271,7 @@ ROWS: dict[str, tuple[Callable[[Bench, int], Row], int]] = {
     "lit-failing": (lit_failing, 2),
     "piglit": (piglit, 2),
     "crashes": (crashes, 1),
+    "investigation": (investigation, 1),
     "history": (history, 9),
 }
 

@@ -42,7 +42,7 @@ class Bench:
         return program
 
     def ci_orch(self, name: str, suite: dict[str, object], count: int, sandbox: str = "auto") -> Runner:
-        """With everything on: the sandbox, crash capture, history and all four reports."""
+        """With the sandbox, crash capture, history and all four reports."""
         folder = self.folder(name)
         matrix = {
             "version": 1,
@@ -54,9 +54,11 @@ class Bench:
         (folder / "matrix.yaml").write_text(json.dumps(matrix, indent=1))
         return self.ci_orch_on(name, folder / "matrix.yaml", count)
 
-    def ci_orch_on(self, name: str, matrix: Path, count: int, *args: str) -> Runner:
+    def ci_orch_on(self, name: str, matrix: Path, count: int, *args: str, investigate: bool = False) -> Runner:
         folder = self.folder(name)
         argv = [str(self.binary), "run", "--matrix", str(matrix), "-j", JOBS, *args]
+        # No peer runs a failed test again.
+        argv += [] if investigate else ["--no-investigate"]
         env = {"CI_ORCH_STATE_DIR": str(folder / ".ci-orch")}
         return Runner(name, argv, folder, env, did_the_work=lambda output: f"running {count} tests" in output)
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Repeats ci-orch's checks and figures on a host with an NVIDIA GPU.
 
-Needs the CUDA toolkit, CMake 3.24 and GoogleTest; the PyTorch check also needs pytest and torch.
+Needs the CUDA toolkit, CMake 3.24 and GoogleTest; the PyTorch checks also need pytest and torch.
 Exits 0 only if every check passed or said why it was skipped.
 """
 
@@ -111,7 +111,10 @@ class Host:
         require(got == code, f"ci-orch exited {got}, not {code}:\n{output[-3000:]}")
         listed = timed([*ours, "quarantine", "list", "--json"], env)[2]
         require(json.loads(listed) == [], f"something was quarantined: {listed}")
-        return Run(seconds, out, json.loads((out / "report.json").read_text()))
+        report = json.loads((out / "report.json").read_text())
+        idle = [suite["name"] for suite in report["suites"] if suite["used_backend"] is False]
+        require(set(idle) <= {"stub", "hidden"}, f"{idle} did use the GPU, and are said not to")
+        return Run(seconds, out, report)
 
 
 def self_tests(run: Run) -> str:
@@ -168,6 +171,7 @@ def faults(host: Host) -> str:
     # Left as it is, this variable would make `illegal` pass.
     run = host.run(host.matrix("faults", suite), 1, CUDA_ENABLE_COREDUMP_ON_EXCEPTION="1")
     require(run.test("ok")["outcome"] == "pass", "ok did not pass")
+    require(run.test("illegal")["investigation"]["blame"] == "test", str(run.test("illegal")["investigation"]))
     crash, hang = run.test("host-pointer")["crash"], run.test("spin")["crash"]
     require(crash and crash["signal"] == "SIGSEGV" and crash["blame"] != "backend", str(crash))
     for stopped in (crash, hang):
@@ -179,6 +183,7 @@ def faults(host: Host) -> str:
         run.note("assert", "fail", r"kernel failing_assert, at \S*faults\.cu:14"),
         run.note("spin", "timeout", r"kernel spin, at \S*faults\.cu:\d+"),
         f"host-pointer: crash; SIGSEGV in {crash['function']} ({crash['module']}), blame {crash['blame']}",
+        "illegal: " + run.test("illegal")["investigation"]["why"],
         f"health signals: {len(run.report['backends'][0]['health'])}",
     ]
     return "\n    ".join(lines)
@@ -202,14 +207,47 @@ def one_bad_test(host: Host) -> str:
     return f"499 pass beside a crash ({crashed.seconds:.1f} s) or a fault ({faulted.seconds:.1f} s); {note}"
 
 
-def pytorch(host: Host) -> str:
-    if not all(importlib.util.find_spec(name) for name in ("pytest", "torch")):
+def torch_matrix(host: Host, name: str, file: str, **keys: object) -> Path:
+    if not all(importlib.util.find_spec(module) for module in ("pytest", "torch")):
         raise Skipped("this Python has no pytest or no torch")
-    matrix = host.matrix("torch", {"kind": "pytest", "path": "."})
-    shutil.copy(FIXTURES / "torch_suite.py", matrix.parent / "test_torch.py")
-    run = host.run(matrix, 1)
+    matrix = host.matrix(name, {"kind": "pytest", "path": "."} | keys)
+    shutil.copy(FIXTURES / file, matrix.parent / "test_torch.py")
+    return matrix
+
+
+def pytorch(host: Host) -> str:
+    matrix = torch_matrix(host, "torch", "torch_suite.py")
+    run = host.run(matrix, 1, "--no-investigate")
     require(run.outcomes() == {"pass": 21, "fail": 1}, str(run.outcomes()))
     return f"21 pass in {run.seconds:.1f} s; " + run.note("out_of_range", "fail", "assertion .* in kernel")
+
+
+def culprits(host: Host) -> str:
+    matrix, lines = torch_matrix(host, "culprits", "torch_culprits.py"), []
+    for group in ("TestLateFault", "TestKeptMemory"):
+        run = host.run(matrix, 1, "--filter", group)
+        require(run.outcomes() == {"pass": 3, "fail": 1}, str(run.outcomes()))
+        found = run.test("test_victim")["investigation"]
+        require(found["blame"] == "test" and str(found["culprit"]).endswith("test_culprit"), str(found))
+        require("--after" in found["next"], found["next"])
+        lines.append(f"{found['why']} ({run.seconds:.0f} s)")
+    return "\n    ".join(lines)
+
+
+def fall_back(host: Host) -> str:
+    """Tests that load the toolkit's stub, or that hide the GPU, pass on the CPU."""
+    stubs = sorted(Path(shutil.which("nvcc") or "nvcc").resolve().parent.parent.glob("lib64/stubs/libcuda.so"))
+    if not stubs:
+        raise Skipped("the toolkit has no stub libcuda.so")
+    (host.work / "stubs").mkdir()
+    (host.work / "stubs/libcuda.so.1").symlink_to(stubs[0])
+    cases = {"real": {}, "stub": {"LD_LIBRARY_PATH": str(host.work / "stubs")}, "hidden": {"CUDA_VISIBLE_DEVICES": ""}}
+    for name, env in cases.items():
+        matrix = torch_matrix(host, name, "torch_culprits.py", env=env, include=["TestAnyDevice"])
+        warnings = host.run(matrix, 0).report["warnings"]
+        is_named = any(f"no test of suite {name} used" in warning for warning in warnings)
+        require(is_named == bool(env), f"{name}: {warnings}")
+    return "a warning with the stub and with a hidden GPU, and none on the GPU"
 
 
 def batch_times(host: Host, name: str) -> tuple[float, float, str]:
@@ -237,7 +275,7 @@ def plain_failures(host: Host) -> str:
     passing, failing = [], []
     for _ in range(ROUNDS):
         passing.append(host.run(matrix, 0).seconds)
-        run = host.run(matrix, 1, WRONG="1")
+        run = host.run(matrix, 1, "--no-investigate", WRONG="1")
         require(run.outcomes() == {"pass": 475, "fail": 25}, str(run.outcomes()))
         failing.append(run.seconds)
     without, with_them = statistics.median(passing), statistics.median(failing)
@@ -257,7 +295,7 @@ def against_ctest(host: Host) -> str:
 CHECKS: dict[str, Callable[[Host], str]] = {
     check.__name__: check
     for check in (
-        *(cuda, opencl, mask, pins, faults, core_dump, one_bad_test, pytorch),
+        *(cuda, opencl, mask, pins, faults, core_dump, one_bad_test, pytorch, culprits, fall_back),
         *(overhead, plain_failures, against_ctest),
     )
 }

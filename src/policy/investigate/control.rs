@@ -68,10 +68,11 @@ impl DriverFacts {
         };
         let pin =
             self.pins.iter().find(differs).filter(|_| other.is_some_and(|it| it.backend == self.backend));
-        let lone_pin = self.pins.values().next().filter(|_| self.pins.len() == 1);
-        let is_version = |text: &&String| text.contains(|c: char| c.is_ascii_digit());
-        let version =
-            pin.map(|(_, version)| version).or(lone_pin).filter(is_version).or(self.driver.as_ref());
+        // The pins of one runtime mostly share its version.
+        let is_usual = |version: &&String| self.pins.values().filter(|it| it == version).count() * 2 > self.pins.len();
+        let is_version = |text: &&String| text.starts_with(|c: char| c.is_ascii_digit());
+        let pinned = pin.map(|(_, version)| version).or(self.pins.values().find(is_usual));
+        let version = pinned.filter(is_version).or(self.driver.as_ref());
         version.map_or_else(|| self.backend.clone(), |version| format!("{} {version}", self.backend))
     }
 
