@@ -139,6 +139,9 @@ fn doubt(crash: &Crash, facts: &Facts, tally: &Weighed<'_>, alike: usize) -> Str
         format!("{here}, the backend's code, in {}, but {history}", count(alike, "test"))
     } else {
         let cause = if crash.while_unloading { "exiting with work in flight" } else { "a bad argument" };
+        if facts.conclusion.as_ref().is_some_and(|conclusion| conclusion.runs > 0) {
+            return format!("{here}, the backend's code, but {cause} can crash there too");
+        }
         let (alike, needed) =
             (if alike > 1 { format!("are {alike}") } else { "is one".to_owned() }, tally.threshold);
         format!(

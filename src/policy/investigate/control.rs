@@ -69,7 +69,8 @@ impl DriverFacts {
         let pin =
             self.pins.iter().find(differs).filter(|_| other.is_some_and(|it| it.backend == self.backend));
         // The pins of one runtime mostly share its version.
-        let is_usual = |version: &&String| self.pins.values().filter(|it| it == version).count() * 2 > self.pins.len();
+        let is_usual =
+            |version: &&String| self.pins.values().filter(|it| it == version).count() * 2 > self.pins.len();
         let is_version = |text: &&String| text.starts_with(|c: char| c.is_ascii_digit());
         let pinned = pin.map(|(_, version)| version).or(self.pins.values().find(is_usual));
         let version = pinned.filter(is_version).or(self.driver.as_ref());

@@ -134,9 +134,11 @@ fn is_same_failure(subject: &Failure, seen: &Failure, is_elsewhere: bool) -> boo
     subject.kind == seen.kind
         && match (subject.kind, &subject.crash, &seen.crash) {
             (Status::Timeout, ..) => seen.is_hang(),
-            (Status::Crash, Some(own), Some(other)) if is_elsewhere => own.signal == other.signal,
+            (Status::Crash, ..) if is_elsewhere => true,
+            // A compiler that corrupts its own memory crashes at another place each time.
             (Status::Crash, Some(own), Some(other)) => {
-                Symptom::Crash(own.clone()).covers(&Symptom::Crash(other.clone()))
+                (own.in_compiler && other.in_compiler)
+                    || Symptom::Crash(own.clone()).covers(&Symptom::Crash(other.clone()))
             }
             _ => !is_elsewhere || words(subject) == words(seen),
         }

@@ -151,7 +151,7 @@ impl<'n> Planner<'n> {
 
     fn compare(&self, own: &'n Row) -> Step<Answer<'n>> {
         let needed = clean_runs_needed(own.same, own.runs);
-        if own.same == 0 || needed > MOST_CLEAN_RUNS {
+        if own.same == 0 || (own.same == 1 && own.runs > 1) || needed > MOST_CLEAN_RUNS {
             return Ok(Answer::Open);
         }
         let (is_steady, mut vendors) = (own.same == own.runs, Vec::new());

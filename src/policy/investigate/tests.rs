@@ -103,6 +103,7 @@ fn each_row_of_the_table_takes_its_evidence() {
         (world("fail", &[("a", "fail"), ("b", "fail"), ("c", "skip")]), Some(Rule::EveryVendor)),
         (world("fail", &[("a", "fail"), ("b", "pass")]), None),
         (world("fail", &[("a", "crash")]), None),
+        (world("crash", &[("a", "crash2")]), Some(Rule::EveryVendor)),
         (world("fail", &[("own", "fail"), ("old", "fail")]), None),
         (flagged("fail", FlagEffect::WithinKernel), Some(Rule::Checker)),
         (flagged("crash", FlagEffect::Anything), Some(Rule::Checker)),

@@ -16,7 +16,10 @@ fn label(row: &Row) -> &str {
 }
 
 fn labels(rows: &[&Row]) -> String {
-    rows.iter().map(|row| label(row)).collect::<Vec<_>>().join(" and ")
+    match &rows.iter().map(|row| label(row)).collect::<Vec<_>>()[..] {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        labels => labels.concat(),
+    }
 }
 
 impl Notebook {
@@ -105,7 +108,7 @@ impl Notebook {
                 return (None, format!("{seen}. {}", self.advice(own, after.len(), is_late)));
             }
         };
-        (Some(rule), why)
+        (Some(rule), why.strip_prefix("the ").map_or(why.clone(), |rest| format!("The {rest}")))
     }
 
     fn checker_clause(&self) -> String {
@@ -126,6 +129,8 @@ impl Notebook {
         let lacks_checker = self.rows.iter().find(|row| row.setup == Setup::Checker && row.runs == 0);
         let is_version =
             |row: &&Row| matches!(row.control, Some(Control { relation: Relation::Version { .. }, .. }));
+        let is_vendor =
+            |row: &&Row| matches!(row.control, Some(Control { relation: Relation::Vendor(_), .. }));
         let passing_version = self.rows.iter().filter(is_version).find(|row| row.passed == row.runs);
         let has_corrupt_heap = self.subject.failure.crash.as_ref().is_some_and(|crash| crash.corrupt_heap);
         let advice = match passing_version {
@@ -133,6 +138,9 @@ impl Notebook {
             _ if has_corrupt_heap => "A build of the test with AddressSanitizer would show who corrupts the heap".to_owned(),
             _ if own.same <= 1 && own.runs > 1 => "It is too rare to compare; `run --repeat` would show how often it comes".to_owned(),
             Some(row) => format!("It passes on {}, but then no longer failed here; `run --repeat` would show why", label(row)),
+            None if self.rows.iter().filter(is_vendor).count() > 1 => {
+                "The other vendors disagree; an earlier or later version on which it passes would settle it".to_owned()
+            }
             None if predecessors > 1 => "It needs several earlier tests; look at the state that they leave".to_owned(),
             None => "A version or two other vendors on which it passes would settle it: add them with `reference: true`".to_owned(),
         };
@@ -175,7 +183,17 @@ impl Notebook {
             (_, Some(flag), _) => format!("{}, which cannot have caused this", flag.what),
             _ if row.setup == Setup::Checker && row.is_checked => "clean".to_owned(),
             (.., other) if row.setup == Setup::Checker => {
-                format!("no answer: {}", other.as_ref().map_or("it did not come to its end", |what| what))
+                format!(
+                    "no answer: {}",
+                    other.as_ref().map_or(
+                        if row.same > 0 {
+                            "the test fails there too"
+                        } else {
+                            "it did not see all of the test"
+                        },
+                        |what| what
+                    )
+                )
             }
             _ if row.same > 0 => format!("{} in {} of {}", self.does(), row.same, row.runs),
             (.., Some(what)) => format!("fails otherwise: {what}"),
