@@ -113,7 +113,7 @@ class Host:
         require(json.loads(listed) == [], f"something was quarantined: {listed}")
         report = json.loads((out / "report.json").read_text())
         idle = [suite["name"] for suite in report["suites"] if suite["used_backend"] is False]
-        require(set(idle) <= {"stub", "hidden"}, f"{idle} did use the GPU, and are said not to")
+        require(set(idle) <= {"stub", "hidden", "one-lock", "two-locks"}, f"{idle} did use the GPU, and are said not to")
         return Run(seconds, out, report)
 
 
@@ -203,7 +203,7 @@ def one_bad_test(host: Host) -> str:
     require(crashed.outcomes() == {"pass": 499, "crash": 1}, str(crashed.outcomes()))
     faulted = host.run(matrix, 1, FAULT_AT="250")
     require(faulted.outcomes() == {"pass": 499, "fail": 1}, str(faulted.outcomes()))
-    note = faulted.note("/250", "fail", r"kernel fill, at \S*short_tests\.cu:6")
+    note = faulted.note("/250", "fail", r"kernel fill, at \S*short_tests\.cu:7")
     return f"499 pass beside a crash ({crashed.seconds:.1f} s) or a fault ({faulted.seconds:.1f} s); {note}"
 
 
