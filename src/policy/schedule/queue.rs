@@ -10,6 +10,8 @@ use crate::model::resources::ResourceClaim;
 const SLOW_MS: u32 = 1_000;
 /// A process costs up to a second to start, so work is not cut finer than this to balance the slots.
 const SHORTEST_BATCH_MS: u64 = 5_000;
+/// Each process loads the whole suite, so one of very many tests is cut less finely still.
+const TESTS_PER_MS_OF_BATCH: u64 = 3;
 const LONGEST_BATCH_MS: u64 = 100_000;
 /// How far past tests that must wait the search goes while others run.
 const LOOKAHEAD: usize = 256;
@@ -77,6 +79,7 @@ pub struct Queue {
     pub(super) started: bool,
     pub(super) running: usize,
     total_ms: u64,
+    shortest_ms: u64,
     waiting_ms: u64,
     /// Tests that others wait for, and that have not ended.
     awaited: HashSet<u32>,
@@ -93,9 +96,20 @@ impl Queue {
         let named: HashSet<&u32> = rules().flat_map(|rules| &rules.after).chain(&needed).collect();
         let awaited = items.iter().map(|item| item.case).filter(|case| named.contains(case)).collect();
         let total_ms = items.iter().map(Item::weight).sum();
+        let shortest_ms = SHORTEST_BATCH_MS.max(items.len() as u64 / TESTS_PER_MS_OF_BATCH);
         let items = items.into();
         let batch_size = BatchSize { now: batch_limit, limit: batch_limit };
-        Self { items, batch_size, folder, total_ms, waiting_ms: total_ms, awaited, needed, ..Self::default() }
+        Self {
+            items,
+            batch_size,
+            folder,
+            total_ms,
+            shortest_ms,
+            waiting_ms: total_ms,
+            awaited,
+            needed,
+            ..Self::default()
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -122,7 +136,7 @@ impl Queue {
     pub(super) fn take(&mut self, position: usize, parallel: usize) -> Vec<Item> {
         let share = |ms: u64| ms.div_ceil(parallel.max(1) as u64);
         let budget =
-            share(self.waiting_ms).max(share(self.total_ms).min(SHORTEST_BATCH_MS)).min(LONGEST_BATCH_MS);
+            share(self.waiting_ms).max(share(self.total_ms).min(self.shortest_ms)).min(LONGEST_BATCH_MS);
         let first = &self.items[position];
         let (mut length, mut weight) = (1, first.weight());
         if first.shares_a_process() {
