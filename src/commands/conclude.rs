@@ -25,6 +25,9 @@ use crate::store::Store;
 use crate::store::reports::write_reports;
 use crate::store::runs::NewRun;
 
+/// From this many results, the reports are written beside the history, which saves time and costs memory.
+const WORTH_A_THREAD: usize = 40_000;
+
 pub struct Concluded {
     pub report: Report,
     /// Whether the reports were written.
@@ -54,19 +57,19 @@ pub fn conclude(
     }
     verdict::give_verdict(report);
     let report = &record.report;
-    let (stored, mut written) = std::thread::scope(|scope| {
-        let writing = scope.spawn(|| write_reports(report, out));
-        let stored = healthy_backends(project, store, &record).and_then(|healthy| {
-            store.record(&NewRun {
-                report,
-                out,
-                provenance: &record.provenance,
-                code: &record.code,
-                healthy: &healthy,
-            })
-        });
-        (stored, writing.join().unwrap_or_else(|_| Err(anyhow::anyhow!("cannot write the reports"))))
-    });
+    let store_run = || {
+        let (provenance, code, healthy) =
+            (&record.provenance, &record.code, &healthy_backends(project, store, &record)?);
+        store.record(&NewRun { report, out, provenance, code, healthy })
+    };
+    let (mut written, stored) = if report.tests.len() < WORTH_A_THREAD {
+        (write_reports(report, out), store_run())
+    } else {
+        std::thread::scope(|scope| {
+            let (writing, stored) = (scope.spawn(|| write_reports(report, out)), store_run());
+            (writing.join().unwrap_or_else(|_| Err(anyhow::anyhow!("cannot write the reports"))), stored)
+        })
+    };
 
     let mut report = record.report;
     let as_written = report.head();

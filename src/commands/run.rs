@@ -57,7 +57,7 @@ pub fn run(project: &Project, asked: &Options, observer: &dyn Observer, cancel: 
             return Err(store.explain(error));
         }
     };
-    // The listings are gone, and the reports are written on another thread.
+    // The listings are gone, and the reports may be written on another thread.
     release_memory();
     record.report.schema = SCHEMA;
     record.report.run = RunInfo {

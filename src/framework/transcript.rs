@@ -47,7 +47,6 @@ pub struct Segment {
     /// `None` where the process ended first.
     pub status: Option<ReportedStatus>,
     pub output: Vec<u8>,
-    pub started: Duration,
     pub duration: Duration,
     /// Its place in the process's output, in bytes.
     pub offsets: std::ops::RangeInclusive<u64>,
@@ -63,6 +62,8 @@ struct TranscriptState<'r> {
     segments: Vec<Segment>,
     /// Whether each test has started, by its place in the listing.
     seen: Vec<bool>,
+    /// When the last of them did.
+    started: Duration,
     inside: TestOutput,
     /// What was printed since the last test ended, or since a failure outside the tests.
     outside: TestOutput,
@@ -81,6 +82,7 @@ impl<'r> Transcript<'r> {
             reader,
             segments: Vec::new(),
             seen: Default::default(),
+            started: Duration::ZERO,
             inside: TestOutput::default(),
             outside: TestOutput::default(),
             outside_failure: None,
@@ -132,7 +134,7 @@ impl<'r> Transcript<'r> {
         state.text(&self.lines.rest());
         if let Some(open) = state.segments.last_mut().filter(|segment| segment.status.is_none()) {
             open.output = [state.outside.take(KEPT), state.inside.take(KEPT)].concat();
-            open.duration = now.saturating_sub(open.started);
+            open.duration = now.saturating_sub(state.started);
         }
         (state.segments, state.outside.take(KEPT))
     }
@@ -165,16 +167,9 @@ impl TranscriptState<'_> {
                 if running.is_none() && self.seen.get(case) != Some(&true) =>
             {
                 self.seen.resize(self.seen.len().max(case + 1), false);
-                self.seen[case] = true;
+                (self.seen[case], self.started) = (true, now);
                 let (output, offsets) = (Vec::new(), self.offset..=u64::MAX);
-                self.segments.push(Segment {
-                    case,
-                    status: None,
-                    output,
-                    started: now,
-                    duration: now,
-                    offsets,
-                });
+                self.segments.push(Segment { case, status: None, output, duration: now, offsets });
                 self.inside.push(&line[..keep]);
                 true
             }
@@ -240,7 +235,7 @@ impl TranscriptState<'_> {
         };
         self.held += segment.output.len();
         segment.status = Some(status);
-        segment.duration = now.saturating_sub(segment.started);
+        segment.duration = now.saturating_sub(self.started);
         segment.offsets = *segment.offsets.start()..=offset;
     }
 }

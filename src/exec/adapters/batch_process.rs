@@ -220,14 +220,7 @@ impl BatchProcess {
             let output = if is_alone || status.is_failure() { self.whole.output.clone() } else { Vec::new() };
             let duration = self.whole.duration / work.spec.cases.len() as u32;
             let offsets = if is_alone { 0..=u64::MAX } else { u64::MAX..=u64::MAX };
-            self.ended.push(Segment {
-                case,
-                status: Some(status),
-                output,
-                started: Duration::ZERO,
-                duration,
-                offsets,
-            });
+            self.ended.push(Segment { case, status: Some(status), output, duration, offsets });
         }
     }
 

@@ -11,7 +11,7 @@ const SLOW_MS: u32 = 1_000;
 /// A process costs up to a second to start, so work is not cut finer than this to balance the slots.
 const SHORTEST_BATCH_MS: u64 = 5_000;
 /// Each process loads the whole suite, so one of very many tests is cut less finely still.
-const TESTS_PER_MS_OF_BATCH: u64 = 3;
+const TESTS_PER_MS_OF_BATCH: u64 = 4;
 const LONGEST_BATCH_MS: u64 = 100_000;
 /// How far past tests that must wait the search goes while others run.
 const LOOKAHEAD: usize = 256;
