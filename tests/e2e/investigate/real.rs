@@ -18,15 +18,20 @@ fn intels_crashes_are_the_backends_and_the_tests_own_are_not() {
     let tests = ["div0", "fill_null", "oob", "uaf", "hostsegv"]
         .map(|mode| format!("{mode}: [./cltest, {mode}]"))
         .join(", ");
+    // This one opens the loader by itself, as pyopencl does.
+    let tests = format!("{tests}, loaded: [python3, write.py]");
     let project = Project::new(&format!(
         "version: 1\ninvestigate: {{budget: 10m}}\nbackends:\n  intel: {{{INTEL}}}{REFERENCES}\nsuites:\n  s: {{kind: commands, tests: {{{tests}}}}}"
     ));
     project.write("dependencies.json", fs::read(repo("dependencies.json")).unwrap());
     project.cc("cltest.c", "cltest", &["-O1", "-lOpenCL", "-lpthread"]);
+    let divide = fs::read_to_string(repo("examples/bisect/divide.py")).unwrap();
+    project.write("write.py", divide.replace("a[1] = a[2] / a[0]", "a[1 << 29] = 1"));
     let project = project.with_runtime_cache();
     let ran = project.run(&[]).exits(1).says("Oclgrind flags it: Invalid write").says("Oclgrind is clean");
-    let answers = ["div0", "fill_null", "oob", "hostsegv"].map(|name| answer(&ran, "intel", name));
-    assert_eq!(answers, ["backend suspected", "backend suspected", "test", "test"], "{}", ran.text());
+    let answers = ["div0", "fill_null", "oob", "hostsegv", "loaded"].map(|name| answer(&ran, "intel", name));
+    assert_eq!(answers, ["backend suspected", "backend suspected", "test", "test", "test"], "{}", ran.text());
+    assert!(investigation(&ran, "intel", "loaded")["why"].as_str().unwrap().starts_with("Oclgrind flags it"));
     assert!(!answer(&ran, "intel", "uaf").contains("backend") && quarantined(&project).is_empty());
 }
 
