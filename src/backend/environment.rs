@@ -132,6 +132,11 @@ impl Environment {
             || (self.files.is_empty() && !is_loader && vendors::is_vendor_library(&library.to_string_lossy()))
     }
 
+    /// The `LD_LIBRARY_PATH` that the backend sets, if any.
+    pub fn library_path(&self) -> Option<&str> {
+        self.set.get("LD_LIBRARY_PATH").map(String::as_str)
+    }
+
     /// Whether the matrix gives `libraries`.
     pub fn names_libraries(&self) -> bool {
         !self.libraries.is_empty()

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::global::Global;
 use super::output::{print, print_json, warn};
 use super::progress::Progress;
+use crate::backend::protocol::PciAddress;
 use crate::commands::recheck::{self, new_recheck_folder};
 use crate::exec::process::ExecContext;
 use crate::forge::body::minute;
@@ -85,6 +86,8 @@ struct Part {
 
 impl From<Part> for Target {
     fn from(Part { backend, test, host, device }: Part) -> Self {
+        // Tools spell one PCI address in several ways, and entries are matched by their text.
+        let device = device.map(|id| PciAddress::parse(&id).map_or(id, |address| address.to_string()));
         Self { backend, test, host, device }
     }
 }

@@ -94,7 +94,7 @@ pub fn explain(
         };
         let own = context.for_experiments(request.budget)?;
         (investigation, attempts) =
-            investigate(&mut LocalExperimenter::new(&own, &setting, observer), failed);
+            investigate(&mut LocalExperimenter::new(&own, &setting, observer), failed, None);
     } else {
         investigation.conclusion.why = "It failed outside the test, so it was not run again".to_owned();
     }

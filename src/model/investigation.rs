@@ -58,6 +58,12 @@ pub struct Conclusion {
     pub predecessors: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<String>,
+    /// The backend that was the other version, where one passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control: Option<String>,
+    /// So it is not the backend's change that broke it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub fails_on_earlier_version: bool,
     /// The version on which it passes is a later one.
     #[serde(skip_serializing_if = "Not::not")]
     pub is_fixed_later: bool,

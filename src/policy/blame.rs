@@ -38,7 +38,7 @@ pub fn settle(report: &mut Report, rules: &QuarantineRules) {
         crashed.iter().for_each(|test| tally.add(test));
         let tally = tally.weigh(rules, backend);
         for test in &mut crashed {
-            let regressed = test.detail.as_ref().is_some_and(|detail| detail.regressed);
+            let regressed = tally::has_regressed(test);
             let conclusion = test.investigation.as_ref().map(|it| &it.conclusion);
             for attempt in &mut test.attempts {
                 let conclusion = conclusion.filter(|_| !attempt.purpose.is_experiment());

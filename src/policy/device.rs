@@ -38,6 +38,7 @@ pub struct DeviceState {
     /// The tests that failed since it last seemed healthy.
     suspects: Vec<(u64, TestId)>,
     failures_in_all: usize,
+    baselined_failures: usize,
     passes_in_a_row: usize,
     /// A process that ran on it outlived SIGKILL.
     pub has_stuck_process: bool,
@@ -69,6 +70,10 @@ impl DeviceState {
             (self.failures_in_all, self.passes_in_a_row) = (self.failures_in_all + 1, 0);
             wants_probe |= self.suspects.len() >= FAILURES_IN_A_ROW
                 || (self.may_be_hardware && self.failures_in_all <= PROBED_FAILURES);
+        } else if attempt.has_failed() && !attempt.purpose.is_experiment() {
+            // A known failure can take the device down too, and the tests after it may then only skip.
+            self.baselined_failures += 1;
+            wants_probe |= self.may_be_hardware && self.baselined_failures <= PROBED_FAILURES;
         } else if attempt.status == Status::Pass {
             self.passes_in_a_row += 1;
             if self.probe_wanted_at.is_none() || self.passes_in_a_row >= PASSES_THAT_CLEAR {

@@ -7,7 +7,7 @@ mod notes;
 mod tests;
 
 use crate::model::attempt::{Attempt, Excuse, Failure, Purpose};
-use crate::model::crash::Site;
+use crate::model::crash::{Site, TimeoutKind};
 use crate::model::outcome::{Outcome, Status};
 use crate::model::quarantine::ListedEntry;
 use crate::model::test_result::{Detail, TestResult};
@@ -102,13 +102,20 @@ pub fn device_may_explain(attempt: &Attempt, failure: &Failure) -> bool {
 /// A manual entry names no crash, and excuses any failure of the test's own.
 fn is_quarantined_for(entry: &ListedEntry, failure: &Failure) -> bool {
     match &entry.signature {
-        // A hang is caught wherever it stands.
-        _ if entry.is_hang => failure.is_hang() && !failure.of_process,
+        _ if entry.is_hang => failure.is_hang() && !failure.of_process && is_same_hang(entry, failure),
         Some(_) => failure
             .fatal_crash()
             .is_some_and(|crash| entry.signatures().any(|it| crash.has_signature(Some(it)))),
         None => entry.manual && !failure.of_process,
     }
+}
+
+/// A test that spins is caught at another place each time, so only whose code that is can be compared.
+fn is_same_hang(entry: &ListedEntry, failure: &Failure) -> bool {
+    failure.crash.as_ref().is_none_or(|hang| {
+        let is_blocked = hang.timeout.is_some_and(|timeout| timeout.kind == TimeoutKind::Blocked);
+        hang.signature == entry.signature || !(is_blocked || matches!(hang.site, Site::Test | Site::Project))
+    })
 }
 
 /// Whether a baseline leaves any of the attempt's failures standing.

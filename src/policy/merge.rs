@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use crate::config::matrix::Matrix;
 use crate::config::resolve::runs_on;
 use crate::model::crash::Site;
+use crate::model::fingerprint::Fingerprint;
+use crate::model::pin_identity::are_same_pins;
 use crate::model::quarantine::{Finding, QuarantineNews};
 use crate::model::report::{BackendReport, BackendStatus, Report, RunInfo, Shard, SuiteReport};
 use crate::model::test_result::{LISTING, SET_UP, STRAYS, TEAR_DOWN, TestResult};
@@ -108,11 +110,12 @@ fn extend_new<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>
 }
 
 fn join_backend(known: &mut BackendReport, mut other: BackendReport) -> Option<String> {
-    let pins_key = |backend: &BackendReport| {
-        backend.fingerprint.as_ref().map(|fingerprint| fingerprint.pins_key.clone())
+    let are_same = |(a, b): (&Fingerprint, &Fingerprint)| {
+        let (a, b) = ((&*a.pins_key, &a.pin_identities[..]), (&*b.pins_key, &b.pin_identities[..]));
+        are_same_pins(a, b) || are_same_pins(b, a)
     };
-    let same_pins =
-        known.fallback != other.fallback || pins_key(known).zip(pins_key(&other)).is_none_or(|(a, b)| a == b);
+    let same_pins = known.fallback != other.fallback
+        || known.fingerprint.as_ref().zip(other.fingerprint.as_ref()).is_none_or(are_same);
     if gravity(&other) > gravity(known) {
         std::mem::swap(known, &mut other);
     }

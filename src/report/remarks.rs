@@ -2,6 +2,8 @@
 
 use super::text::some_of;
 use crate::model::attempt::{Attempt, Excuse, Experiment, Purpose};
+use crate::model::crash::Crash;
+use crate::model::outcome::Status;
 use crate::model::report::Report;
 use crate::model::test_result::TestResult;
 use crate::model::text::count;
@@ -78,6 +80,18 @@ pub fn of_test(test: &TestResult) -> Vec<(String, Option<&str>)> {
             attempt.log.as_deref(),
         ));
     }
+    let is_new = |attempt: &&Attempt| {
+        let signature = |crash: Option<&Crash>| crash.map(|crash| crash.signature.clone());
+        attempt.purpose == Purpose::Experiment(Experiment::Again)
+            && attempt.status == Status::Crash
+            && test.counted_attempts().all(|known| signature(known.crash()) != signature(attempt.crash()))
+    };
+    remarks.extend(
+        test.attempts
+            .iter()
+            .find(is_new)
+            .map(|it| (format!("when it ran again: {}", describe(it)), evidence(it))),
+    );
     for attempt in &test.attempts {
         if attempt.purpose == Purpose::Experiment(Experiment::ColdCache) && attempt.crash().is_some() {
             remarks.push((format!("with a cold kernel cache: {}", describe(attempt)), evidence(attempt)));

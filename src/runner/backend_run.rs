@@ -62,7 +62,9 @@ impl BackendRun {
 
     /// Whether its tests may be run again for an investigation.
     pub fn can_experiment(&self) -> bool {
-        self.health.report.is_tested()
+        // One of its tests has taken a device down, and only a run may call `recover`.
+        self.health.report.recoveries.is_empty()
+            && self.health.report.is_tested()
             && (!self.is_stopped || self.keeps_crashing)
             && self.devices.iter().any(DeviceState::is_healthy)
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::state::RunState;
 use crate::exec::experiments::{Experimenter, FailedTest, Observation, investigate};
+use crate::model::crash::Rule;
 use crate::model::investigation::{Conclusion, Investigation};
 use crate::model::outcome::{Outcome, Status};
 use crate::model::report::BackendStatus;
@@ -109,17 +110,18 @@ impl Investigator {
             let first = group.as_ref().and_then(|group| self.groups.get(group));
             let has_control = experimenter.checker(test).is_some() || !experimenter.controls(test).is_empty();
 
-            let (investigation, attempts) = match first
-                .filter(|it| can_inherit(it, || suite.ran_before(attempt)))
-            {
-                _ if !needs_experiments(attempt, failure) => without_experiments(""),
-                Some(first) => {
-                    let (own, _) = without_experiments("");
-                    let conclusion =
-                        Conclusion { signature: own.conclusion.signature, ..first.conclusion.clone() };
-                    (Investigation { conclusion, ..first.clone() }, Vec::new())
+            let like = first.filter(|it| can_inherit(it, || suite.ran_before(attempt))).map(|first| {
+                let signature = failure.crash.as_ref().and_then(|crash| crash.signature.clone());
+                Investigation {
+                    conclusion: Conclusion { signature, ..first.conclusion.clone() },
+                    ..first.clone()
                 }
-                None if !backend.can_experiment() => {
+            });
+            let (investigation, attempts) = match like {
+                _ if !needs_experiments(attempt, failure) => without_experiments(""),
+                // A test's own mistake can crash at the same place, and must not be quarantined on another's proof.
+                Some(like) if like.conclusion.rule != Some(Rule::OtherVersion) => (like, Vec::new()),
+                _ if !backend.can_experiment() => {
                     without_experiments("It was not run again, since its backend broke")
                 }
                 None if !has_control && self.without_control == MOST_WITHOUT_CONTROL => {
@@ -128,13 +130,14 @@ impl Investigator {
                     skipped.conclusion.is_unfinished = true;
                     (skipped, none)
                 }
-                None => {
+                like => {
                     self.without_control += usize::from(!has_control);
                     let (driver, program) = (DriverFacts::of(&backend.health.report), program(state, at, id));
                     let predecessors = suite.ran_before(attempt);
                     let found = investigate(
                         experimenter,
                         FailedTest { test, failure, driver, program, predecessors, elsewhere },
+                        like,
                     );
                     if let Some(group) = group {
                         self.groups

@@ -44,7 +44,6 @@ impl BackendSupport for OpenCl {
             caches: &[("POCL_CACHE_DIR", ""), ("MESA_SHADER_CACHE_DIR", "/mesa")],
             keep_temp_switches: &["POCL_LEAVE_KERNEL_COMPILER_TEMP_FILES", "KEEP_TMP", "CC_PRINT_OPTIONS"],
             output: OUTPUT,
-            set_up_errors: &["unable to execute command: Executable .* doesn't exist"],
             ..VendorFacts::NONE
         }
     }

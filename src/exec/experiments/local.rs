@@ -14,13 +14,15 @@ use crate::exec::local::device_with;
 use crate::exec::probe::{self, OnFailure, Prober};
 use crate::exec::process::{ExecContext, Worker};
 use crate::exec::targeted::{Located, Targeted};
-use crate::model::attempt::{Attempt, Experiment, Purpose};
+use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
 use crate::model::code::CodeFingerprint;
 use crate::model::event::{Event, Observer};
 use crate::model::outcome::Status;
+use crate::model::report::OtherAttempt;
 use crate::model::test_result::TestResult;
 use crate::policy::investigate::{DriverFacts, Program};
 use crate::policy::quarantine::CrashConditions;
+use crate::policy::select::is_included;
 use crate::report::text::{one_line, shorten};
 
 /// Of the predecessors in an experiment's conditions.
@@ -158,6 +160,24 @@ impl<'c> LocalExperimenter<'c> {
         {
             anyhow::ensure!(!used_own, "it passes there without using the backend");
         }
+        if attempt.has_failed()
+            && attempt.conditions.device.is_some()
+            && known.is_none()
+            && let Some(broken) = broken_probe(targeted)?
+        {
+            // What ran there from now on would fail for that, and say nothing.
+            let (backend, why) = (driver.backend.clone(), "its device failed its probe after an experiment");
+            self.context.keep(OtherAttempt::new(
+                &backend,
+                format!("probe after an experiment on {}", test.id()),
+                broken,
+            ));
+            self.targets
+                .iter_mut()
+                .filter(|(it, _)| it.backend == backend)
+                .for_each(|(_, it)| *it = Err(why.to_owned()));
+            bail!(why);
+        }
         let has_used_own = request.place == Place::Own && attempt.used_backend == Some(true);
         let (flag, is_checked) =
             checker.map_or((None, false), |it| it.read(targeted, &test.id(), &mut attempt));
@@ -169,9 +189,18 @@ impl<'c> LocalExperimenter<'c> {
     }
 }
 
+fn broken_probe(targeted: &mut Targeted<'_>) -> Result<Option<Attempt>> {
+    let health = targeted.probe()?;
+    let absent = || Attempt::with_failure(Failure::new(Status::Fail, "the device is gone"));
+    Ok((!health.is_healthy()).then(|| health.attempt().cloned().unwrap_or_else(absent)))
+}
+
 /// With a hash of how the test was started.
 fn run_once(targeted: &mut Targeted<'_>, id: &str, before: &CrashConditions) -> Result<(Attempt, u32)> {
     let command = match targeted.locate(id)? {
+        Located::Test(listed, case) if !is_included(&listed.suite, &listed.tests.case(case).name) => {
+            bail!("`include` or `exclude` keeps it from there")
+        }
         Located::Test(listed, case) => listed.tests.program_key(case, listed.suite.path.as_deref()),
         Located::Crashed(_) => bail!("its suite crashed while it listed its tests"),
         Located::Missing => bail!("there is no such test there"),
@@ -199,6 +228,15 @@ impl Experimenter for LocalExperimenter<'_> {
 
     fn controls(&mut self, test: &TestResult) -> Vec<String> {
         self.candidates(test).iter().map(|candidate| candidate.backend.clone()).collect()
+    }
+
+    fn starts_alike(&self, test: &TestResult, other: &str) -> bool {
+        let suite = self.context.project.matrix.suites.get(&*test.suite);
+        let settings = |backend: &str| {
+            let own = suite.and_then(|suite| suite.overrides.get(backend)).cloned().unwrap_or_default();
+            (own.env, own.args, own.cwd, own.scratch, own.memory, own.terminal, own.kernel_cache)
+        };
+        settings(&test.backend) == settings(other)
     }
 
     fn run(&mut self, request: &Request<'_>) -> Result<Observation, String> {

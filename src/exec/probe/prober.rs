@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::sys::Cancelled;
 use anyhow::Result;
 
-use super::set_up::mistake_in;
+use super::set_up::{MISSING_LINKER, mistake_in};
 use crate::backend::protocol::{
     ABSENT, ChildTask, DeviceInfo, DeviceList, DeviceType, PciAddress, SET_UP, WRONG_RESULTS,
 };
@@ -233,7 +233,9 @@ impl<'a, 'l> Prober<'a, 'l> {
             && (exited(SET_UP) || exited(NOT_FOUND) || matches!(launched.end, End::NotStarted(_)));
         let mistake = match attempt.crash() {
             // Here the built-in probe knows better than any line of the runtime's.
-            None if own_words.is_some() && (cannot_run || exited(WRONG_RESULTS)) => None,
+            None if own_words.is_some() && (cannot_run || exited(WRONG_RESULTS)) => {
+                text.lines().find(|line| line.contains(MISSING_LINKER))
+            }
             None => mistake_in(text.lines()),
             Some(crash) if crash.site != Site::Project && launched.end == End::Signaled(libc::SIGABRT) => {
                 mistake_in(text.lines().rev().take(LINES_BEFORE_ABORT))

@@ -4,11 +4,15 @@ use regex::Regex;
 
 use crate::backend::set_up_patterns;
 
+/// Clang's words where a kernel compiler has no linker. PoCL then aborts, or goes on and computes nothing.
+pub const MISSING_LINKER: &str = "unable to execute command: Executable";
+
 /// What the dynamic linker, shells and Python say of a missing part.
 const MISSING_PARTS: &[&str] = &[
     "cannot open shared object file|error while loading shared libraries|wrong ELF class",
     "symbol lookup error|: undefined symbol: |version `[^']+' not found",
     r": command not found$|^\S+: [0-9]+: \S+: not found$|^ModuleNotFoundError: ",
+    MISSING_LINKER,
     r"/dev/(kfd|dri/|nvidia|accel/).*Permission denied",
 ];
 

@@ -23,6 +23,8 @@ use crate::sandbox::{AfterOutput, Cause, End, Job, Sandbox};
 /// Slurm ends a job by signalling each of its processes, so tests can die this much sooner than ci-orch.
 pub const SIGNAL_SKEW: Duration = Duration::from_millis(500);
 
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
 /// Reads a job's output as it comes.
 pub type Reader<'a> = Option<&'a mut dyn FnMut(&[u8]) -> AfterOutput>;
 
@@ -161,6 +163,14 @@ impl<'c> Worker<'c> {
         let on_device = |text: &String| launch.on_device(text);
         for (name, value) in suite.iter().flat_map(|suite| &suite.env) {
             env.insert(name.clone(), on_device(value));
+        }
+        // Without the backend's folders, the test would load the host's libraries in place of the pinned ones.
+        if let Some((own, pinned)) =
+            suite.and_then(|suite| suite.env.get(LIBRARY_PATH)).zip(installed.environment.library_path())
+        {
+            let folders =
+                [on_device(own), pinned.to_owned()].into_iter().filter(|folders| !folders.is_empty());
+            env.insert(LIBRARY_PATH.to_owned(), folders.collect::<Vec<_>>().join(":"));
         }
         if cold {
             env.extend(backend::cache_variables(&private.cache));

@@ -33,6 +33,12 @@ pub fn counted<'f>(test: &TestResult, attempt: &Attempt, failure: &'f Failure) -
     evidence(attempt, failure).or(hang)
 }
 
+/// The history knows only the files that a test loads. An edited input shows when the earlier version fails too.
+pub fn has_regressed(test: &TestResult) -> bool {
+    test.detail.as_ref().is_some_and(|detail| detail.regressed)
+        && !test.investigation.as_ref().is_some_and(|found| found.conclusion.fails_on_earlier_version)
+}
+
 pub fn backend_signature(crash: &Crash) -> Option<&String> {
     crash.signature.as_ref().filter(|_| crash.site == Site::Backend)
 }
@@ -58,7 +64,7 @@ impl CrashTally {
             let in_backend =
                 backend_signature(crash).filter(|_| !conclusion.is_some_and(Conclusion::clears_backend));
             let is_proven = conclusion.is_some_and(|it| it.rule == Some(Rule::OtherVersion))
-                || (in_backend.is_some() && detail.is_some_and(|detail| detail.regressed));
+                || (in_backend.is_some() && has_regressed(test));
             if let Some(signature) = in_backend {
                 self.by_signature.entry(signature.clone()).or_default().insert(distinct.clone());
             }

@@ -32,7 +32,7 @@ pub enum Relation {
     Vendor(String),
     /// Another product of the same vendor, or the same driver. It shares too much to be a control.
     SameVendor,
-    /// Another version, with another build of the test.
+    /// Another version, with another build or other settings of the test.
     OtherProgram,
 }
 
@@ -46,7 +46,7 @@ pub struct Program {
 
 impl Program {
     /// One that fails early loads less than one that passes.
-    fn is_same_as(&self, control: &Self) -> bool {
+    pub fn is_same_as(&self, control: &Self) -> bool {
         self.command == control.command || (!self.files.is_empty() && self.files.are_among(&control.files))
     }
 }
@@ -88,8 +88,8 @@ impl DriverFacts {
         name.and_then(first_word).unwrap_or_else(|| format!("({})", self.backend))
     }
 
-    /// What `other` is to this one. `programs` are the failing test, and the test as it ran on `other`.
-    pub fn compare(&self, other: &Self, programs: (&Program, &Program)) -> Control {
+    /// What `other` is to this one. `is_same_test` says whether the same program ran there in the same way.
+    pub fn compare(&self, other: &Self, is_same_test: bool) -> Control {
         let is_same_product = self.platform.is_some() && self.platform == other.platform;
         let versions = self.driver.as_ref().zip(other.driver.as_ref()).filter(|(own, other)| own != other);
         let relation = match versions.filter(|_| is_same_product) {
@@ -97,7 +97,7 @@ impl DriverFacts {
                 vendor if is_same_product || vendor == self.vendor_key() => Relation::SameVendor,
                 vendor => Relation::Vendor(vendor),
             },
-            _ if !programs.0.is_same_as(programs.1) => Relation::OtherProgram,
+            _ if !is_same_test => Relation::OtherProgram,
             // Other pins of the same backend are earlier ones, whatever their numbers.
             Some((own, theirs)) if self.backend != other.backend => {
                 Relation::Version { is_later: numbers(theirs) > numbers(own) }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::control::{Control, DriverFacts};
+use super::control::{Control, DriverFacts, Relation};
 use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
 use crate::model::investigation::Flag;
 use crate::model::outcome::Status;
@@ -67,6 +67,12 @@ pub struct Row {
     pub log: Option<String>,
 }
 
+impl Row {
+    pub fn is_version(&self) -> bool {
+        matches!(self.control, Some(Control { relation: Relation::Version { .. }, .. }))
+    }
+}
+
 pub struct Notebook {
     pub subject: Subject,
     pub(super) rows: Vec<Row>,
@@ -89,6 +95,13 @@ impl Notebook {
 
     pub fn has_tried(&self, setup: &Setup) -> bool {
         self.rows.iter().any(|row| row.setup == *setup)
+    }
+
+    /// Whether this control is another version, on which every run has passed.
+    pub fn passes_on_version(&self, control: usize) -> bool {
+        self.rows
+            .iter()
+            .any(|row| row.setup == Setup::Control(control) && row.is_version() && row.passed == row.runs)
     }
 
     fn row_mut(&mut self, setup: Setup) -> &mut Row {

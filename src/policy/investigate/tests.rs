@@ -173,7 +173,7 @@ fn backends_are_versions_or_vendors_by_what_their_probes_say() {
         ("b|PoCL|The pocl project|7.1", &rebuilt, Relation::Vendor("pocl".into())),
         ("b|||", &same, Relation::Vendor("(b)".into())),
     ] {
-        assert_eq!(own.compare(&facts(other), (&same, program)).relation, expected, "{other}");
+        assert_eq!(own.compare(&facts(other), same.is_same_as(program)).relation, expected, "{other}");
     }
 }
 

@@ -48,10 +48,22 @@ impl Notebook {
                 runs: own.runs,
                 predecessors: after.len(),
                 after: after[after.len().saturating_sub(MOST_NAMED)..].to_vec(),
+                control: match assessment.answer {
+                    Answer::OtherVersion(Row { setup: Setup::Control(at), .. }) => {
+                        Some(self.subject.controls[*at].clone())
+                    }
+                    _ => None,
+                },
+                fails_on_earlier_version: rule != Some(Rule::OtherVersion)
+                    && self.failing_versions().iter().any(|row| !row.control.as_ref().is_some_and(is_later)),
                 is_fixed_later: matches!(assessment.answer, Answer::OtherVersion(row) if row.control.as_ref().is_some_and(is_later)),
             },
             ..Investigation::default()
         }
+    }
+
+    fn failing_versions(&self) -> Vec<&Row> {
+        self.rows.iter().filter(|row| row.is_version() && row.same > 0).collect()
     }
 
     fn does(&self) -> &'static str {
@@ -103,7 +115,8 @@ impl Notebook {
                 let seen = match own.same {
                     0 if own.runs == 0 => "It was not run again".to_owned(),
                     0 => format!("It did not happen again in {}{checked}", count(own.runs as usize, "run")),
-                    _ => format!("{here}{checked}"),
+                    _ if self.failing_versions().is_empty() => format!("{here}{checked}"),
+                    _ => format!("{here}, and on {} too{checked}", labels(&self.failing_versions())),
                 };
                 return (None, format!("{seen}. {}", self.advice(own, after.len(), is_late)));
             }
@@ -127,19 +140,21 @@ impl Notebook {
     /// What would settle it.
     fn advice(&self, own: &Row, predecessors: usize, is_late: bool) -> String {
         let lacks_checker = self.rows.iter().find(|row| row.setup == Setup::Checker && row.runs == 0);
-        let is_version =
-            |row: &&Row| matches!(row.control, Some(Control { relation: Relation::Version { .. }, .. }));
         let is_vendor =
             |row: &&Row| matches!(row.control, Some(Control { relation: Relation::Vendor(_), .. }));
-        let passing_version = self.rows.iter().filter(is_version).find(|row| row.passed == row.runs);
+        let passing_version = self.rows.iter().find(|row| row.is_version() && row.passed == row.runs);
         let has_corrupt_heap = self.subject.failure.crash.as_ref().is_some_and(|crash| crash.corrupt_heap);
         let advice = match passing_version {
             _ if is_late || own.obstacle.is_some() => "`ci-orch explain` with a larger `--budget` would settle more".to_owned(),
             _ if has_corrupt_heap => "A build of the test with AddressSanitizer would show who corrupts the heap".to_owned(),
+            _ if own.same <= 1 && own.other.is_some() => "It fails in more than one way, so there is nothing to compare".to_owned(),
             _ if own.same <= 1 && own.runs > 1 => "It is too rare to compare; `run --repeat` would show how often it comes".to_owned(),
             Some(row) => format!("It passes on {}, but then no longer failed here; `run --repeat` would show why", label(row)),
             None if self.rows.iter().filter(is_vendor).count() > 1 => {
                 "The other vendors disagree; an earlier or later version on which it passes would settle it".to_owned()
+            }
+            None if !self.failing_versions().is_empty() => {
+                "Two other vendors would settle it: add them with `reference: true`".to_owned()
             }
             None if predecessors > 1 => "It needs several earlier tests; look at the state that they leave".to_owned(),
             None => "A version or two other vendors on which it passes would settle it: add them with `reference: true`".to_owned(),
@@ -195,13 +210,16 @@ impl Notebook {
                     )
                 )
             }
+            (.., Some(what)) if row.same > 0 => {
+                format!("{} in {} of {}; otherwise: {what}", self.does(), row.same, row.runs)
+            }
             _ if row.same > 0 => format!("{} in {} of {}", self.does(), row.same, row.runs),
             (.., Some(what)) => format!("fails otherwise: {what}"),
             _ => format!("passes in {} of {}", row.passed, row.runs),
         };
         result += match row.control.as_ref().map(|control| &control.relation) {
             Some(Relation::SameVendor) => " (the same vendor, so no control)",
-            Some(Relation::OtherProgram) => " (another build of the test, so no control)",
+            Some(Relation::OtherProgram) => " (another build or other settings, so no control)",
             _ => "",
         };
         ExperimentResult { name: self.name(row), result, log: row.log.clone() }

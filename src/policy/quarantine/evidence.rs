@@ -25,9 +25,12 @@ pub fn clears_suspicion(
     report: &Report,
 ) -> bool {
     let is_its_own = |test: &&TestResult| *test.backend == backend.name && entry.tests.contains(&test.id());
+    // What such a run lacks has been renamed or removed.
+    let is_whole_run =
+        report.run.selection.is_empty() && report.run.shard.is_none() && report.errors.is_empty();
     entry.is_suspected()
         && entry.binds(identity)
-        && report.tests.iter().filter(is_its_own).count() == entry.tests.len()
+        && (is_whole_run || report.tests.iter().filter(is_its_own).count() == entry.tests.len())
         && has_passed(entry, backend, report)
 }
 

@@ -36,6 +36,10 @@ impl Experimenter for FakeExperimenter<'_> {
         Vec::from_iter(has_version.then(|| test.backend.to_string()))
     }
 
+    fn starts_alike(&self, _: &TestResult, _: &str) -> bool {
+        true
+    }
+
     fn run(&mut self, Request { test, place, after, .. }: &Request<'_>) -> Result<Observation, String> {
         self.runs_left -= 1;
         let (mut state, case) = (self.world.state(), number(&test.name));

@@ -42,11 +42,13 @@ backends:
   spare: {{kind: custom, features: [f], devices: ['1'], reference: true}}
   held: {{kind: custom, features: [f], reference: true}}
   broken: {{kind: custom, features: [f], reference: true, probe: ['false']}}
+  excluded: {{kind: custom, features: [f], reference: true}}
+  last: {{kind: custom, disabled: why}}
 suites:
-  s: {{kind: commands, requires: [f], tests: {{a: '{COUNTED}'}}}}"
+  s: {{kind: commands, requires: [f], overrides: {{excluded: {{exclude: [a]}}}}, tests: {{a: '{COUNTED}'}}}}"
     ));
     project.ci(&["quarantine", "add", "held", "--reason", "by hand"]).exits(0);
-    project.run(&["--backend", "own"]).exits(1).says("not run: the probe failed");
+    project.run(&["--backend", "own", "--backend", "last"]).exits(1).says("not run: the probe failed");
     let mut used: Vec<String> = project.read("../runs").lines().map(str::to_owned).collect();
     used.dedup();
     assert_eq!((used, quarantined(&project).len()), (vec!["own".into(), "spare".into()], 1));
@@ -76,4 +78,52 @@ fn a_slow_test_is_told_from_one_that_spins_or_blocks_and_is_never_the_backends()
     let kinds = ["slow", "spins", "waits"].map(|name| ran.test(name)["detail"]["timeout_kind"].clone());
     assert_eq!(kinds, ["progressing", "spinning", "blocked"]);
     assert!(!answer(&ran, "acme", "slow").contains("backend") && quarantined(&project).is_empty());
+}
+
+#[test]
+fn a_version_on_which_the_test_has_other_settings_is_no_control() {
+    let project = pinned("a: 'exec ./app $MODE'", "", "");
+    let backend = |version| {
+        format!(
+            r#"{{kind: custom, runtimes: [acme], probe: [./probe, '{version}'], reference: {}}}"#,
+            version == 1
+        )
+    };
+    project.script("probe", r#"printf 'platform: Acme\ndriver: %s\n' "$1""#);
+    let matrix = |overrides: &str| {
+        let suite =
+            format!("{{kind: commands, tests: {{a: 'exec ./app $MODE'}}, overrides: {{{overrides}}}}}");
+        format!(
+            "{{version: 1, backends: {{new: {}, old: {}}}, suites: {{s: {suite}}}}}",
+            backend(2),
+            backend(1)
+        )
+    };
+    let ran = project
+        .write("matrix.yaml", matrix("new: {env: {MODE: own}}"))
+        .run(&[])
+        .exits(1)
+        .says("other settings, so no control");
+    assert_eq!(answer(&ran, "new", "a"), "test");
+}
+
+#[test]
+fn a_crash_that_only_an_experiment_sees_is_in_the_summary() {
+    let project = pinned("a: 'mkdir ../once && exit 1; exec ./app own'", "", "");
+    project
+        .run(&[])
+        .exits(1)
+        .says("when it ran again: SIGSEGV in own_mistake")
+        .says("fails in more than one way");
+}
+
+#[test]
+fn experiments_stop_on_a_device_that_one_of_them_took_down() {
+    let project = Project::new(
+        "version: 1
+backends: {gpu: {kind: custom, devices: ['0'], probe: 'test ! -e ../dead'}}
+suites: {s: {kind: commands, tests: {a: 'echo >>../runs; mkdir ../once || touch ../dead; false'}}}",
+    );
+    project.run(&[]).exits(1).says("probe after an experiment on s/a");
+    assert_eq!(project.read("../runs").len(), 2);
 }

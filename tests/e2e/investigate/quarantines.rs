@@ -76,6 +76,7 @@ fn a_proven_hang_is_quarantined_for_its_test_and_excuses_nothing_else() {
     assert_eq!(answer(&project.run(&[]).exits(3), "acme", "a"), "backend proven");
     project.run(&[]).exits(0);
     project.write("../wrong", "").run(&[]).exits(1);
+    project.script("t", "exec sleep 1000").run(&["--no-investigate"]).exits(1);
 }
 
 #[test]
@@ -139,4 +140,23 @@ fn crashes_at_one_instruction_share_an_issue_within_a_run_and_across_runs() {
 #[test]
 fn a_passing_test_whose_child_crashes_is_told_the_setting_for_that() {
     pinned("a: './app copy; true'", "", "").run(&["--no-investigate"]).exits(1).says("child_crashes: note");
+}
+
+#[test]
+fn a_tests_own_crash_at_the_same_place_does_not_share_anothers_proof() {
+    let project =
+        pinned(r#"a: 'grep -qx 1.0 "$PREFIX/lib/version" || exec ./app copy', b: [./app, copy]"#, "", "");
+    bump(&project);
+    let ran = project.run(&["-j1"]).exits(1);
+    assert_eq!([answer(&ran, "acme", "a"), answer(&ran, "acme", "b")], ["backend proven", "unknown"]);
+    project.run(&[]).exits(1);
+}
+
+#[test]
+fn an_edited_input_beside_a_new_pin_is_no_regression_if_the_old_pin_fails_too() {
+    let project = pinned("a: 'exec ./app $(cat ../mode)'", "", "");
+    project.write("../mode", "fine").run(&[]).exits(0);
+    pin(&project, "1.1");
+    project.write("../mode", "copy").run(&[]).exits(1).says("and on acme 1.0 too");
+    assert!(quarantined(&project).is_empty());
 }

@@ -40,3 +40,13 @@ fn shards_are_judged_together() {
         1
     );
 }
+
+#[test]
+fn a_suites_own_library_path_keeps_the_pins() {
+    let project = super::pinned("a: [./app]", "", "");
+    let keys = "kind: commands, env: {LD_LIBRARY_PATH: /nowhere},";
+    project
+        .write("matrix.yaml", project.read("matrix.yaml").replace("kind: commands,", keys))
+        .run(&[])
+        .exits(0);
+}
