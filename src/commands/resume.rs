@@ -149,6 +149,7 @@ impl RunJournal {
             head.options = Options {
                 jobs: options.jobs.or(recorded.jobs),
                 strict: options.strict || recorded.strict,
+                no_investigate: options.no_investigate || recorded.no_investigate,
                 read_only: options.read_only || recorded.read_only,
                 ..recorded
             };

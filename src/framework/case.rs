@@ -36,6 +36,8 @@ pub struct CasePlan {
     pub hides_tests: bool,
     /// Only tests of one group can share a process, such as those of one program.
     pub batch_group: u32,
+    /// A hash of the settings behind `rules`, so that a resumed run sees a change in them.
+    pub rules_key: u32,
     /// What else its framework needs to run and judge it, as a type of the framework's own.
     pub rules: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -58,6 +60,7 @@ static NO_PLAN: CasePlan = CasePlan {
     former_name: None,
     hides_tests: false,
     batch_group: 0,
+    rules_key: 0,
     rules: None,
 };
 

@@ -33,6 +33,8 @@ const LONGEST_BATCH_SECONDS: u64 = 120;
 pub trait Hook {
     /// The framework's usual command.
     const PROGRAM: &str;
+    /// As [`BatchFramework::exits_for_failed_tests`].
+    const EXITS_FOR_FAILED_TESTS: bool = true;
     /// As [`Framework::writes_in_path`].
     const WRITES_IN_PATH: bool = false;
     /// As [`BatchFramework::names_test_in_processes`].
@@ -121,6 +123,10 @@ impl<H: Hook> BatchFramework for Hooked<H> {
     fn plain_line(&self, suite: &Suite, case: &Case) -> String {
         let runner = suite.runner.as_ref().map_or_else(|| H::PROGRAM.to_owned(), CommandLine::to_string);
         format!("{runner} {}", shell_line(&[H::plain_args(suite, case), suite.args.clone()].concat()))
+    }
+
+    fn exits_for_failed_tests(&self) -> bool {
+        H::EXITS_FOR_FAILED_TESTS
     }
 
     fn names_test_in_processes(&self) -> bool {

@@ -132,6 +132,11 @@ pub trait BatchFramework {
         false
     }
 
+    /// Whether a process in which tests failed exits 1 for that.
+    fn exits_for_failed_tests(&self) -> bool {
+        true
+    }
+
     /// Adds the reason to a status, where only the test's output gives it.
     fn with_reason(&self, status: ReportedStatus, _output: &[u8]) -> ReportedStatus {
         status

@@ -215,6 +215,9 @@ impl Preparer<'_, '_, '_> {
         run.inputs = quick_hash(
             [Some(backend.side.to_string()), variables, program, commit].map(Option::unwrap_or_default),
         );
+        let keys = run.tests.cases.iter().map(|case| case.plan().rules_key).filter(|&key| key != 0);
+        run.inputs =
+            keys.fold(run.inputs, |inputs, key| quick_hash([inputs.to_le_bytes(), key.to_le_bytes()]));
         state.backends[at].suites.push(run);
         Ok(())
     }

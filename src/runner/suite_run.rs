@@ -74,19 +74,30 @@ pub fn choose(
     let (filter, history) = (backend_plan::filter(options)?, plan.history.get(&suite.name));
     let has_failed =
         |case| history.and_then(|it| it.get(tests.name(case))).is_some_and(|it| it.outcome.is_failure());
-    let mut all = graph.select(|case| {
-        let name = &tests.case(case).name;
-        let is_chosen = (graph.is_test(case) || options.rerun_failed)
-            && select::is_included(suite, name)
-            && filter.as_ref().is_none_or(|filter| filter.0.is_match(&format!("{}/{name}", suite.name)))
-            && (!options.rerun_failed || has_failed(case));
-        is_chosen || select::takes_unlisted(suite, tests.case(case))
-    });
+    let select = |only_failed: bool| {
+        graph.select(|case| {
+            let name = &tests.case(case).name;
+            let is_chosen = (graph.is_test(case) || only_failed)
+                && select::is_included(suite, name)
+                && filter.as_ref().is_none_or(|filter| filter.0.is_match(&format!("{}/{name}", suite.name)))
+                && (!only_failed || has_failed(case));
+            is_chosen || select::takes_unlisted(suite, tests.case(case))
+        })
+    };
 
     let timings = plan.timings.get(&suite.name);
     let usual = usual(timings.into_iter().flat_map(HashMap::values).copied());
     let weight = |name: &str| timings.and_then(|it| it.get(name)).copied().unwrap_or(usual);
-    let mine = assigner.map_or_else(|| all.clone(), |assigner| assigner.assign(graph, &all, weight));
+    let mut all = select(options.rerun_failed);
+    let mine = match assigner {
+        // Shards are cut as in the run that failed, since each may know only its own failures.
+        Some(assigner) if options.rerun_failed => {
+            let part: BTreeSet<u32> = assigner.assign(graph, &select(false), weight).into_iter().collect();
+            all.iter().copied().filter(|case| part.contains(case) || !graph.is_test(*case)).collect()
+        }
+        Some(assigner) => assigner.assign(graph, &all, weight),
+        None => all.clone(),
+    };
     all.retain(|&case| graph.is_test(case));
     Ok((all, graph.with_set_up(mine)))
 }

@@ -77,6 +77,8 @@ def disagreements(project: Project, own: Verdicts, ours: Verdicts, baseline: lis
     red = (
         (own.red and (process_fails or not baseline))
         or any(words <= RED for words in each)
+        # A test that ends its process with code 0 leaves its own runner green.
+        or any(outcome == "unfinished" for _, outcome in own.tests)
         # Exit code 4: nothing was selected, or all tests skipped.
         or all(words == {"skip"} for words in each)
     )

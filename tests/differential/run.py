@@ -42,6 +42,8 @@ def choose_baseline(project: Project, own: Verdicts) -> list[str]:
     return [
         name
         for name in failed
+        # No baseline excuses a module that cannot be collected.
+        if not name.endswith(".py")
         if re.fullmatch(r"[\w./:\[\]-]+", name) and not name.startswith(tuple(project.groups))
     ]
 
@@ -61,6 +63,8 @@ def run_ci_orch(binary: Path, kind: str, project: Project, baseline: list[str]) 
     if baseline:
         project.write("known.csv", *(f"{name},Fail" for name in baseline))
         suite["baseline"] = "known.csv"
+    # Experiments must change no verdict, but they take most of the time.
+    flags += ["--no-investigate"] * project.chance(0.8)
     matrix = {
         "version": 1,
         "quarantine": {"trigger": "never"},

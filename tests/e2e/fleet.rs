@@ -89,3 +89,12 @@ suites: {{s: {{kind: commands, {}}}}}",
     assert!(github.body(1).contains("acme_store"));
     assert_eq!(project.run(&["--backend", "acme"]).exits(0).backend("acme")["status"], "quarantined");
 }
+
+#[test]
+fn a_shard_runs_its_own_failures_again() {
+    let project = commands(&numbered(8, |_| "false".to_owned()));
+    let shard = |more: &[&str]| {
+        outcomes(&project.run(&[&["--shard", "1/2", "--no-investigate"], more].concat()).exits(1))
+    };
+    assert_eq!(shard(&[]), shard(&["--rerun-failed"]));
+}

@@ -78,7 +78,7 @@ fn files_with(path: &Path, words: &str) -> Vec<PathBuf> {
 fn a_known_failure_that_takes_the_device_down_does_not_leave_a_green_run_of_skips() {
     let project = crate::support::Project::new(
         "version: 1
-backends: {gpu: {kind: custom, probe: 'test ! -e ../dead'}}
+backends: {gpu: {kind: custom, probe: 'cd ${matrix.dir}; test ! -e ../dead'}}
 suites: {s: {kind: commands, baseline: known.csv, tests: {a: 'true', b: 'touch ../dead; false', c: 'test -e ../dead && exit 77'}}}",
     );
     let ran = project.write("known.csv", "b,Fail\n").run(&["-j1"]).exits(3);

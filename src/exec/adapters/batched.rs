@@ -108,7 +108,7 @@ impl BatchAttempts<'_> {
             (0, _) => Status::Pass.into(),
             _ if has_leak => ReportedStatus::fail("LeakSanitizer found a leak when the process ended"),
             (_, Some(why)) => ReportedStatus::fail(why),
-            (1, _) if has_failed_test => Status::Pass.into(),
+            (1, _) if has_failed_test && self.framework.exits_for_failed_tests() => Status::Pass.into(),
             _ if last.is_none() => ReportedStatus::fail(format!("exit code {code} outside the test")),
             _ => ReportedStatus::fail(format!("exit code {code} after the test had ended")),
         });

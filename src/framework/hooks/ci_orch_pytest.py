@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import functools
@@ -39,6 +40,9 @@ outside_failures: list[str] = []
 # How each test first failed, even where a plugin then ran it again and told nobody.
 first_failures: dict[str, str] = {}
 shared_set_up_errors: list[BaseException] = []
+# A report has only its test's id, so this gives the name of the last test that started under each.
+running: dict[str, str] = {}
+id_uses: collections.Counter[str] = collections.Counter()
 capture_numbers = itertools.count()
 shown_sections = 0
 failed_reports = 0
@@ -75,6 +79,10 @@ def c_library() -> Any:
 
 def name_of(nodeid: str) -> str:
     return nodeid.encode("utf-8", "backslashreplace").decode() or "."
+
+
+def name_of_test(item: Any) -> str:
+    return getattr(item, "ci_orch_name", None) or name_of(item.nodeid)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -172,7 +180,7 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None
     report = None if outcome.excinfo else outcome.get_result()
     if report is None or not report.failed:
         return
-    first_failures.setdefault(name_of(item.nodeid), judge(report)[1])
+    first_failures.setdefault(name_of_test(item), judge(report)[1])
     if call.excinfo and any(call.excinfo.value is error for error in shared_set_up_errors):
         report.ci_orch_shared = True
 
@@ -223,6 +231,13 @@ def pytest_make_collect_report(collector: Any) -> Generator[None, Any, None]:
     report.outcome, report.result = "passed", []
 
 
+def pytest_itemcollected(item: Any) -> None:
+    """Stacked parameters can give two tests one id, and each needs a result of its own."""
+    id_uses[item.nodeid] += 1
+    if id_uses[item.nodeid] > 1:
+        item.ci_orch_name = f"{name_of(item.nodeid)} ({id_uses[item.nodeid]})"
+
+
 def tell_uncollected(report: Any) -> None:
     name = name_of(report.nodeid)
     if name in WANTED and name not in verdicts:
@@ -260,9 +275,9 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> Generator[No
     for report in uncollected:
         tell_uncollected(report)
     if WANTED:
-        items[:] = [item for item in items if name_of(item.nodeid) in WANTED]
+        items[:] = [item for item in items if name_of_test(item) in WANTED]
         # A plugin may shuffle them anew in each process.
-        items.sort(key=lambda item: WANTED[name_of(item.nodeid)])
+        items.sort(key=lambda item: WANTED[name_of_test(item)])
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -275,7 +290,9 @@ def pytest_runtestloop(session: Any) -> bool | None:
         is_instance = hasattr(item, "callspec") and item.nodeid.endswith(item.name)
         family = item.nodeid[: -len(item.name)] + item.name.split("[")[0] if is_instance else None
         file = path_of(item)
-        listed.append({"name": name_of(item.nodeid), "file": file, "helpers": conftests(file), "family": family})
+        listed.append({"name": name_of_test(item), "file": file, "helpers": conftests(file), "family": family})
+    # A conftest.py may fail a session in which no test ran, unless it only collected.
+    session.config.option.collectonly = True
     Path(REQUEST["list"]).write_text(json.dumps(listed))
     return True
 
@@ -283,9 +300,10 @@ def pytest_runtestloop(session: Any) -> bool | None:
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item: Any) -> Generator[None, Any, None]:
     """Spans every try, where a plugin runs a test more than once."""
-    start(name_of(item.nodeid))
+    running[item.nodeid] = name_of_test(item)
+    start(name_of_test(item))
     if (yield).excinfo is None:
-        end(name_of(item.nodeid))
+        end(name_of_test(item))
 
 
 def pytest_runtest_teardown(item: Any) -> None:
@@ -296,7 +314,7 @@ def pytest_runtest_teardown(item: Any) -> None:
 def pytest_runtest_logreport(report: Any) -> None:
     global failed_reports
     failed_reports += report.failed
-    record(name_of(report.nodeid), report)
+    record(running.get(report.nodeid) or name_of(report.nodeid), report)
 
 
 @pytest.hookimpl(hookwrapper=True)

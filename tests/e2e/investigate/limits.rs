@@ -121,7 +121,7 @@ fn a_crash_that_only_an_experiment_sees_is_in_the_summary() {
 fn experiments_stop_on_a_device_that_one_of_them_took_down() {
     let project = Project::new(
         "version: 1
-backends: {gpu: {kind: custom, devices: ['0'], probe: 'test ! -e ../dead'}}
+backends: {gpu: {kind: custom, devices: ['0'], probe: 'cd ${matrix.dir}; test ! -e ../dead'}}
 suites: {s: {kind: commands, tests: {a: 'echo >>../runs; mkdir ../once || touch ../dead; false'}}}",
     );
     project.run(&[]).exits(1).says("probe after an experiment on s/a");

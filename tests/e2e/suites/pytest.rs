@@ -217,3 +217,34 @@ fn workers_load_the_suite_while_it_is_listed() {
     assert_eq!(short_outcomes(&ran), "a=pass b=fail c=pass d=crash e.py=fail");
     assert!(ran.file_at(&ran.test("tests/test_a.py::test_d")["crash"]["backtrace"]).contains("abort"));
 }
+
+#[test]
+fn tests_that_share_an_id_each_get_a_result() {
+    let project = project("");
+    let marks = "@pytest.mark.parametrize('b', ['-1', '1'])\n@pytest.mark.parametrize('a', ['x', 'x-'])";
+    project.write(
+        "tests/test_a.py",
+        format!("import pytest\n{marks}\ndef test_p(a, b): assert (a, b) != ('x-', '1')\n"),
+    );
+    let ran = project.run(&["--no-investigate"]).exits(1).says("3 passed, 1 failed");
+    assert_eq!(ran.tests().len(), 4);
+}
+
+#[test]
+fn a_known_failure_does_not_hide_an_exit_code_of_one() {
+    let project = project("baseline: known.csv");
+    project.write(
+        "tests/test_a.py",
+        "import atexit, os\ndef test_known(): assert 0\ndef test_leak(): atexit.register(os._exit, 1)\n",
+    );
+    project.write("known.csv", "tests/test_a.py::test_known,Fail\n").run(&["-j1"]).exits(1);
+}
+
+#[test]
+fn a_listing_is_only_a_collection() {
+    let project = project("");
+    let check = "def pytest_sessionfinish(session):\n    if not ran and not session.config.option.collectonly: session.exitstatus = 1\n";
+    project
+        .write("tests/conftest.py", format!("ran = []\ndef pytest_runtest_call(): ran.append(1)\n{check}"));
+    project.write("tests/test_a.py", "def test_a(): pass\n").run(&["-j1"]).exits(0);
+}

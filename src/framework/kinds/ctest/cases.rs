@@ -18,6 +18,7 @@ use crate::framework::case::{Case, CasePlan};
 use crate::framework::kinds::gtest;
 use crate::framework::status::ReportedStatus;
 use crate::model::case::{Command, Constraints, FOREVER};
+use crate::model::code::quick_hash;
 use crate::model::outcome::Status;
 use crate::model::resources::{ResourceClaim, ResourceNeed, ResourcePool, Resources};
 
@@ -193,6 +194,12 @@ impl CasePlanner {
         let mut plan = CasePlan {
             command: Command { cwd, ..Command::new(argv) },
             constraints: self.constraints(test),
+            rules_key: quick_hash(
+                test.properties
+                    .iter()
+                    .filter(|it| it.name != "COST")
+                    .map(|it| format!("{}={}", it.name, it.value)),
+            ),
             timeout: timeout(test.get("TIMEOUT")).or(self.facts.timeout.map(|limit| limit.min(FOREVER))),
             ..CasePlan::default()
         };
