@@ -66,7 +66,7 @@ GOOD = [
     ),
     Recipe("monkeypatch.chdir(tmp_path)", fixture="monkeypatch, tmp_path"),
     Recipe("assert device", fixture="device"),
-    Recipe("assert not session_pool and not module_pool", fixture="session_pool, module_pool"),
+    Recipe("assert session_pool is not module_pool", fixture="session_pool, module_pool"),
     Recipe(CHILD_CRASHES.format(False)),
     Recipe("pytest.skip('no device')"),
     Recipe("pytest.importorskip('no_such_module')"),
