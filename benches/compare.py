@@ -208,7 +208,7 @@ def investigation(bench: Bench, rounds: int) -> Row:
         raise BenchmarkError("Oclgrind and PoCL are not both installed")
     program = bench.compile("cc", REPO / "tests/fixtures/cltest.c", "-g", "-O1", "-lOpenCL", "-lpthread")
     icd = "${backend.prefix}/lib/libintelocl.so"
-    backends = {
+    backends: dict[str, dict[str, object]] = {
         "intel": {"runtimes": ["oclcpu", "cmplr_lib", "tbb"], "icd": icd},
         "next": {"runtimes": ["oclcpu_next", "cmplr_lib_next", "tbb"], "icd": icd, "reference": True},
         "pocl": {"icd": "/etc/OpenCL/vendors/pocl.icd", "reference": True},
@@ -218,7 +218,7 @@ def investigation(bench: Bench, rounds: int) -> Row:
     settings = {
         "version": 1,
         "pins": str(REPO / "examples/investigate/dependencies.json"),
-        "backends": {name: {"kind": "opencl"} | keys for name, keys in backends.items()},
+        "backends": {name: {"kind": "opencl", **keys} for name, keys in backends.items()},
         "suites": {"s": {"kind": "commands", "tests": {mode: [str(program), mode] for mode in modes}}},
     }
     matrix.write_text(json.dumps(settings))

@@ -49,7 +49,8 @@ pub fn check_seed(seed: u64, old_fault: Option<OldFault>) -> Result<(), String> 
     };
     let mut checked = oracle::check(&scenario, &truth, &report);
     if checked.is_ok() && scenario.is_steady && way > 0 && !was_edited {
-        checked = oracle::compare(&plain(&scenario, &mut rng, old_fault).0, &report);
+        checked =
+            oracle::compare(&plain(&scenario, &mut rng, old_fault).0, &report, way > 1 && truth.has_poison);
     }
     checked.map_err(|why| match old_fault {
         Some(_) => why,

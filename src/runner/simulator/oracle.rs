@@ -174,8 +174,9 @@ fn was_cut_off(test: &TestResult) -> bool {
 }
 
 /// For a steady scenario. A kill may make a run red, and never greener.
-pub fn compare(plain: &Report, other: &Report) -> Result<(), String> {
-    if other.tests.iter().any(was_cut_off) {
+/// After one, the failures that were seen in a poisoned process count, since nothing has set them aside.
+pub fn compare(plain: &Report, other: &Report, was_killed_near_poison: bool) -> Result<(), String> {
+    if was_killed_near_poison || other.tests.iter().any(was_cut_off) {
         return match (plain.exit_code, other.exit_code) {
             (1, 0 | 3 | 4) => Err(format!("exit {}, against 1 in a plain run", other.exit_code)),
             _ => Ok(()),
