@@ -106,7 +106,8 @@ fn next_experiment(test: &TestResult, device: &DeviceState, policy: TestPolicy) 
 pub fn predecessors(test: &TestResult, purpose: Purpose) -> &[String] {
     let attempts =
         test.counted_attempts().filter(|_| matches!(purpose, Purpose::Retry | Purpose::OtherDevice));
-    attempts.rev().find(|attempt| attempt.has_failed()).map_or(&[], |attempt| &attempt.conditions.preceded_by)
+    let failed = attempts.rev().filter(|attempt| attempt.has_failed());
+    failed.map(|attempt| &attempt.conditions.preceded_by[..]).find(|before| !before.is_empty()).unwrap_or(&[])
 }
 
 #[cfg(test)]

@@ -13,21 +13,23 @@ mod world;
 use self::drive::check_seed;
 use self::world::OldFault;
 
+const MOST_SHOWN: usize = 5;
+
 #[test]
 fn no_seed_gives_a_wrong_verdict() {
     let range = std::env::var("CI_ORCH_SEEDS").unwrap_or_else(|_| "0..20000".into());
     let (first, end) = range.split_once("..").expect("write CI_ORCH_SEEDS as A..B");
     let (seeds, threads) = (first.parse::<u64>().unwrap()..end.parse().unwrap(), 2);
-    std::thread::scope(|scope| {
-        for thread in 0..threads {
-            let mine = seeds.clone().skip(thread).step_by(threads);
-            scope.spawn(move || {
-                mine.for_each(|seed| {
-                    check_seed(seed, None).unwrap_or_else(|why| panic!("seed {seed}: {why}"))
-                })
-            });
-        }
+    let check = |thread| {
+        let mine = seeds.clone().skip(thread).step_by(threads);
+        let wrong = mine.filter_map(|seed| Some(format!("seed {seed}: {}", check_seed(seed, None).err()?)));
+        wrong.take(MOST_SHOWN).collect::<Vec<_>>()
+    };
+    let wrong: Vec<String> = std::thread::scope(|scope| {
+        let running = Vec::from_iter((0..threads).map(|thread| scope.spawn(move || check(thread))));
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
+    assert!(wrong.is_empty(), "\n{}\n", wrong.join("\n"));
 }
 
 #[test]

@@ -67,9 +67,9 @@ impl Batch<'_> {
         }
         process.outside = Some(outside);
         let Some(mut attempt) = process.take_whole(culprit) else { return };
-        // A quarantine may excuse the crash, which must not stand in for a test that never ran.
-        attempt.lacks_result =
-            !search.is_pinned && !ended.contains(&culprit) && self.spec.purpose != Purpose::Repeat;
+        // A quarantine may excuse the crash, which must not stand in for a test that never ran, or never came to its exit.
+        let is_unseen = !ended.contains(&culprit) || self.result.error.is_some();
+        attempt.lacks_result = !search.is_pinned && is_unseen && self.spec.purpose != Purpose::Repeat;
         if search.is_pinned {
             attempt.command = search.experiments.last().and_then(|alone| alone.command.clone());
         } else if attempt.conditions.preceded_by.is_empty() {
