@@ -76,7 +76,8 @@ def differences(own: Outcomes, ours: Outcomes) -> list[str]:
     said: dict[str, tuple[list[str], list[str]]] = collections.defaultdict(lambda: ([], []))
     for side, outcomes in enumerate([own, ours]):
         for name, outcome in sorted(outcomes):
-            said[name][side].append(outcome)
+            # piglit's own runner puts the names of subtests in lower case.
+            said[name.lower() if "@" in name else name][side].append(outcome)
     return [
         f"{name}: {', '.join(one) or 'nothing'} under its own runner, {', '.join(other) or 'nothing'} under ci-orch"
         for name, (one, other) in sorted(said.items())

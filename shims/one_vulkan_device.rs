@@ -3,6 +3,7 @@
 //! `CI_ORCH_VULKAN_DRIVER` names the real driver, and `CI_ORCH_VULKAN_DEVICE` the device, by its UUID or PCI address.
 //! Only the two calls that list devices come here. For all others the loader gets the real driver's own functions.
 //! It is built without cargo, so the few types that it needs are declared here, as `vulkan_core.h` has them.
+#![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::transmute_copy;

@@ -16,6 +16,7 @@ mod policy;
 mod project;
 mod quarantine;
 mod report;
+mod repro;
 mod runner;
 mod runtime;
 mod sandbox;

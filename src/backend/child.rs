@@ -60,7 +60,7 @@ pub fn child_command(backend: &Backend, task: ChildTask<'_>) -> Option<Command> 
 }
 
 /// A daemon may outlive its file, which the kernel then marks; an upgrade has put the new one there.
-fn own_program() -> String {
+pub fn own_program() -> String {
     let path =
         std::env::current_exe().map_or_else(|_| "ci-orch".to_owned(), |path| path.display().to_string());
     path.trim_end_matches(" (deleted)").to_owned()

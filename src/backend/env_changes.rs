@@ -68,3 +68,19 @@ fn vendors_folder(cache_dir: &Path, icd: Option<&str>) -> Result<PathBuf> {
     })?;
     Ok(folder)
 }
+
+/// Its folder is named by its content, so runs can share it.
+pub fn keep_in_cache(cache_dir: &Path, name: &str, content: &[u8]) -> Result<PathBuf> {
+    let folder = cache_dir.join(DRIVER_LISTS).join(short_hash([content]));
+    let file = folder.join(name);
+    let write = || -> Result<()> {
+        fs::create_dir_all(&folder)?;
+        write_atomically(&file, |sink| Ok(sink.write_all(content)?))
+    };
+    if !fs::read(&file).is_ok_and(|found| found == content) {
+        write().with_context(|| {
+            format!("cannot write {}; set CI_ORCH_CACHE_DIR to a writable folder", folder.display())
+        })?;
+    }
+    Ok(file)
+}

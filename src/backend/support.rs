@@ -9,6 +9,7 @@ use super::child::api::BuiltInProbe;
 use super::device::Device;
 use super::env_changes::EnvChanges;
 use super::fault_tools::FaultTools;
+use super::recorder::Recorder;
 
 use crate::config::backend::Backend;
 use crate::config::pins::Pins;
@@ -86,6 +87,11 @@ pub trait BackendSupport {
 
     /// The tool that an investigation runs a failing test under.
     fn checker(&self) -> Option<&'static Checker> {
+        None
+    }
+
+    /// What can record a test's calls.
+    fn recorder(&self) -> Option<Recorder> {
         None
     }
 

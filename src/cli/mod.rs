@@ -25,6 +25,7 @@ mod pins;
 mod progress;
 mod quarantine;
 mod replay;
+mod repro;
 mod run;
 mod slurm_job;
 mod status;
@@ -68,6 +69,7 @@ enum Command {
     Pins(pins::Args),
     Quarantine(quarantine::Args),
     Explain(explain::Args),
+    Repro(repro::Args),
     Replay(replay::Args),
     Triage(triage::Args),
     Diff(diff::Args),
@@ -123,6 +125,7 @@ fn dispatch(Cli { global, command }: Cli) -> anyhow::Result<u8> {
         Command::Pins(args) => pins::run(args, &global),
         Command::Quarantine(args) => quarantine::run(args, &global),
         Command::Explain(args) => explain::run(args, &global),
+        Command::Repro(args) => repro::run(args, &global),
         Command::Replay(args) => replay::run(args, &global),
         Command::Triage(args) => triage::run(args, &global),
         Command::Diff(args) => diff::run(args, &global),

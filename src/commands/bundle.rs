@@ -29,7 +29,7 @@ const MOST_PACKED: usize = 10;
 /// A file of a bundle.
 pub struct Packed {
     pub name: String,
-    pub text: String,
+    pub bytes: Vec<u8>,
 }
 
 /// One time that the crash was seen.
@@ -131,7 +131,7 @@ fn pack(project: &Project, report: &Report, out: &Path, found: &[Occurrence]) ->
         let stem = file_stem(&[it.backend, &it.test, &at.to_string()]);
         let mut add = |folder: &str, text: Option<String>| {
             let name = format!("{folder}/{stem}.txt");
-            files.push(Packed { name: name.clone(), text: text? });
+            files.push(Packed { name: name.clone(), bytes: text?.into() });
             Some(name)
         };
         let packed = at < MOST_PACKED;
@@ -149,16 +149,20 @@ fn pack(project: &Project, report: &Report, out: &Path, found: &[Occurrence]) ->
     let run = json!({"started": report.run.started, "ci_orch": report.run.version});
     let described =
         json!({"schema": SCHEMA, "run": run, "crash": crash, "seen": seen, "backends": environments});
-    files.insert(0, Packed { name: "README.txt".into(), text: readme(found, &backends) });
+    files.insert(0, Packed { name: "README.txt".into(), bytes: readme(found, &backends).into() });
     files.insert(
         1,
-        Packed { name: "crash.json".into(), text: serde_json::to_string_pretty(&described)? + "\n" },
+        Packed {
+            name: "crash.json".into(),
+            bytes: (serde_json::to_string_pretty(&described)? + "\n").into(),
+        },
     );
 
     // The login and the query of a pin's address are often what grants access to it.
     let access = Regex::new(r#"(https?://)(?:[^/\s"@]+@)?([^\s"?\\]+)(?:\?[^\s"\\]*)?"#)?;
     for file in &mut files {
-        file.text = access.replace_all(&project.secrets.mask(&file.text), "$1$2").into_owned();
+        let text = String::from_utf8_lossy(&file.bytes);
+        file.bytes = access.replace_all(&project.secrets.mask(&text), "$1$2").into_owned().into();
     }
     Ok(files)
 }
@@ -229,10 +233,10 @@ fn tar<W: Write>(files: &[Packed], sink: W) -> Result<W> {
     let mut archive = tar::Builder::new(sink);
     for file in files {
         let mut header = tar::Header::new_gnu();
-        header.set_size(file.text.len() as u64);
+        header.set_size(file.bytes.len() as u64);
         header.set_mode(0o644);
         header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
-        archive.append_data(&mut header, Path::new("crash").join(&file.name), file.text.as_bytes())?;
+        archive.append_data(&mut header, Path::new("crash").join(&file.name), &file.bytes[..])?;
     }
     Ok(archive.into_inner()?)
 }
@@ -241,7 +245,7 @@ fn zip(files: &[Packed]) -> Result<Vec<u8>> {
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     for file in files {
         archive.start_file(format!("crash/{}", file.name), zip::write::SimpleFileOptions::default())?;
-        archive.write_all(file.text.as_bytes())?;
+        archive.write_all(&file.bytes[..])?;
     }
     Ok(archive.finish()?.into_inner())
 }

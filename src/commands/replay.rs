@@ -25,7 +25,7 @@ use crate::store::evidence::new_folder;
 use crate::sys::Cancel;
 
 /// The folders of this many replays are kept.
-pub(super) const KEPT: usize = 10;
+const KEPT: usize = 10;
 
 pub struct Request<'a> {
     pub backend: &'a str,
@@ -148,13 +148,21 @@ fn prepare<'p>(
 ) -> Result<(InstalledBackend, ExecContext<'p>)> {
     let backend = project.backend(request.backend)?;
     let installed = InstalledBackend::prepare(project, backend, &project.pins_of(backend), observer, cancel)?;
-    // Opening the store makes the state folder, and keeps it out of git.
-    project.store()?;
-    let out = new_folder(&project.state_dir.join("replays"), KEPT);
-    let mut context = ExecContext::new(project, &out, request.keep_temp, cancel)?;
+    let mut context = replay_context(project, request.keep_temp, cancel)?;
     context.watch_file =
         request.who_wrote.map(|file| file.components().filter(|it| *it != Component::CurDir).collect());
     Ok((installed, context))
+}
+
+/// For a command that runs tests and records nothing. Its logs go in a new folder among the replays.
+pub(super) fn replay_context<'p>(
+    project: &'p Project,
+    keep_temp: bool,
+    cancel: &Cancel,
+) -> Result<ExecContext<'p>> {
+    // Opening the store makes the state folder, and keeps it out of git.
+    project.store()?;
+    ExecContext::new(project, &new_folder(&project.state_dir.join("replays"), KEPT), keep_temp, cancel)
 }
 
 pub(super) fn missing(targeted: &Targeted, id: &str) -> anyhow::Error {

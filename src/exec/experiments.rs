@@ -3,16 +3,19 @@
 //! [`investigate`] is the loop for one [`FailedTest`]. An [`Experimenter`] starts each run, and the
 //! [`LocalExperimenter`] does so on this host.
 
+mod check_calls;
 mod checker;
 mod controls;
 mod local;
+mod recorded;
 
 use std::time::Duration;
 
+pub use self::check_calls::check_calls;
 pub use self::controls::{Setting, TestedBackend, healthy_pins};
 pub use self::local::LocalExperimenter;
 use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
-use crate::model::investigation::{Conclusion, Flag, Investigation};
+use crate::model::investigation::{CallFindings, Conclusion, Flag, Investigation};
 use crate::model::test_result::TestResult;
 use crate::model::text::span;
 use crate::policy::investigate::{DriverFacts, Notebook, Program, Setup, Subject, Trial};
@@ -41,6 +44,7 @@ pub struct Observation {
     pub flag: Option<Flag>,
     /// A checker saw all that the test did.
     pub is_checked: bool,
+    pub calls: CallFindings,
     /// The run had it already.
     pub is_reused: bool,
 }
@@ -50,6 +54,10 @@ pub struct Observation {
 pub enum Place {
     Own,
     UnderChecker,
+    /// With its calls recorded, and those replayed with padded buffers if it `pads`.
+    Recorded {
+        pads: bool,
+    },
     /// By its place among [`Experimenter::controls`].
     Control(usize),
 }
@@ -68,6 +76,9 @@ pub trait Experimenter {
 
     /// The name of the checker of the test's backend, whether or not it is installed.
     fn checker(&self, test: &TestResult) -> Option<String>;
+
+    /// Whether the calls of tests on its backend can be recorded.
+    fn can_record(&self, test: &TestResult) -> bool;
 
     /// The backends that the test may be tried on, the cheapest first. Its own stands for other pins.
     fn controls(&mut self, test: &TestResult) -> Vec<String>;
@@ -88,8 +99,9 @@ pub fn investigate(
 ) -> (Investigation, Vec<Attempt>) {
     let FailedTest { test, failure, driver, program, predecessors, elsewhere } = failed;
     let (checker, controls) = (experimenter.checker(test), experimenter.controls(test));
+    let (failure, can_record) = (failure.clone(), experimenter.can_record(test));
     let notebook =
-        Notebook::new(Subject { failure: failure.clone(), driver, predecessors, checker, controls }, test);
+        Notebook::new(Subject { failure, driver, predecessors, checker, can_record, controls }, test);
     let mut series = Series { experimenter, test, program, elsewhere, notebook, attempts: Vec::new() };
     if let Some(like) = like.filter(|like| series.passes_as(&like.conclusion)) {
         return (like, series.attempts);
@@ -125,6 +137,7 @@ impl Series<'_> {
     fn run(&mut self, setup: Setup, after: &[String]) -> bool {
         let (place, experiment) = match setup {
             Setup::Checker => (Place::UnderChecker, Experiment::Checker),
+            Setup::Recording => (Place::Recorded { pads: !self.notebook.is_checked() }, Experiment::Checker),
             Setup::Control(at) => (Place::Control(at), Experiment::Control),
             Setup::Alone | Setup::After(_) | Setup::Confirm => (Place::Own, Experiment::Again),
         };
@@ -150,14 +163,14 @@ impl Series<'_> {
             _ => self.experimenter.run(&Request { test: self.test, place, after, time_limit }),
         };
         match observed {
-            Ok(Observation { mut attempt, driver, program, flag, is_checked, is_reused }) => {
+            Ok(Observation { mut attempt, driver, program, flag, is_checked, calls, is_reused }) => {
                 let is_same = self.program.is_same_as(&program)
                     && self.experimenter.starts_alike(self.test, &driver.backend);
                 let control =
                     matches!(place, Place::Control(_)).then(|| subject.driver.compare(&driver, is_same));
                 attempt.purpose = Purpose::Experiment(experiment);
                 attempt.conditions.control = control.as_ref().map(|control| control.label.as_str().into());
-                let trial = Trial { attempt, flag, is_checked, control, is_reused };
+                let trial = Trial { attempt, flag, is_checked, calls, control, is_reused };
                 self.notebook.add(setup, &trial);
                 self.attempts.extend((!is_reused).then_some(trial.attempt));
             }

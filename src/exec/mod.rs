@@ -8,7 +8,8 @@
 pub mod adapters;
 pub mod batch;
 pub mod build;
-mod diagnose;
+pub mod calls;
+pub mod diagnose;
 pub mod executor;
 pub mod experiments;
 pub mod fingerprint;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::batch::{self, BatchEvent};
 use super::build::Builds;
@@ -30,6 +30,9 @@ use crate::policy::judge::{Known, judge, serves_as_fixture};
 use crate::policy::quarantine::{CrashConditions, RecheckPlan, RecheckResult, Rechecker, TargetRun};
 use crate::policy::schedule::{BackendQueues, BatchSize, Item, Next, Queue, Scheduler};
 use crate::policy::select::{Graph, is_included};
+
+/// Of the predecessors in the conditions of an attempt that `run_once` gives.
+const MOST_NAMED: usize = 100;
 
 pub struct Targeted<'c> {
     pub worker: Worker<'c>,
@@ -174,6 +177,27 @@ impl<'c> Targeted<'c> {
         let mut target = self.unjudged(&suite.into(), LISTING, vec![attempt]);
         judge(&mut target, Known::default());
         Ok(Some(TargetRun { target: Some(target), failed_others: Vec::new() }))
+    }
+
+    /// As [`Self::test`], with no regard to its baseline. Gives a hash of how it was started too.
+    pub fn run_once(&mut self, id: &str, before: &CrashConditions) -> Result<(Attempt, u32)> {
+        let command = match self.locate(id)? {
+            Located::Test(listed, case) if !is_included(&listed.suite, &listed.tests.case(case).name) => {
+                bail!("`include` or `exclude` keeps it from there")
+            }
+            Located::Test(listed, case) => listed.tests.program_key(case, listed.suite.path.as_deref()),
+            Located::Crashed(_) => bail!("its suite crashed while it listed its tests"),
+            Located::Missing => bail!("there is no such test there"),
+        };
+        let result =
+            self.test(id, before)?.and_then(|run| run.target).context("a fixture that it needs failed")?;
+        let mut attempt =
+            result.counted_attempts().next_back().cloned().context("its framework gave no result")?;
+        // A pass that the baseline does not expect is a pass here.
+        attempt.failures.retain(|_| attempt.status.is_failure());
+        attempt.failures.iter_mut().for_each(|failure| failure.excuse = None);
+        attempt.conditions.preceded_by = before.last[before.last.len().saturating_sub(MOST_NAMED)..].to_vec();
+        Ok((attempt, command))
     }
 
     fn unjudged(&self, suite: &Arc<str>, name: &str, attempts: Vec<Attempt>) -> TestResult {

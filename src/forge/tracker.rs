@@ -207,6 +207,12 @@ impl IssueTracker {
         )?)
     }
 
+    /// On any issue, whoever filed it.
+    pub fn comment(&mut self, number: u64, markdown: &str) -> Result<()> {
+        let path = self.path(&format!("/{number}/comments"));
+        self.client.write(&Method::POST, &path, &json!({"body": body::escape_markers(markdown)})).map(drop)
+    }
+
     /// Comments, unless the comment for the update `id` is there already.
     pub fn comment_once(&mut self, issue: &Issue, id: &str, markdown: &str) -> Result<()> {
         let (path, mark) =

@@ -102,3 +102,12 @@ pub enum FlagEffect {
     /// A simulator saw a mistake that stays within its kernel.
     WithinKernel,
 }
+
+/// What the recorded calls of a test show, beside its mistakes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallFindings {
+    /// Its kernels ran with padded buffers.
+    pub has_padded: bool,
+    /// Whether a replay of them crashes too. `None` where none was made, or one would say nothing.
+    pub reproduces: Option<bool>,
+}

@@ -13,5 +13,5 @@ mod wording;
 
 pub use control::{DriverFacts, Program};
 pub use group::{can_inherit, is_investigated, likeness, needs_experiments};
-pub use notebook::{Notebook, Setup, Subject, Trial};
+pub use notebook::{Notebook, Setup, Subject, Trial, is_same_failure};
 pub use plan::MOST_RUNS;

@@ -41,7 +41,7 @@ fn longest_ticks(text: &str) -> usize {
 }
 
 /// Sentences as running text: words that could be markup, a link or a mention become code.
-fn prose(text: &str) -> String {
+pub fn prose(text: &str) -> String {
     let line = shorten(&one_line(text), 600);
     let mut parts = Vec::new();
     let paired = line.matches('`').count().is_multiple_of(2);

@@ -7,6 +7,7 @@ pub mod html;
 pub mod junit;
 pub mod markdown;
 mod remarks;
+pub mod reproducer;
 pub mod terminal;
 pub mod text;
 pub mod verdict;

@@ -136,6 +136,7 @@ fn known_to_experiments(state: &RunState<'_>, backends: &[ReadyBackend], known: 
             Some(ReadyBackend { installed, .. }) => known.tested.push(TestedBackend {
                 driver: DriverFacts::of(&run.health.report),
                 pins: installed.pins.clone(),
+                device: run.health.report.device.clone(),
                 devices: run
                     .devices
                     .iter()

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use self::source::SourceTree;
 use crate::support::{Project, repo};
 
-const PURE: [&str; 6] = ["model", "config", "crash", "framework", "policy", "report"];
+const PURE: [&str; 7] = ["model", "config", "crash", "framework", "policy", "report", "repro"];
 const EFFECTS: [&str; 13] = [
     "sys",
     "sandbox",

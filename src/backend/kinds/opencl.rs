@@ -13,6 +13,7 @@ use crate::backend::checker::Checker;
 use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::env_changes::{EnvChanges, ICD_VENDORS};
+use crate::backend::recorder::Recorder;
 use crate::backend::support::{
     BackendSupport, HostBackend, KernelLogScope, PinnedBackend, SignalPatterns, VendorFacts,
 };
@@ -69,6 +70,10 @@ impl BackendSupport for OpenCl {
 
     fn built_in_probe(&self) -> Option<&'static BuiltInProbe> {
         Some(&api::PROBE)
+    }
+
+    fn recorder(&self) -> Option<Recorder> {
+        Some(Recorder::OpenClLayer)
     }
 
     fn checker(&self) -> Option<&'static Checker> {

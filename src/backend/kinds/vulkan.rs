@@ -18,6 +18,7 @@ use crate::backend::child::api::BuiltInProbe;
 use crate::backend::device::Device;
 use crate::backend::env_changes::EnvChanges;
 
+use crate::backend::recorder::Recorder;
 use crate::backend::support::{BackendSupport, HostBackend, KernelLogScope, SignalPatterns, VendorFacts};
 use crate::config::backend::Backend;
 use crate::model::text::file_name;
@@ -103,6 +104,10 @@ impl BackendSupport for Vulkan {
 
     fn built_in_probe(&self) -> Option<&'static BuiltInProbe> {
         Some(&api::PROBE)
+    }
+
+    fn recorder(&self) -> Option<Recorder> {
+        Some(Recorder::Gfxreconstruct)
     }
 
     fn checker(&self) -> Option<&'static Checker> {

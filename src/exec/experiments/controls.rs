@@ -40,6 +40,8 @@ pub struct Setting {
 pub struct TestedBackend {
     pub driver: DriverFacts,
     pub pins: Pins,
+    /// The name of its first device.
+    pub device: Option<String>,
     /// The healthy ones.
     pub devices: Vec<Arc<str>>,
     pub usage: ProbeUsage,
@@ -59,10 +61,10 @@ impl TestedBackend {
             None if devices.is_empty() && !survey.skipped.is_empty() => bail!("its devices are quarantined"),
             None => {}
         }
-        let BackendFacts { platform, vendor, driver, .. } = survey.facts;
+        let BackendFacts { platform, vendor, driver, device, .. } = survey.facts;
         let (backend, pins) = (installed.backend.name.clone(), installed.pins.clone());
         let driver = DriverFacts { backend, platform, vendor, driver, pins: pins.versions() };
-        Ok(Self { driver, pins, devices, usage: installed.usage.of_probe() })
+        Ok(Self { driver, pins, device, devices, usage: installed.usage.of_probe() })
     }
 }
 

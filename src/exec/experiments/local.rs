@@ -4,16 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::checker::{self, CheckerRun};
 use super::controls::{Candidate, Setting, TestedBackend};
-use super::{Experimenter, Observation, Place, Request};
+use super::{Experimenter, Observation, Place, Request, recorded};
+use crate::backend::{Recorder, support_for};
 use crate::exec::installed_backend::InstalledBackend;
 use crate::exec::local::device_with;
 use crate::exec::probe::{self, OnFailure, Prober};
 use crate::exec::process::{ExecContext, Worker};
-use crate::exec::targeted::{Located, Targeted};
+use crate::exec::targeted::Targeted;
 use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
 use crate::model::code::CodeFingerprint;
 use crate::model::event::{Event, Observer};
@@ -22,11 +23,7 @@ use crate::model::report::OtherAttempt;
 use crate::model::test_result::TestResult;
 use crate::policy::investigate::{DriverFacts, Program};
 use crate::policy::quarantine::CrashConditions;
-use crate::policy::select::is_included;
 use crate::report::text::{one_line, shorten};
-
-/// Of the predecessors in an experiment's conditions.
-const MOST_NAMED: usize = 100;
 
 pub struct LocalExperimenter<'c> {
     context: &'c ExecContext<'c>,
@@ -115,14 +112,25 @@ impl<'c> LocalExperimenter<'c> {
         TestedBackend::of(installed, probe::survey(worker, installed, &entries, OnFailure::Report)?)
     }
 
-    fn observe(&mut self, request: &Request<'_>) -> Result<Observation> {
-        let (test, project) = (request.test, self.context.project);
-        let candidate = match request.place {
+    fn candidate(&mut self, test: &TestResult, place: Place) -> Result<Candidate> {
+        let project = self.context.project;
+        Ok(match place {
             Place::Control(at) => self.candidates(test)[at].clone(),
             _ => self.setting.own(project, project.backend(&test.backend)?),
-        };
+        })
+    }
+
+    /// For running something other than the test in one of its places.
+    pub fn targeted(&mut self, test: &TestResult, place: Place) -> Result<(&mut Targeted<'c>, &DriverFacts)> {
+        let candidate = self.candidate(test, place)?;
+        self.target(candidate).map(|Target { targeted, driver }| (targeted, &*driver))
+    }
+
+    fn observe(&mut self, request: &Request<'_>) -> Result<Observation> {
+        let (test, candidate) = (request.test, self.candidate(request.test, request.place)?);
         let how = match request.place {
             Place::Own => "running it again".to_owned(),
+            Place::Recorded { .. } => "recording its calls".to_owned(),
             Place::UnderChecker => format!("under {}", self.checker(test).unwrap_or_default()),
             Place::Control(_) if candidate.backend == *test.backend => "on earlier pins".to_owned(),
             Place::Control(_) => format!("on {}", candidate.backend),
@@ -150,9 +158,15 @@ impl<'c> LocalExperimenter<'c> {
             test.attempts.iter().find(is_same).filter(|_| checker.is_some() && request.after.is_empty());
         let device = test.device.clone().filter(|_| !is_elsewhere);
         let before = CrashConditions { device, predecessors: 0, last: request.after.to_vec() };
-        let (mut attempt, command) = match known {
-            Some(known) => (known.clone(), 0),
-            None => run_once(targeted, &test.id(), &before)?,
+        let mut of_calls = None;
+        let (mut attempt, command) = match (known, request.place) {
+            (Some(known), _) => (known.clone(), 0),
+            (_, Place::Recorded { pads }) => {
+                let (attempt, flag, findings) = recorded::examine(targeted, (&test.id(), &before), pads)?;
+                of_calls = Some((flag, findings));
+                (attempt, 0)
+            }
+            _ => targeted.run_once(&test.id(), &before)?,
         };
         if matches!(request.place, Place::Control(_))
             && attempt.status == Status::Pass
@@ -181,11 +195,12 @@ impl<'c> LocalExperimenter<'c> {
         let has_used_own = request.place == Place::Own && attempt.used_backend == Some(true);
         let (flag, is_checked) =
             checker.map_or((None, false), |it| it.read(targeted, &test.id(), &mut attempt));
+        let (flag, calls) = of_calls.unwrap_or((flag, Default::default()));
         let files =
             attempt.loaded.take().map(|loaded| CodeFingerprint::of(&loaded, 0).own).unwrap_or_default();
         let (driver, program) = (driver.clone(), Program { command, files });
         self.using_tests.extend(has_used_own.then(|| (test.backend.clone(), test.id())));
-        Ok(Observation { attempt, driver, program, flag, is_checked, is_reused: known.is_some() })
+        Ok(Observation { attempt, driver, program, flag, is_checked, calls, is_reused: known.is_some() })
     }
 }
 
@@ -193,27 +208,6 @@ fn broken_probe(targeted: &mut Targeted<'_>) -> Result<Option<Attempt>> {
     let health = targeted.probe()?;
     let absent = || Attempt::with_failure(Failure::new(Status::Fail, "the device is gone"));
     Ok((!health.is_healthy()).then(|| health.attempt().cloned().unwrap_or_else(absent)))
-}
-
-/// With a hash of how the test was started.
-fn run_once(targeted: &mut Targeted<'_>, id: &str, before: &CrashConditions) -> Result<(Attempt, u32)> {
-    let command = match targeted.locate(id)? {
-        Located::Test(listed, case) if !is_included(&listed.suite, &listed.tests.case(case).name) => {
-            bail!("`include` or `exclude` keeps it from there")
-        }
-        Located::Test(listed, case) => listed.tests.program_key(case, listed.suite.path.as_deref()),
-        Located::Crashed(_) => bail!("its suite crashed while it listed its tests"),
-        Located::Missing => bail!("there is no such test there"),
-    };
-    let result =
-        targeted.test(id, before)?.and_then(|run| run.target).context("a fixture that it needs failed")?;
-    let mut attempt =
-        result.counted_attempts().next_back().cloned().context("its framework gave no result")?;
-    // A pass that the baseline does not expect is a pass here.
-    attempt.failures.retain(|_| attempt.status.is_failure());
-    attempt.failures.iter_mut().for_each(|failure| failure.excuse = None);
-    attempt.conditions.preceded_by = before.last[before.last.len().saturating_sub(MOST_NAMED)..].to_vec();
-    Ok((attempt, command))
 }
 
 impl Experimenter for LocalExperimenter<'_> {
@@ -224,6 +218,11 @@ impl Experimenter for LocalExperimenter<'_> {
 
     fn checker(&self, test: &TestResult) -> Option<String> {
         checker::name(self.context.project.matrix.backends.get(&*test.backend)?)
+    }
+
+    fn can_record(&self, test: &TestResult) -> bool {
+        let backend = self.context.project.matrix.backends.get(&*test.backend);
+        backend.is_some_and(|backend| support_for(backend.kind).recorder() == Some(Recorder::OpenClLayer))
     }
 
     fn controls(&mut self, test: &TestResult) -> Vec<String> {

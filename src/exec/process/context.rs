@@ -122,7 +122,12 @@ impl<'p> ExecContext<'p> {
         report.warnings.extend(unwatched.filter(|warning| !report.warnings.contains(warning)));
     }
 
-    pub(super) fn warm_caches(&self) -> PathBuf {
+    /// Whether `text` names a place that goes when this context does.
+    pub fn is_temporary(&self, text: &str) -> bool {
+        text.contains(&*self.temp.path().to_string_lossy())
+    }
+
+    pub fn warm_caches(&self) -> PathBuf {
         self.project.cache_dir.join("kernels")
     }
 }

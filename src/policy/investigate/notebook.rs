@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::control::{Control, DriverFacts, Relation};
 use crate::model::attempt::{Attempt, Experiment, Failure, Purpose};
-use crate::model::investigation::Flag;
+use crate::model::investigation::{CallFindings, Flag};
 use crate::model::outcome::Status;
 use crate::model::test_result::TestResult;
 use crate::policy::bisect::Symptom;
@@ -18,6 +18,8 @@ pub struct Subject {
     pub predecessors: Vec<String>,
     /// The name of the backend's checker, whether or not it is installed.
     pub checker: Option<String>,
+    /// Its calls can be recorded.
+    pub can_record: bool,
     /// The backends that it can be tried on, the cheapest first.
     pub controls: Vec<String>,
 }
@@ -30,6 +32,8 @@ pub enum Setup {
     /// After these of its predecessors.
     After(Range<usize>),
     Checker,
+    /// With its calls recorded, examined and replayed.
+    Recording,
     /// On one of the subject's controls.
     Control(usize),
     /// On its own backend, once a control has passed. A failure that has merely gone away passes there too.
@@ -43,6 +47,7 @@ pub struct Trial {
     pub flag: Option<Flag>,
     /// A checker saw all that the test did.
     pub is_checked: bool,
+    pub calls: CallFindings,
     pub control: Option<Control>,
     /// The run had it already.
     pub is_reused: bool,
@@ -62,6 +67,7 @@ pub struct Row {
     pub obstacle: Option<String>,
     pub flag: Option<Flag>,
     pub is_checked: bool,
+    pub calls: CallFindings,
     pub control: Option<Control>,
     pub is_reused: bool,
     pub log: Option<String>,
@@ -97,6 +103,16 @@ impl Notebook {
         self.rows.iter().any(|row| row.setup == *setup)
     }
 
+    /// Whether the backend's checker saw all that the test did. A write past a buffer would then be the driver's.
+    pub fn is_checked(&self) -> bool {
+        self.rows.iter().any(|row| row.setup == Setup::Checker && row.is_checked && row.obstacle.is_none())
+    }
+
+    /// Whether a crash that comes every time stays away when only the test's calls are replayed.
+    pub(super) fn needs_the_test(&self, own: &Row) -> bool {
+        own.same == own.runs && self.rows.iter().any(|row| row.calls.reproduces == Some(false))
+    }
+
     /// Whether this control is another version, on which every run has passed.
     pub fn passes_on_version(&self, control: usize) -> bool {
         self.rows
@@ -112,8 +128,12 @@ impl Notebook {
         &mut self.rows[at]
     }
 
-    pub fn add(&mut self, setup: Setup, Trial { attempt, flag, is_checked, control, is_reused }: &Trial) {
-        let is_elsewhere = matches!(setup, Setup::Control(_) | Setup::Checker);
+    pub fn add(
+        &mut self,
+        setup: Setup,
+        Trial { attempt, flag, is_checked, calls, control, is_reused }: &Trial,
+    ) {
+        let is_elsewhere = matches!(setup, Setup::Control(_) | Setup::Checker | Setup::Recording);
         let is_same =
             attempt.failures.iter().any(|it| is_same_failure(&self.subject.failure, it, is_elsewhere));
         let has_passed = matches!(attempt.status, Status::Pass | Status::XPass);
@@ -129,7 +149,7 @@ impl Notebook {
             Status::Skip => row.obstacle = Some("it skips there".to_owned()),
             _ => row.other = Some(describe(attempt)),
         }
-        (row.flag, row.is_checked) = (flag.clone(), *is_checked);
+        (row.flag, row.is_checked, row.calls) = (flag.clone(), *is_checked, *calls);
         (row.control, row.is_reused) = (control.clone(), *is_reused);
     }
 
@@ -139,7 +159,7 @@ impl Notebook {
 }
 
 /// Another driver crashes in its own functions, and computes its own wrong numbers.
-fn is_same_failure(subject: &Failure, seen: &Failure, is_elsewhere: bool) -> bool {
+pub fn is_same_failure(subject: &Failure, seen: &Failure, is_elsewhere: bool) -> bool {
     let words = |failure: &Failure| {
         let message = failure.message.as_deref().unwrap_or_default();
         message.replace(|c: char| c.is_ascii_digit() && !message.starts_with("exit code"), "")

@@ -28,7 +28,7 @@ type Step<T> = Result<T, Setup>;
 
 pub enum Answer<'n> {
     Culprit,
-    Flagged(&'n Flag),
+    Flagged(&'n Row, &'n Flag),
     OtherVersion(&'n Row),
     OtherVendors(Vec<&'n Row>),
     EveryVendor(Vec<&'n Row>),
@@ -94,8 +94,8 @@ impl<'n> Planner<'n> {
         let is_the_backends_crash = self.crash().is_some_and(|crash| crash.site == Site::Backend);
         let answer = if after.len() == 1 && !is_the_backends_crash {
             Answer::Culprit
-        } else if let Some(flag) = self.check()? {
-            Answer::Flagged(flag)
+        } else if let Some((row, flag)) = self.check()? {
+            Answer::Flagged(row, flag)
         } else {
             self.compare(own)?
         };
@@ -141,12 +141,20 @@ impl<'n> Planner<'n> {
         Ok(Some(range))
     }
 
-    fn check(&self) -> Step<Option<&'n Flag>> {
-        if self.notebook.subject.checker.is_none() {
-            return Ok(None);
+    fn check(&self) -> Step<Option<(&'n Row, &'n Flag)>> {
+        let subject = &self.notebook.subject;
+        // A recording of a hang would cost its whole time limit.
+        let records = subject.can_record && self.kind() != Status::Timeout;
+        for (setup, _) in [(Setup::Checker, subject.checker.is_some()), (Setup::Recording, records)]
+            .into_iter()
+            .filter(|(_, is_possible)| *is_possible)
+        {
+            let row = self.row(setup, |_| true)?;
+            if let Some(flag) = row.flag.as_ref().filter(|flag| can_explain(flag, self.crash())) {
+                return Ok(Some((row, flag)));
+            }
         }
-        let flag = self.row(Setup::Checker, |_| true)?.flag.as_ref();
-        Ok(flag.filter(|flag| can_explain(flag, self.crash())))
+        Ok(None)
     }
 
     fn compare(&self, own: &'n Row) -> Step<Answer<'n>> {
@@ -181,6 +189,7 @@ impl<'n> Planner<'n> {
             (0..self.notebook.subject.controls.len()).all(|it| self.notebook.has_tried(&Setup::Control(it)));
         Ok(match distinct {
             2.. if is_complete
+                && !self.notebook.needs_the_test(own)
                 && vendors.iter().all(|(.., has_passed)| *has_passed)
                 && self.is_confirmed(own)? =>
             {

@@ -23,6 +23,8 @@ struct World {
     /// The predecessors that together make it do `first`.
     culprits: Range<usize>,
     flag: Option<FlagEffect>,
+    /// A flag, and whether a replay crashes.
+    recording: Option<(Option<FlagEffect>, Option<bool>)>,
     /// `old` is a version, `own` the same vendor, and any other name a vendor.
     controls: Vec<(&'static str, &'static str)>,
     /// The experiments that the budget allows.
@@ -40,6 +42,7 @@ fn investigated(world: &World) -> (Investigation, usize) {
         failure: test.attempts[0].failures[0].clone(),
         predecessors: (0..world.predecessors).map(|at| at.to_string()).collect(),
         checker: Some("the checker".into()),
+        can_record: world.recording.is_some(),
         controls: world.controls.iter().map(|(name, _)| name.to_string()).collect(),
         driver: DriverFacts { backend: "new".into(), ..DriverFacts::default() },
     };
@@ -67,10 +70,16 @@ fn investigated(world: &World) -> (Investigation, usize) {
                 trial.flag = world.flag.map(|effect| Flag { what: "a bad access".into(), effect });
                 "pass"
             }
+            Setup::Recording => {
+                let (flag, reproduces) = world.recording.unwrap();
+                trial.flag = flag.map(|effect| Flag { what: "a bad call".into(), effect });
+                trial.calls.reproduces = reproduces;
+                world.first
+            }
             _ if has_culprits => world.first,
             _ => world.alone,
         };
-        let is_own = |it: &Setup| !matches!(it, Setup::Control(_) | Setup::Checker);
+        let is_own = |it: &Setup| !matches!(it, Setup::Control(_) | Setup::Checker | Setup::Recording);
         let turn = done.iter().filter(|it| **it == setup || (is_own(it) && is_own(&setup))).count();
         let script: Vec<Attempt> = attempts(script);
         trial.attempt = script[turn % script.len()].clone();
@@ -200,7 +209,7 @@ proptest! {
         (predecessors, culprit, most_runs) in (0..40_usize, 0..60_usize, prop::option::of(0..30_usize)),
     ) {
         let controls = vec![("a", scripts[1]), ("old", scripts[2]), ("b", scripts[3])];
-        let world = World { first, alone: scripts[0], predecessors, culprits: culprit..culprit + 1, flag: None, controls, most_runs };
+        let world = World { first, alone: scripts[0], predecessors, culprits: culprit..culprit + 1, flag: None, recording: None, controls, most_runs };
         let (found, _) = investigated(&world);
         let rule = found.conclusion.rule;
         prop_assert!(!matches!(rule, Some(Rule::OtherVersion | Rule::ChangedResult)) || scripts[2] == "pass");

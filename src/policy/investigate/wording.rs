@@ -93,10 +93,9 @@ impl Notebook {
                 Rule::EarlierTest,
                 format!("It passes alone, and {does} {} in {} of {}", self.name(own), own.same, own.runs),
             ),
-            Answer::Flagged(flag) => (
-                Rule::Checker,
-                format!("{} flags it: {}", self.subject.checker.as_deref().unwrap_or_default(), flag.what),
-            ),
+            Answer::Flagged(row, flag) => {
+                (Rule::Checker, format!("{} flags it: {}", self.name(row), flag.what))
+            }
             Answer::OtherVersion(row) if self.subject.failure.kind == Status::Fail => {
                 let legal = "the new version changes this result, which may be legal";
                 (Rule::ChangedResult, format!("{here}, and passes on {}: {legal}{checked}", label(row)))
@@ -146,6 +145,7 @@ impl Notebook {
         let has_corrupt_heap = self.subject.failure.crash.as_ref().is_some_and(|crash| crash.corrupt_heap);
         let advice = match passing_version {
             _ if is_late || own.obstacle.is_some() => "`ci-orch explain` with a larger `--budget` would settle more".to_owned(),
+            _ if self.needs_the_test(own) && !has_corrupt_heap => "A replay of its calls does not crash, so look at what the test does between them".to_owned(),
             _ if has_corrupt_heap => "A build of the test with AddressSanitizer would show who corrupts the heap".to_owned(),
             _ if own.same <= 1 && own.other.is_some() => "It fails in more than one way, so there is nothing to compare".to_owned(),
             _ if own.same <= 1 && own.runs > 1 => "It is too rare to compare; `run --repeat` would show how often it comes".to_owned(),
@@ -183,6 +183,7 @@ impl Notebook {
             Setup::Checker => self.subject.checker.clone().unwrap_or_default(),
             Setup::Control(at) if row.control.is_none() => format!("on {}", self.subject.controls[*at]),
             Setup::Control(_) => format!("on {}", label(row)),
+            Setup::Recording => "the recording".to_owned(),
             Setup::Confirm => "here again".to_owned(),
         }
     }
@@ -196,6 +197,15 @@ impl Notebook {
             (Some(why), ..) => format!("no answer: {why}"),
             (_, Some(flag), _) if can_explain(flag, crash) => flag.what.clone(),
             (_, Some(flag), _) => format!("{}, which cannot have caused this", flag.what),
+            _ if row.setup == Setup::Recording => {
+                let padded = if row.calls.has_padded { " or write past a buffer" } else { "" };
+                let replayed = match row.calls.reproduces {
+                    Some(true) => "; a replay crashes too",
+                    Some(false) => "; a replay does not reproduce it",
+                    None => "",
+                };
+                format!("no use after release{padded}{replayed}")
+            }
             _ if row.setup == Setup::Checker && row.is_checked => "clean".to_owned(),
             (.., other) if row.setup == Setup::Checker => {
                 format!(

@@ -31,6 +31,10 @@ impl Experimenter for FakeExperimenter<'_> {
         self.world.state().scenario.backends[number(&test.backend)].has_checker.then(|| "checker".into())
     }
 
+    fn can_record(&self, test: &TestResult) -> bool {
+        self.checker(test).is_none()
+    }
+
     fn controls(&mut self, test: &TestResult) -> Vec<String> {
         let has_version = self.world.state().scenario.backends[number(&test.backend)].has_good_version;
         Vec::from_iter(has_version.then(|| test.backend.to_string()))
@@ -64,7 +68,7 @@ impl Experimenter for FakeExperimenter<'_> {
             Act::WrongAfterNeighbour if !has_neighbour => Attempt::with_status(Status::Pass),
             _ => Attempt::with_failure(Failure::new(Status::Fail, "wrong")),
         };
-        let is_flagged = *place == Place::UnderChecker
+        let is_flagged = matches!(place, Place::UnderChecker | Place::Recorded { .. })
             && test.crash.as_ref().is_some_and(|it| it.has_signature(Some(&"bb".into())));
         let flag = is_flagged.then(|| Flag { what: "a bad access".into(), effect: FlagEffect::Anything });
         let driver = DriverFacts { backend: test.backend.to_string(), ..DriverFacts::default() };

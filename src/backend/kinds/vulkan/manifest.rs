@@ -4,15 +4,12 @@
 //! which ci-orch chose, since a package's own may point at the host's.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::backend::env_changes::DRIVER_LISTS;
-use crate::model::text::short_hash;
-use crate::sys::write_atomically;
+use crate::backend::env_changes::keep_in_cache;
 
 pub const DRIVER_FILES: &str = "VK_DRIVER_FILES";
 /// What loaders before 1.3.207 read instead.
@@ -57,22 +54,6 @@ pub fn write_for(library: &str, original: Option<&Path>, cache_dir: &Path) -> Re
     };
     json["ICD"]["library_path"] = library.into();
     keep_in_cache(cache_dir, "backend.json", format!("{json:#}\n").as_bytes())
-}
-
-/// Its folder is named by its content, so runs can share it.
-pub fn keep_in_cache(cache_dir: &Path, name: &str, content: &[u8]) -> Result<PathBuf> {
-    let folder = cache_dir.join(DRIVER_LISTS).join(short_hash([content]));
-    let file = folder.join(name);
-    let write = || -> Result<()> {
-        fs::create_dir_all(&folder)?;
-        write_atomically(&file, |sink| Ok(sink.write_all(content)?))
-    };
-    if !fs::read(&file).is_ok_and(|found| found == content) {
-        write().with_context(|| {
-            format!("cannot write {}; set CI_ORCH_CACHE_DIR to a writable folder", folder.display())
-        })?;
-    }
-    Ok(file)
 }
 
 /// The library that this process's environment shows, if it shows just one.

@@ -32,7 +32,7 @@ pub fn switch_off_others(env: &mut EnvChanges<'_>) {
 
 /// Puts the shim in front of `library` for processes that hold a device.
 pub fn hide_other_devices(env: &mut EnvChanges<'_>, library: &str) -> anyhow::Result<()> {
-    let shim = manifest::keep_in_cache(env.cache_dir, "ci-orch-one-device.so", SHIM)?;
+    let shim = crate::backend::env_changes::keep_in_cache(env.cache_dir, "ci-orch-one-device.so", SHIM)?;
     let file = manifest::write_for(&shim.to_string_lossy(), env.driver_file, env.cache_dir)?;
     env.per_device
         .extend([DRIVER_FILES, OLD_DRIVER_FILES].map(|name| (name.into(), file.display().to_string())));
