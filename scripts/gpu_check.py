@@ -10,6 +10,7 @@ import importlib.util
 import json
 import os
 import re
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -131,6 +132,24 @@ def cuda(host: Host) -> str:
 def opencl(host: Host) -> str:
     backend = {"kind": "opencl", "icd": "libnvidia-opencl.so.1", "expect": {"platform": "NVIDIA"}}
     return self_tests(host.run(host.matrix("opencl", {"kind": "selftest"}, backend), 0))
+
+
+def reproducer(host: Host) -> str:
+    """Needs OpenCL's headers, and a loader with layers, which the CUDA toolkit's is not."""
+    program, source = host.built("calls"), FIXTURES.parent / "repro/calls.c"
+    flags = shlex.split(os.environ.get("CFLAGS", "") + " " + os.environ.get("LDFLAGS", ""))
+    must("cc", *flags, str(source), "-o", program, "-l:libOpenCL.so.1", "-lpthread")
+    modes = ["buffers", "images", "maps", "svm", "threads", "includes", "linking", "binary", "many"]
+    tests = {mode: [program, mode] for mode in modes} | {"fault": [program, "many", "crash"]}
+    backend = {"kind": "opencl", "icd": "libnvidia-opencl.so.1", "expect": {"platform": "NVIDIA"}}
+    matrix = host.matrix("calls", {"kind": "commands", "tests": tests}, backend)
+    repro = [host.program, "--matrix", str(matrix), "repro", "--backend", "gpu"]
+    _, code, output = timed([*repro, "calls", "--check-replay"])
+    require(code == 0 and f"{len(modes)} of {len(modes)} " in output, output)
+    seconds, code, output = timed([*repro, "calls/fault", "-o", str(matrix.parent / "bug")])
+    size = re.search(r"(\d+) calls of \d+", output)
+    require(code == 0 and size and int(size[1]) < 20, output)
+    return f"{len(modes)} tests replay faithfully; a fault shrinks to {size and size[0]} in {seconds:.0f} s"
 
 
 def mask(host: Host) -> str:
@@ -295,7 +314,7 @@ def against_ctest(host: Host) -> str:
 CHECKS: dict[str, Callable[[Host], str]] = {
     check.__name__: check
     for check in (
-        *(cuda, opencl, mask, pins, faults, core_dump, one_bad_test, pytorch, culprits, fall_back),
+        *(cuda, opencl, reproducer, mask, pins, faults, core_dump, one_bad_test, pytorch, culprits, fall_back),
         *(overhead, plain_failures, against_ctest),
     )
 }
@@ -307,6 +326,7 @@ def main() -> int:
     parser.add_argument("--ci-orch", default=str(REPOSITORY / "target/release/ci-orch"), help="the binary")
     parser.add_argument("--gtest-source", type=Path, help="GoogleTest's source, if it is not installed")
     parser.add_argument("--skip", action="append", default=[], choices=CHECKS, help="leave a check out")
+    parser.add_argument("--only", action="append", choices=CHECKS, help="leave the other checks out")
     args = parser.parse_args()
     host = Host(str(Path(args.ci_orch).resolve()), Path(tempfile.mkdtemp(prefix="ci-orch-gpu-")))
     print(f"Builds and reports go in {host.work}", flush=True)
@@ -321,7 +341,7 @@ def main() -> int:
     failures = 0
     for name, check in CHECKS.items():
         try:
-            if name in args.skip:
+            if name in args.skip or (args.only and name not in args.only):
                 raise Skipped("as asked")
             print(f"ok      {name}: {check(host)}", flush=True)
         except Skipped as why:

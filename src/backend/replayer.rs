@@ -122,7 +122,9 @@ impl Replayer {
     fn list(&self, name: &str, first: &[usize]) -> Vec<usize> {
         let (mut handles, mut count) = (vec![0; MOST_LISTED], 0u32);
         let args = [first, &[MOST_LISTED, handles.as_mut_ptr() as usize, &raw mut count as usize]].concat();
-        if let Some(address) = self.symbol(name) { call_at(address, &args); }
+        if let Some(address) = self.symbol(name) {
+            call_at(address, &args);
+        }
         handles.truncate(count as usize);
         handles
     }

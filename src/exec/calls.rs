@@ -24,7 +24,7 @@ use crate::repro::trace::Trace;
 const MOST_PROCESSES: usize = 8;
 
 pub const NOT_LOADED: &str = "the recording layer did not load: the test made no OpenCL call, has a loader without \
-     layers, or clears its environment";
+     layers, or clears its environment. ocl-icd has layers from 2.3.0 on";
 
 /// What a replay of a test's calls needs from the test.
 #[derive(Clone, Debug, Default)]

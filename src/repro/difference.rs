@@ -11,6 +11,8 @@ use super::wire::{Value, hash};
 const WINDOW: usize = 32;
 /// Floats that are so few units in the last place apart may both be right.
 const ROUNDING: u32 = 16;
+/// The codes `CL_INVALID_…`, but for `CL_INVALID_COMMAND_QUEUE`, which NVIDIA gives after a fault.
+const BAD_ARGUMENTS: [std::ops::RangeInclusive<i32>; 2] = [-72..=-37, -35..=-30];
 
 /// What the last call of a trace gives on the two backends.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +27,7 @@ impl Difference {
         let others: Vec<_> = results.other_codes(trace).collect();
         match self {
             Self::Code { got, .. } => {
-                matches!(others[..], [(call, status)] if call.is_checked && status == *got)
+                matches!(others[..], [(call, status), ..] if call.is_checked && status == *got)
             }
             Self::Bytes { got, .. } => others.is_empty() && results.found.values().eq([got]),
         }
@@ -33,14 +35,21 @@ impl Difference {
 
     /// Expected, and got.
     pub fn words(&self) -> (String, String) {
-        let hex = |bytes: &[u8]| bytes.chunks(4).map(hex::encode).collect::<Vec<_>>().join(" ");
         match self {
             Self::Code { function, expected, got } => (
                 format!("{function} returns {}", status_name(*expected)),
                 format!("it returns {}", status_name(*got)),
             ),
             Self::Bytes { offset, expected, got, .. } => {
-                (format!("{} from byte {offset} of the result", hex(expected)), hex(got))
+                let start =
+                    expected.iter().zip(got).position(|(one, other)| one != other).unwrap_or(0) / 4 * 4;
+                let word = |bytes: &[u8]| {
+                    hex::encode(Vec::from_iter(bytes.iter().skip(start).take(4).rev().copied()))
+                };
+                (
+                    format!("0x{} at byte {} of the result", word(expected), offset + start as u64),
+                    format!("0x{}", word(got)),
+                )
             }
         }
     }
@@ -86,11 +95,27 @@ pub fn find(trace: &Trace, bad: &[Results], good: &[Results]) -> Option<(Trace, 
             None => {}
         }
     }
-    let (at, check, difference) = found.or(rounding)?;
+    found.or(rounding).map(|(at, check, difference)| (ending_in(trace, at, check), difference))
+}
+
+/// For where no backend passes: the first error that is not the driver's word for a bad argument, as when a kernel
+/// faults on a GPU or does not build.
+pub fn find_error(trace: &Trace, replays: &[Results]) -> Option<(Trace, Difference)> {
+    let is_error = |call: &Call| {
+        call.has_failed()
+            && !call.function().is_query()
+            && !BAD_ARGUMENTS.iter().any(|codes| codes.contains(&call.status.unwrap_or(0)))
+    };
+    let (at, call) = trace.calls.iter().enumerate().find(|(_, call)| is_error(call))?;
+    let got = call.status.filter(|got| replays.iter().all(|it| it.statuses.get(at) == Some(got)))?;
+    let check = Call { status: Some(0), is_checked: true, ..Call::clone(call) };
+    Some((ending_in(trace, at, check), Difference::Code { function: call.name(), expected: 0, got }))
+}
+
+fn ending_in(trace: &Trace, at: usize, check: Call) -> Trace {
     let before =
         trace.calls[..at].iter().filter(|call| call.name() != "result" && !call.function().is_query());
-    let trace = trace.with_calls(before.cloned().chain([Rc::new(check)]));
-    Some((Trace { has_exited: false, ..trace }, difference))
+    Trace { has_exited: false, ..trace.with_calls(before.cloned().chain([Rc::new(check)])) }
 }
 
 fn has_rows(map: &Call) -> bool {

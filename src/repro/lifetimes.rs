@@ -58,7 +58,9 @@ pub fn use_after_release(trace: &Trace) -> Option<String> {
             };
             let parents: Vec<Id> =
                 if class == Class::Event { vec![call.id(0)] } else { call.uses().collect() };
-            parents.iter().for_each(|parent| drop(objects.entry(*parent).and_modify(|it| it.children += 1)));
+            for parent in &parents {
+                objects.entry(*parent).and_modify(|it| it.children += 1);
+            }
             objects.insert(id, Object { class, references: 1, children: 0, parents });
         }
     }

@@ -17,6 +17,7 @@ mod pins;
 mod quarantine;
 mod release;
 mod reports;
+mod repro;
 mod run;
 mod suites;
 mod support;

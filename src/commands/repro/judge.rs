@@ -38,8 +38,9 @@ impl ReplayJudge<'_, '_> {
         if attempt.status != Status::Pass || !wrong.difference.is_in(trace, &results) {
             return Ok(false);
         }
-        let settings = ReplaySettings { time_limit: self.settings.time_limit, ..wrong.settings.clone() };
-        Ok(is_absent(trace, &replay(self.subject.on(wrong.control)?, trace, &settings)?.results))
+        let Some(control) = &wrong.control else { return Ok(true) };
+        let settings = ReplaySettings { time_limit: self.settings.time_limit, ..control.settings.clone() };
+        Ok(is_absent(trace, &replay(self.subject.on(control.place)?, trace, &settings)?.results))
     }
 
     fn is_flagged(&mut self, trace: &Trace) -> Result<bool> {

@@ -79,6 +79,7 @@ pub fn make(subject: &mut Subject<'_>, folder: &Folder, anonymizes: bool) -> Res
         false,
         &cancel_on_signals()?,
     )?;
+    context.pause_gdb(true);
     let mut fresh = Subject::new(
         &context,
         subject.failing,
@@ -121,10 +122,10 @@ fn finish(
         Ok((has_failed, attempt))
     })?;
     subject.require(&rate, if anonymizes { "with its names changed, repro.c" } else { "repro.c" })?;
-    if let Some(wrong) = &start.wrong {
-        let program = build(subject, wrong.control, &source)?;
-        let has_passed = run(subject, wrong.control, &program, &wrong.settings)?.status == Status::Pass;
-        ensure!(has_passed, "repro.c fails on {} too, where the test passes", wrong.label);
+    if let Some(control) = start.wrong.as_ref().and_then(|wrong| wrong.control.as_ref()) {
+        let program = build(subject, control.place, &source)?;
+        let has_passed = run(subject, control.place, &program, &control.settings)?.status == Status::Pass;
+        ensure!(has_passed, "repro.c fails on {} too, where the test passes", control.label);
     }
     let readme = readme(subject, &trace, start, (&rate, settings), anonymizes)?;
     let calls = Some((trace.finished().opencl_calls(), 0));
@@ -151,8 +152,8 @@ fn build(subject: &mut Subject<'_>, place: Place, source: &str) -> Result<String
         command.arg("-idirafter").arg(include);
     }
     command.args([PROGRAM, "-o", "repro"]).args(words("LDFLAGS"));
-    // Only a development package has `libOpenCL.so`. These folders come after the host's own.
-    command.arg("-l:libOpenCL.so.1");
+    // Only a development package has `libOpenCL.so`.
+    command.args(["-l:libOpenCL.so.1", "-Wl,--allow-shlib-undefined"]);
     command.env(
         "LIBRARY_PATH",
         std::env::join_paths(
@@ -194,7 +195,10 @@ fn readme(
     anonymizes: bool,
 ) -> Result<Readme> {
     let mut shown = settings.clone();
-    shown.env.retain(|_, value| !(anonymizes && Path::new(value).components().count() > 1));
+    // The first is for SYCL, which the program does not use.
+    shown.env.retain(|name, value| {
+        !(name.starts_with("ONEAPI_") || (anonymizes && Path::new(value).components().count() > 1))
+    });
     let mut readme = subject.readme(rate, &shown, "./repro");
     readme.commands.insert(0, BUILD.to_owned());
     readme.summary =
@@ -202,14 +206,21 @@ fn readme(
     readme.expected = "It prints PASSED and exits with 0.".to_owned();
     if let Some(wrong) = &start.wrong {
         let (expected, got) = wrong.difference.words();
-        let other = subject.experimenter.targeted(&subject.failing.test, wrong.control)?.1;
-        let other =
-            [&other.platform, &other.driver].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ");
-        readme.title = format!(
-            "Wrong result on {}",
-            subject.failing.tested.driver.platform.as_deref().unwrap_or("OpenCL")
-        );
-        readme.expected = format!("{expected}, as on {other}. It then prints PASSED and exits with 0.");
+        let platform = subject.failing.tested.driver.platform.as_deref().unwrap_or("OpenCL");
+        readme.title = match wrong.difference {
+            Difference::Code { function, got, .. } => format!("{function} returns {got} on {platform}"),
+            Difference::Bytes { .. } => format!("Wrong result on {platform}"),
+        };
+        let mut elsewhere = String::new();
+        if let Some(control) = &wrong.control {
+            let other = subject.experimenter.targeted(&subject.failing.test, control.place)?.1;
+            let words: Vec<_> = [&other.platform, &other.driver].into_iter().flatten().cloned().collect();
+            elsewhere = format!(", as on {}", words.join(" "));
+        }
+        readme
+            .notes
+            .extend(elsewhere.is_empty().then(|| "It has not been seen to pass on any driver.".to_owned()));
+        readme.expected = format!("{expected}{elsewhere}. It then prints PASSED and exits with 0.");
         readme.got = format!("{got}, and exit code {WRONG}, {}.", rate.words());
         let is_rounding = matches!(wrong.difference, Difference::Bytes { is_rounding: true, .. });
         readme.notes.extend(
@@ -228,6 +239,9 @@ fn readme(
         .notes
         .extend((!rate.is_steady()).then(|| "It does not fail every time, so run it in a loop.".to_owned()));
     readme.holds = match anonymizes {
+        _ if !trace.calls.iter().any(|call| call.name().starts_with("clCreateProgram")) => {
+            "It holds data from the test."
+        }
         true => "It holds kernel source, with other names and no comments, and data from the test.",
         false => "It holds kernel source and data from the test.",
     }

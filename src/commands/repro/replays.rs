@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::subject::{Rate, Subject};
 use crate::exec::calls::{ReplaySettings, Replayed, record, replay};
 use crate::exec::experiments::{Experimenter, Place, Request};
+use crate::model::attempt::Attempt;
 use crate::model::outcome::Status;
 use crate::model::text::count;
 use crate::policy::investigate::MOST_RUNS;
@@ -23,11 +24,17 @@ pub struct Failing {
     pub wrong: Option<Wrong>,
 }
 
-/// A result that differs from that of a backend on which the test passes.
 #[derive(Clone)]
 pub struct Wrong {
     pub difference: Difference,
-    pub control: Place,
+    /// A call's error needs none.
+    pub control: Option<Control>,
+}
+
+/// A backend on which the test passes.
+#[derive(Clone)]
+pub struct Control {
+    pub place: Place,
     pub label: String,
     pub settings: ReplaySettings,
 }
@@ -121,6 +128,15 @@ fn wrong_result(
     after: &[String],
 ) -> Result<Failing> {
     let bad = twice(subject, Place::Own, trace, settings)?;
+    let duration_ms = subject.attempt.duration_ms;
+    let failing = |trace, difference, control| {
+        let last = Attempt { duration_ms, ..Attempt::default() };
+        Failing {
+            trace,
+            rate: Rate { failures: 2, runs: 2, last },
+            wrong: Some(Wrong { difference, control }),
+        }
+    };
     let (test, mut passing) = (&subject.failing.test, Vec::new());
     for control in (0..subject.experimenter.controls(test).len()).map(Place::Control) {
         let ran = subject.experimenter.run(&Request { test, place: control, after, time_limit: None });
@@ -134,13 +150,12 @@ fn wrong_result(
         if let Some((trace, difference)) =
             difference::find(trace, &bad, &twice(subject, control, trace, &settings)?)
         {
-            let (rate, wrong) = (
-                Rate { failures: 2, runs: 2, ..Rate::default() },
-                Some(Wrong { difference, control, label, settings }),
-            );
-            return Ok(Failing { trace, rate, wrong });
+            return Ok(failing(trace, difference, Some(Control { place: control, label, settings })));
         }
         passing.push(label);
+    }
+    if let Some((trace, difference)) = difference::find_error(trace, &bad).filter(|_| passing.is_empty()) {
+        return Ok(failing(trace, difference, None));
     }
     match &passing[..] {
         [] => bail!(

@@ -67,7 +67,9 @@ impl Plain {
                     || text.contains(&*worker.context.warm_caches().to_string_lossy())
             };
             let is_public = |name: &str, value: &str| {
-                !is_secret(name, value, &project.env) && project.secrets.mask(value) == value && !is_private(value)
+                !is_secret(name, value, &project.env)
+                    && project.secrets.mask(value) == value
+                    && !is_private(value)
             };
             let (fixed, others): (Vec<_>, _) = job
                 .env

@@ -1,5 +1,6 @@
 //! The failure to reproduce, and what comes of it.
 
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -79,6 +80,7 @@ pub struct Subject<'c> {
     pub deadline: Instant,
     /// For the README.
     pub notes: Vec<String>,
+    last_step: RefCell<String>,
 }
 
 impl<'c> Subject<'c> {
@@ -91,7 +93,17 @@ impl<'c> Subject<'c> {
     ) -> Self {
         let experimenter = LocalExperimenter::new(context, &failing.setting, observer);
         let deadline = Instant::now() + budget.min(Duration::from_secs(u32::MAX.into()));
-        Self { context, failing, attempt, failure, experimenter, observer, deadline, notes: Vec::new() }
+        Self {
+            context,
+            failing,
+            attempt,
+            failure,
+            experimenter,
+            observer,
+            deadline,
+            notes: Vec::new(),
+            last_step: RefCell::default(),
+        }
     }
 
     pub fn id(&self) -> String {
@@ -99,7 +111,9 @@ impl<'c> Subject<'c> {
     }
 
     pub fn step(&self, what: &str) {
-        self.observer.event(Event::Step(what));
+        if self.last_step.replace(what.to_owned()) != what {
+            self.observer.event(Event::Step(what));
+        }
     }
 
     pub fn on(&mut self, place: Place) -> Result<&mut Targeted<'c>> {
@@ -138,6 +152,14 @@ impl<'c> Subject<'c> {
             && (rate.runs < wanted || !self.is_out_of_time())
         {
             let (has_failed, attempt) = run(self)?;
+            // Only gdb sees inlined functions, which may be what names the crash.
+            if !has_failed
+                && attempt.status == Status::Crash
+                && rate.failures == 0
+                && self.context.pause_gdb(false)
+            {
+                continue;
+            }
             (rate.runs, rate.failures) = (rate.runs + 1, rate.failures + u32::from(has_failed));
             let is_costly = !has_failed && attempt.status == Status::Timeout;
             if has_failed || rate.failures == 0 {
@@ -167,7 +189,7 @@ impl<'c> Subject<'c> {
         Ok(())
     }
 
-    /// The fewest tests that must run before it.
+    /// The fewest tests that must run before it. From here on, crashes are read without gdb where that will do.
     pub fn predecessors(&mut self) -> Result<Vec<String>> {
         let (mut tests, id) = (self.failing.predecessors.clone(), self.id());
         let _ = minimize(&mut tests, |some| {
@@ -182,6 +204,7 @@ impl<'c> Subject<'c> {
             }
         });
         self.context.cancel.check()?;
+        self.context.pause_gdb(true);
         Ok(tests)
     }
 

@@ -162,7 +162,10 @@ impl<'c> LocalExperimenter<'c> {
         let (mut attempt, command) = match (known, request.place) {
             (Some(known), _) => (known.clone(), 0),
             (_, Place::Recorded { pads }) => {
-                let (attempt, flag, findings) = recorded::examine(targeted, (&test.id(), &before), pads)?;
+                targeted.worker.context.pause_gdb(true);
+                let examined = recorded::examine(targeted, (&test.id(), &before), pads);
+                targeted.worker.context.pause_gdb(false);
+                let (attempt, flag, findings) = examined?;
                 of_calls = Some((flag, findings));
                 (attempt, 0)
             }

@@ -122,6 +122,11 @@ impl<'p> ExecContext<'p> {
         report.warnings.extend(unwatched.filter(|warning| !report.warnings.contains(warning)));
     }
 
+    /// For a crash that is brought about again and again, where gdb would take most of the time. Gives whether it was paused.
+    pub fn pause_gdb(&self, is_paused: bool) -> bool {
+        self.debugger.set_paused(is_paused)
+    }
+
     /// Whether `text` names a place that goes when this context does.
     pub fn is_temporary(&self, text: &str) -> bool {
         text.contains(&*self.temp.path().to_string_lossy())

@@ -187,6 +187,21 @@ fn backends_are_versions_or_vendors_by_what_their_probes_say() {
 }
 
 #[test]
+fn the_recording_flags_a_test_and_a_clean_replay_withholds_only_suspicion() {
+    let (vendors, version) = (&[("a", "pass"), ("b", "pass")][..], &[("old", "pass")][..]);
+    for (controls, recording, rule) in [
+        (vendors, (None, Some(true)), Some(Rule::OtherVendors)),
+        (vendors, (None, None), Some(Rule::OtherVendors)),
+        (vendors, (None, Some(false)), None),
+        (version, (None, Some(false)), Some(Rule::OtherVersion)),
+        (version, (Some(FlagEffect::Anything), None), Some(Rule::Checker)),
+    ] {
+        let (found, _) = investigated(&World { recording: Some(recording), ..world("crash", controls) });
+        assert_eq!(found.conclusion.rule, rule, "{found:?}");
+    }
+}
+
+#[test]
 fn failures_are_alike_by_signature_or_by_what_they_print() {
     let key = |script, name: &str, output| {
         let test = TestResult { name: name.into(), ..judged(script, &[], &[]) };

@@ -37,8 +37,9 @@ fn has_excuse(scenario: &Scenario, truth: &Truth, at: usize) -> bool {
     let neighbour_failed = || {
         let neighbour = (fact.test.0, fact.test.1, fact.test.2 - 1);
         // A sporadic crash between two tests may be counted for either.
-        let is_beside =
-            |other: &Fact| other.is_outside && other.test == fact.test && other.batch.contains(&(neighbour.2 as u32));
+        let is_beside = |other: &Fact| {
+            other.is_outside && other.test == fact.test && other.batch.contains(&(neighbour.2 as u32))
+        };
         truth
             .facts
             .iter()

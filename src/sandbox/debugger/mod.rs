@@ -6,6 +6,7 @@ mod gdb;
 mod text;
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::gdb::Gdb;
@@ -32,6 +33,7 @@ pub struct Backtrace {
 pub struct Debugger {
     gdb: Gdb,
     cancel: Cancel,
+    is_paused: AtomicBool,
     /// What gdb printed, by a stack's key.
     known: Mutex<HashMap<u64, Arc<Vec<StackLine>>>>,
     /// How often gdb has run, by the first thread's key. Held meanwhile, so that equal crashes wait for it.
@@ -48,6 +50,11 @@ impl Debugger {
         Self { cancel: cancel.clone(), ..self }
     }
 
+    /// While it is paused, every backtrace is the quick one. Gives whether it was.
+    pub fn set_paused(&self, is_paused: bool) -> bool {
+        self.is_paused.swap(is_paused, Ordering::Relaxed)
+    }
+
     /// Where gdb is, or that it is missing.
     pub fn program(&self) -> Result<&std::path::Path, String> {
         self.gdb.program()
@@ -60,6 +67,9 @@ impl Debugger {
     }
 
     pub fn backtrace(&self, snapshot: &Snapshot) -> Backtrace {
+        if self.is_paused.load(Ordering::Relaxed) {
+            return self.quick_backtrace(snapshot);
+        }
         let threads = &snapshot.stacks.threads;
         let first_key = threads.first().and_then(|thread| thread.key);
         let runs = first_key
