@@ -18,7 +18,6 @@ const MOST_LISTED: usize = 64;
 
 /// The function behind each hook.
 pub static REAL: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
-pub static LIST_PLATFORMS: AtomicUsize = AtomicUsize::new(0);
 
 /// `args` must suit the function at `address`. A C function ignores the words that it does not declare.
 pub unsafe fn call_at(address: usize, args: &[usize]) -> usize {
@@ -44,8 +43,7 @@ fn listed(list: impl FnOnce(usize, usize) -> i32) -> Vec<usize> {
 
 pub fn platforms() -> Vec<usize> {
     // SAFETY: there is room for what is asked.
-    listed(|all, count| unsafe { call_at(LIST_PLATFORMS.load(Ordering::SeqCst), &[MOST_LISTED, all, count]) }
-        as i32)
+    listed(|all, count| unsafe { ask("clGetPlatformIDs", &[MOST_LISTED, all, count]) })
 }
 
 /// `platform` must be one of `platforms`.

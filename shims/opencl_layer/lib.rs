@@ -135,7 +135,6 @@ unsafe extern "C" fn clInitLayer(
     for ((real, slot), own) in LOOK_UPS.iter().zip(LOOK_UP_SLOTS).zip(own) {
         real.store(TABLE[slot].swap(own, Ordering::SeqCst), Ordering::SeqCst);
     }
-    driver::LIST_PLATFORMS.store(next[0], Ordering::SeqCst);
     recorder::start();
     // SAFETY: both were checked above, and the table lives as long as this library.
     unsafe { (*slots_out, *table_out) = (SLOTS as u32, TABLE.as_ptr() as usize) };

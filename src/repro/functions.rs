@@ -46,6 +46,7 @@ pub static FUNCTIONS: &[Function] = &[
     f("pause", Host, Nothing, &[Size]),
     // From now on freed memory is overwritten, which makes many a sporadic crash steady.
     f("perturb", Host, Nothing, &[]),
+    f("clGetPlatformIDs", Slot(0), Code, &[Int, Scratch(Words(0)), WORD]),
     f("clGetPlatformInfo", Slot(1), Code, &[PLATFORM, Enum, Size, Scratch(Arg(2)), WORD]),
     f("clGetDeviceInfo", Slot(3), Code, &[DEVICE, Enum, Size, Scratch(Arg(2)), WORD]),
     f("clGetContextInfo", Slot(8), Code, &[CONTEXT, Enum, Size, Scratch(Arg(2)), WORD]),
